@@ -4,7 +4,7 @@ import random
 from pathlib import Path
 
 from equipoise.design import Binary, Continuous, checked_design, load_design
-from equipoise.trial import outcomes, randomizing
+from equipoise.trial.commands import outcomes, randomizing
 from equipoise.trial.requests import Enrolment
 
 EXAMPLES = Path(__file__).parents[1] / "examples"

@@ -13,11 +13,11 @@ from fractions import Fraction
 
 from scipy import integrate, special
 
-WHOLE = 10**9
+PPB = 10**9
 
 
 def ticket(link, label="draw"):
-    return int(hashlib.sha256(label.encode() + bytes.fromhex(link)).hexdigest(), 16) % WHOLE
+    return int(hashlib.sha256(label.encode() + bytes.fromhex(link)).hexdigest(), 16) % PPB
 
 
 def verify(stream, records):
@@ -140,8 +140,8 @@ class Trial:
             shares = self.shares(seq, draw, available, stratum, data["arm"])
             total = sum(shares.values())
             for arm, weight in zip(self.arms, draw["weights"], strict=True):
-                assert abs(weight - shares.get(arm, 0) / total * WHOLE) <= 2, seq
-            assert sum(draw["weights"]) == WHOLE, seq
+                assert abs(weight - shares.get(arm, 0) / total * PPB) <= 2, seq
+            assert sum(draw["weights"]) == PPB, seq
             reached = zip(self.arms, itertools.accumulate(draw["weights"]), strict=True)
             assert data["arm"] == next(arm for arm, cumulative in reached if cumulative > ticket(self.link)), seq
             if self.design["masking"] == "kit":
@@ -258,12 +258,12 @@ class Trial:
                 return at_x * math.prod(special.betainc(*shape, x) for shape in rivals)
 
             found = integrate.fixed_quad(density, 0, 1, n=120)[0]  # exact for the tests' whole-number shapes
-            assert abs(draw["probabilities"]["best"][self.arms.index(arm)] - found * WHOLE) <= 2.5, seq
+            assert abs(draw["probabilities"]["best"][self.arms.index(arm)] - found * PPB) <= 2.5, seq
 
     def adaptive(self, draw, available):
         rule, control = self.rule, self.design.get("control")
         logged = {
-            k: {a: parts[self.arms.index(a)] / WHOLE for a in available} for k, parts in draw["probabilities"].items()
+            k: {a: parts[self.arms.index(a)] / PPB for a in available} for k, parts in draw["probabilities"].items()
         }
         score = {arm: p * (p >= rule.get("screen_below", 0)) for arm, p in logged[rule["rule"]].items()}
         if "fallback" in rule and max(score.values()) <= rule["fallback"]["below"]:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from equipoise.design import checked_design
-from equipoise.trial.randomizing import randomize
+from equipoise.trial.commands.randomizing import randomize
 from tests.reference_verifier import verify
 
 ROOT = Path(__file__).parents[1]

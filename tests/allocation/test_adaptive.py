@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from equipoise.allocation.adaptive import probabilities, weigh
-from equipoise.allocation.parts import WHOLE
+from equipoise.allocation.adaptive import allocation_weights, probabilities
+from equipoise.allocation.ppb import PPB
 from tests.allocation.designs import BEST, BINARY, CONTINUOUS, KNOWN_SD, ORDINAL, design, everyone, evidence
 
 THRESHOLD = BEST | {"rule": "threshold", "fallback": {"below": 0.01, "use": "equal"}}
@@ -13,9 +13,9 @@ LETTERS = "ABCDEFGHIJKLMNOPQRST"
 def weighing(chances, available=None, observed=None, enrolled=0, best=None, **rule):
     made = design(LETTERS[: len(chances)], allocation=BEST | rule, control="A")
     logged = {"best": best or chances, made.allocation.rule: chances}
-    return weigh(
+    return allocation_weights(
         made,
-        {kind: np.rint(np.array([each]) * WHOLE).astype(int) for kind, each in logged.items()},
+        {kind: np.rint(np.array([each]) * PPB).astype(int) for kind, each in logged.items()},
         np.array([available or [1] * len(chances)], bool),
         np.array([observed or [0] * len(chances)], float),
         np.array([enrolled]),
@@ -23,7 +23,7 @@ def weighing(chances, available=None, observed=None, enrolled=0, best=None, **ru
 
 
 def shares(chances, **keys):
-    return weighing(chances, **keys).weights[0] / WHOLE
+    return weighing(chances, **keys).weights[0] / PPB
 
 
 def betas(*priors):
@@ -38,8 +38,8 @@ def from_priors(outcome, allocation):
     made = design(outcome["arm_priors"], outcome, allocation)
     nothing = np.zeros((len(made.arms), 2 if made.target.categorical else 3))
     logged = probabilities(evidence(made, nothing), everyone(made))
-    weights = weigh(made, logged, everyone(made), nothing.T[:1], np.array([0])).weights
-    return logged[allocation["rule"]][0] / WHOLE, weights[0] / WHOLE
+    weights = allocation_weights(made, logged, everyone(made), nothing.T[:1], np.array([0])).weights
+    return logged[allocation["rule"]][0] / PPB, weights[0] / PPB
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_each_safeguard_gives_the_shares_worked_by_hand(chances, rule, expected)
 
 def test_maximums_that_too_few_arms_cannot_cover_are_relaxed_just_enough():
     found = weighing([0.9, 0.1, 0], available=[1, 1, 0], max_share=0.4)
-    assert found.weights.tolist() == [[WHOLE // 2, WHOLE // 2, 0]]
+    assert found.weights.tolist() == [[PPB // 2, PPB // 2, 0]]
     assert found.relaxed.all()
     assert not weighing([0.8, 0.1, 0.1], max_share=0.4).relaxed.any()
 
@@ -118,13 +118,13 @@ def test_a_threshold_over_control_integrates_over_the_control():
     rule = THRESHOLD | {"threshold": 1, "versus": "control", "control_share": 0.5}
     made = design("ABC", normals((0, 3), (1, 4), (6, 4)), rule, control="A")
     found = probabilities(evidence(made, np.zeros((3, 3))), everyone(made))["threshold"]
-    assert found[0] / WHOLE == approx([0, 0.5, 0.841344746], abs=2e-9)
+    assert found[0] / PPB == approx([0, 0.5, 0.841344746], abs=2e-9)
 
 
 def test_the_best_of_a_subset_is_integrated_afresh_and_not_renormalized():
     made = design("ABC", betas((2, 1), (1, 1), (50, 1)))
     found = probabilities(evidence(made, np.zeros((3, 2))), np.array([[True, True, False]]))["best"]
-    assert found[0] / WHOLE == approx([2 / 3, 1 / 3, 0], abs=2e-9)
+    assert found[0] / PPB == approx([2 / 3, 1 / 3, 0], abs=2e-9)
 
 
 def random_rule(rng, arms):
@@ -138,17 +138,19 @@ def test_weights_keep_the_limits_match_their_rows_and_follow_relabelling(arms):
     rng = np.random.default_rng(arms)
     for _ in range(8):
         rule, order = random_rule(rng, arms), rng.permutation(arms)
-        logged = np.rint(rng.dirichlet(np.full(arms, rng.choice([0.05, 1])), 12) * WHOLE).astype(int)
+        logged = np.rint(rng.dirichlet(np.full(arms, rng.choice([0.05, 1])), 12) * PPB).astype(int)
 
         def weights(rule, logged):
             made = design(LETTERS[:arms], allocation=BEST | rule)
             rows = len(logged)
-            return weigh(made, {"best": logged}, everyone(made, rows), logged * 0.0, np.zeros(rows, int)).weights
+            return allocation_weights(
+                made, {"best": logged}, everyone(made, rows), logged * 0.0, np.zeros(rows, int)
+            ).weights
 
         found = weights(rule, logged)
-        assert (found.sum(-1) == WHOLE).all()
-        assert (found > np.array(rule["min_share"]) * WHOLE - 1).all()
-        assert (found < np.array(rule["max_share"]) * WHOLE + 1).all()
+        assert (found.sum(-1) == PPB).all()
+        assert (found > np.array(rule["min_share"]) * PPB - 1).all()
+        assert (found < np.array(rule["max_share"]) * PPB + 1).all()
         assert (found == weights(rule, np.asfortranarray(logged))).all()
         assert (found == np.vstack([weights(rule, row[None]) for row in logged])).all()
         moved = rule | {key: np.array(rule[key])[order].tolist() for key in ("min_share", "max_share")}
@@ -179,4 +181,4 @@ def test_reversing_the_scale_and_its_direction_changes_nothing(outcome, reverse,
 
     higher = found("higher", tally, threshold)
     assert np.abs(higher - found("lower", reverse(tally), reversed_threshold)).max() <= 2000
-    assert np.abs(higher - found("lower", tally, threshold)).max() > WHOLE / 20
+    assert np.abs(higher - found("lower", tally, threshold)).max() > PPB / 20

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from equipoise.allocation.draw import Chain, pick, ticket
-from equipoise.allocation.parts import WHOLE
+from equipoise.allocation.ppb import PPB
 
 
 @pytest.mark.parametrize("length", [1, 1023, 1024, 1025, 2500])
@@ -25,6 +25,6 @@ def test_a_ticket_is_the_labelled_hash_of_its_link():
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
 def test_the_arm_is_the_first_whose_cumulative_weight_exceeds_the_ticket(dtype):
-    weights = np.array([[0, 3, 0, WHOLE - 3, 0], [1, 1, 1, 1, WHOLE - 4]])
-    tickets = np.array([[0, 2, 3, WHOLE - 1]] * 2, dtype)
+    weights = np.array([[0, 3, 0, PPB - 3, 0], [1, 1, 1, 1, PPB - 4]])
+    tickets = np.array([[0, 2, 3, PPB - 1]] * 2, dtype)
     assert pick(weights, tickets).tolist() == [[1, 1, 3, 3], [0, 2, 3, 4]]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from equipoise.allocation.limits import within_limits
-from equipoise.allocation.parts import FAILED, WHOLE, apportion, to_parts
+from equipoise.allocation.ppb import FAILED, PPB, apportion, to_ppb
 
 
 def by_bisection(score, low, high):
@@ -36,8 +36,8 @@ def test_weights_sum_to_the_whole_stay_within_a_part_and_keep_zeros():
     rng = np.random.default_rng(0)
     shares = rng.random((5000, 20)) * (rng.random((5000, 20)) < 0.6) + np.eye(20)[0] * 1e-3
     weights = apportion(shares)
-    assert (weights.sum(-1) == WHOLE).all()
-    assert np.abs(weights - shares / shares.sum(-1, keepdims=True) * WHOLE).max() < 1
+    assert (weights.sum(-1) == PPB).all()
+    assert np.abs(weights - shares / shares.sum(-1, keepdims=True) * PPB).max() < 1
     assert not weights[shares == 0].any()
 
 
@@ -56,7 +56,7 @@ def test_spare_parts_go_to_the_largest_remainders_and_then_the_earlier_arm(share
 
 
 def test_a_probability_that_is_not_a_number_is_marked_as_failed():
-    assert to_parts(np.array([np.nan, 0, 2 / 3, 1])).tolist() == [FAILED, 0, 666666667, WHOLE]
+    assert to_ppb(np.array([np.nan, 0, 2 / 3, 1])).tolist() == [FAILED, 0, 666666667, PPB]
 
 
 def test_a_score_that_is_not_a_number_cannot_keep_the_search_going():

@@ -1,6 +1,6 @@
 import numpy as np
 
-from equipoise.allocation.parts import FAILED, WHOLE
+from equipoise.allocation.ppb import FAILED, PPB
 from equipoise.allocation.stopping import NOT_DUE, final_bounds, integrating, interim_bounds, judge, looks_reached
 from tests.allocation.designs import BEST, BINARY, design, everyone, evidence
 
@@ -31,12 +31,12 @@ def test_each_row_of_a_batch_gets_its_own_verdicts():
 
 def test_the_rules_start_over_after_a_drop():
     answers = {3: [0.05, 0.1, 0.85], 2: [0, 0.09, 0.91]}
-    found = judged([WIN, DROP], [FAIR] * 3, lambda _, __, among: np.rint(np.array([answers[among.sum()]]) * WHOLE))
+    found = judged([WIN, DROP], [FAIR] * 3, lambda _, __, among: np.rint(np.array([answers[among.sum()]]) * PPB))
     assert [(verdict.rule, *arms(verdict.arms)) for verdict in found.verdicts] == [(1, "A"), (0, "C")]
 
 
 def test_a_probability_on_its_bound_has_not_crossed_it():
-    assert not judged([WIN, DROP], [FAIR] * 3, lambda *_: np.array([[1, 1, 9]]) * WHOLE // 10).verdicts
+    assert not judged([WIN, DROP], [FAIR] * 3, lambda *_: np.array([[1, 1, 9]]) * PPB // 10).verdicts
 
 
 def test_several_arms_may_win_at_once():
@@ -73,7 +73,7 @@ def test_a_safety_rule_does_not_wait_for_min_observed():
 
 
 def test_a_failed_integral_gives_no_verdict():
-    found = judged([DROP, WIN], [FAIR] * 3, lambda *_: np.array([[FAILED, 0, WHOLE]]))
+    found = judged([DROP, WIN], [FAIR] * 3, lambda *_: np.array([[FAILED, 0, PPB]]))
     assert (found.failed.tolist(), found.verdicts) == ([True], [])
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from equipoise.allocation.parts import WHOLE
+from equipoise.allocation.ppb import PPB
 from equipoise.allocation.stopping import integrating
 from equipoise.analysis.aipw import Sample, estimate, guesses_from
 from equipoise.analysis.repeated import chances_to_stop, level_at_each
@@ -37,7 +37,7 @@ def test_widened_intervals_cover_in_a_design_that_drops_arms_and_stops(rates):
     for enrolled in range(100, 1000, 100):
         trials.recruit(enrolled)
         trials.allocation_look(enrolled)
-        weights.append(trials._weights[0] / WHOLE)
+        weights.append(trials._weights[0] / PPB)
     trials.recruit(1000)
     outcomes = cohort.observe(four.target, slice(0, 1000), np.maximum(trials.arms, 0).astype(int))[0]
     weights, stricter, hits = np.array(weights), level_at_each(chances_to_stop(four), 0.95), []

@@ -4,7 +4,7 @@ import pytest
 
 from equipoise.audit import corrected
 from equipoise.audit.corrected import Corrections, revisions
-from equipoise.trial.projection import Projection
+from equipoise.trial.state.projection import Projection
 from tests.designs import KINDS, VALUES, kind_of_design
 from tests.trials import csv, design, import_counts, records, run
 

@@ -5,8 +5,9 @@ import subprocess
 
 import pytest
 
-from equipoise.audit.export import as_text, header, whole_file
+from equipoise.audit.export import as_text, header
 from equipoise.errors import Conflict, Forbidden, NotFound, Refused
+from equipoise.files import output_file
 from equipoise.service.permissions import Caller, Grant
 from tests.designs import OUTCOMES, kind_of_design
 from tests.trials import behind_the_guards, design, import_counts, records, run
@@ -123,7 +124,7 @@ def test_a_file_is_private_and_a_failed_export_leaves_the_old_one(home, tmp_path
 
 @pytest.mark.parametrize("name", ["", "absent/trial.csv"])
 def test_a_place_that_cannot_be_written_is_refused(tmp_path, name):
-    with pytest.raises(Refused, match="Cannot write"), whole_file(tmp_path / name):
+    with pytest.raises(Refused, match="Cannot write"), output_file(tmp_path / name):
         pass
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from equipoise.errors import Refused
-from equipoise.service import exporting
+from equipoise.service.operations import exporting
 from equipoise.service.permissions import Caller
 from tests.trials import behind_the_guards, design, import_counts, records, run
 

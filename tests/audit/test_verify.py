@@ -8,7 +8,7 @@ import equipoise
 from equipoise.audit.replay import replay
 from equipoise.audit.seals import Anchors
 from equipoise.audit.verify import audit
-from equipoise.trial.projection import Projection
+from equipoise.trial.state.projection import Projection
 from tests.trials import Clock, assert_sound, behind_the_guards, design, records, run
 
 SAFETY = {"when": "beats_value", "value": 0.5, "below": 0.2, "then": "drop"}

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from equipoise.daemon.api.answering import Lane
+from equipoise.daemon.api.answering import WorkerPool
 from equipoise.errors import Unavailable
 from equipoise.ledger import failures
 from equipoise.ledger.store import Ledger
@@ -56,5 +56,5 @@ def test_audits_that_fill_their_lane_hold_up_no_randomization(api, monkeypatch):
 def test_a_request_that_has_queued_too_long_is_turned_away_undone():
     done = []
     with pytest.raises(Unavailable):
-        asyncio.run(Lane("late", 1, -1).run(done.append, "work"))
+        asyncio.run(WorkerPool("late", 1, -1).run(done.append, "work"))
     assert done == []

@@ -12,10 +12,10 @@ import equipoise
 from equipoise.daemon import scheduler
 from equipoise.daemon.scheduler import Jobs, running, scheduler_of
 from equipoise.errors import Refused
-from equipoise.service import system_log
 from equipoise.service.alerts import Alert, enqueue
 from equipoise.service.nightly.runs import Claim, NightlyChecked, recent_runs
 from equipoise.service.settings import load_settings
+from equipoise.service.store import system_log
 from tests import receivers
 from tests.receivers import queued
 from tests.trials import design, records, run

@@ -8,10 +8,10 @@ from sqlalchemy import make_url
 import equipoise
 from equipoise.service.accounts import Accounts
 from equipoise.service.alerts.delivery import deliver_alerts
-from equipoise.service.backups import backup
 from equipoise.service.home import init_home
 from equipoise.service.nightly import run_nightly
 from equipoise.service.permissions import Grant
+from equipoise.service.store.backups import backup
 from tests import receivers
 from tests.trials import ROOT, assert_sound, design, run
 

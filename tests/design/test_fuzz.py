@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from equipoise.allocation.adaptive import probability_kinds, weigh
+from equipoise.allocation.adaptive import allocation_weights, probability_kinds
 from equipoise.design import (
     KINDS,
     Allocation,
@@ -56,7 +56,7 @@ def usable(design):
         available = np.array([[subset >> arm & 1 for arm in range(arms)] for subset in range(2**arms)], bool)
         available = available[available.sum(1) > 1]
         logged = dict.fromkeys(probability_kinds(design), available * np.arange(arms) ** 3 * 10**7)
-        weights = weigh(design, logged, available, available * 50.0, np.full(len(available), 50)).weights
+        weights = allocation_weights(design, logged, available, available * 50.0, np.full(len(available), 50)).weights
         assert (weights >= 0).all()
         assert ((weights * available).sum(1) == 10**9).all()
 

@@ -18,11 +18,11 @@ import equipoise
 from equipoise.design import checked_design
 from equipoise.errors import CannotRandomize
 from equipoise.service.accounts import Accounts
-from equipoise.service.backups import backup
 from equipoise.service.nightly import run_nightly
 from equipoise.service.permissions import Caller, Grant
-from equipoise.trial.projection import Finding
-from equipoise.trial.recovery import halt_for_faults
+from equipoise.service.store.backups import backup
+from equipoise.trial.commands.recovery import halt_for_faults
+from equipoise.trial.state.projection import Finding
 from tests.designs import KINDS, VALUES, kind_of_design
 from tests.trials import Clock, csv
 

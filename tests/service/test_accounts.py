@@ -1,10 +1,10 @@
 import pytest
 
 from equipoise.errors import Conflict, Forbidden, NotFound, Refused, Unauthenticated
-from equipoise.service import system_log
 from equipoise.service.accounts import Accounts
 from equipoise.service.accounts.log import AccountAdded
 from equipoise.service.permissions import Action, Grant
+from equipoise.service.store import system_log
 from tests.service.test_accounts_credentials import NEW_PASSWORD, PASSWORD, cheap_hashes, raised  # noqa: F401
 from tests.trials import behind_the_guards, design
 

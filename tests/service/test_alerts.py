@@ -1,7 +1,7 @@
 import numpy as np
 
-from equipoise.allocation.parts import FAILED
-from equipoise.trial import looks
+from equipoise.allocation.ppb import FAILED
+from equipoise.trial.commands import looks
 from tests.receivers import queued
 from tests.trials import csv, design, import_counts
 

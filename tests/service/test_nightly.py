@@ -11,13 +11,13 @@ import equipoise
 from equipoise.audit import verify
 from equipoise.errors import CannotRandomize, Forbidden, Unavailable
 from equipoise.ledger.chain import next_hash
-from equipoise.service import system_log
 from equipoise.service.nightly import check_node, run_nightly
 from equipoise.service.nightly import checks as nightly_checks
 from equipoise.service.nightly import inspection as nightly_inspection
 from equipoise.service.nightly.checks import Interrupted
 from equipoise.service.nightly.runs import Claim, NightlyChecked, last_clean_at, recent_runs
 from equipoise.service.permissions import Caller, Grant
+from equipoise.service.store import system_log
 from tests.receivers import queued
 from tests.trials import behind_the_guards, design, records, run
 

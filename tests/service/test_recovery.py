@@ -5,8 +5,8 @@ import pytest
 import equipoise
 from equipoise.audit.seals import Anchors
 from equipoise.errors import CannotRandomize, Conflict, NotFound, Refused
-from equipoise.service.backups import backup, restore
 from equipoise.service.nightly import run_nightly
+from equipoise.service.store.backups import backup, restore
 from tests.trials import assert_sound, behind_the_guards, csv, design, records, run
 
 

@@ -13,7 +13,7 @@ from equipoise.allocation.draw import ticket
 from equipoise.errors import CannotRandomize
 from equipoise.simulation.cohort import Cohort
 from equipoise.simulation.engine import NOBODY, run_trials
-from equipoise.trial.looks import due_analysis
+from equipoise.trial.commands.looks import due_analysis
 from tests.allocation.designs import BEST, BINARY, CONTINUOUS, KNOWN_SD, ORDINAL, design
 from tests.trials import Clock
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from equipoise.allocation.evidence import Evidence
 from equipoise.allocation.limits import within_limits
-from equipoise.allocation.parts import WHOLE, Floats, Integers, Mask, apportion, to_parts
+from equipoise.allocation.ppb import PPB, Floats, Integers, Mask, apportion, to_ppb
 from equipoise.design import Design
 
 Probabilities = dict[str, Integers]
@@ -39,24 +39,26 @@ def probability(evidence: Evidence, kind: str, available: Mask) -> Floats:
 
 
 def probabilities(evidence: Evidence, available: Mask) -> Probabilities:
-    return {kind: to_parts(probability(evidence, kind, available)) for kind in probability_kinds(evidence.design)}
+    return {kind: to_ppb(probability(evidence, kind, available)) for kind in probability_kinds(evidence.design)}
 
 
-def weigh(design: Design, logged: Probabilities, available: Mask, observed: Floats, enrolled: Integers) -> Weighing:
+def allocation_weights(
+    design: Design, logged: Probabilities, available: Mask, observed: Floats, enrolled: Integers
+) -> Weighing:
     """Screen, fall back, clip, raise to the power, give the control its share, and keep within the limits.
 
     observed[B, arm] and enrolled[B] are as of the look.
     """
     rule = design.allocation
     steps: dict[str, Floats] = {}
-    score = logged[rule.rule] / WHOLE
+    score = logged[rule.rule] / PPB
     fell_back = np.zeros(len(score), bool)
     if rule.screen_below:
         score = steps["screen_below"] = np.where(score < rule.screen_below, 0.0, score)
     if rule.fallback:
         fell_back = score.max(-1) <= rule.fallback.below
         equal = available / available.sum(-1, keepdims=True)
-        instead = logged["best"] / WHOLE if rule.fallback.use == "best" else equal
+        instead = logged["best"] / PPB if rule.fallback.use == "best" else equal
         score = steps["fallback"] = np.where(fell_back[:, None], instead, score)
     if rule.clip_probability:
         score = steps["clip_probability"] = score.clip(*rule.clip_probability) * available

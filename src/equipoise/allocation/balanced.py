@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from equipoise.allocation.parts import Floats, Integers, Mask
+from equipoise.allocation.ppb import Floats, Integers, Mask
 from equipoise.design import Design
 
 

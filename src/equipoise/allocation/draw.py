@@ -4,14 +4,14 @@ from hashlib import sha256
 
 import numpy as np
 
-from equipoise.allocation.parts import WHOLE, Integers
+from equipoise.allocation.ppb import PPB, Integers
 
 STRIDE = 1024
 
 
 def ticket(link: bytes, label: bytes = b"draw") -> int:
-    """A number under WHOLE. Other labels give a link's other choices: a block's size, a kit."""
-    return int.from_bytes(sha256(label + link).digest(), "big") % WHOLE
+    """A number under PPB. Other labels give a link's other choices: a block's size, a kit."""
+    return int.from_bytes(sha256(label + link).digest(), "big") % PPB
 
 
 def pick(weights: Integers, tickets: Integers) -> Integers:

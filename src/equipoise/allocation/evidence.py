@@ -11,8 +11,8 @@ import numpy as np
 
 from equipoise import stats
 from equipoise.allocation.memo import Memo
-from equipoise.allocation.parts import Floats, Integers, Mask, take
 from equipoise.allocation.posteriors import observed, pool, posterior
+from equipoise.allocation.ppb import Floats, Integers, Mask, take
 from equipoise.design import Design, StoppingRule, Target
 
 

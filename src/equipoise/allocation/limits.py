@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from equipoise.allocation.parts import Floats
+from equipoise.allocation.ppb import Floats
 
 NEXT_TO_NOTHING = 1e-200
 

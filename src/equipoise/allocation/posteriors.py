@@ -6,7 +6,7 @@ their number, their mean, and their sum of squared distances from that mean.
 
 import numpy as np
 
-from equipoise.allocation.parts import Floats, Integers, Mask
+from equipoise.allocation.ppb import Floats, Integers, Mask
 from equipoise.design import Target
 from equipoise.stats import Beta, DirichletMean, Normal, Posterior, StudentT
 

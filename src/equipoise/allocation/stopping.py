@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from equipoise.allocation.evidence import Evidence
-from equipoise.allocation.parts import FAILED, WHOLE, Integers, Mask, take, to_parts
+from equipoise.allocation.ppb import FAILED, PPB, Integers, Mask, take, to_ppb
 from equipoise.design import Design, StoppingRule
 
 NOT_DUE = -1
@@ -54,7 +54,7 @@ def interim_bounds(design: Design, taken: Integers, reached: Integers, allocatio
     bounds = np.full_like(taken, NOT_DUE, np.int64)
     for index, rule in enumerate(design.stopping):
         if "interim" in rule.at:
-            parts = to_parts(np.array([rule.bound(look) for look in range(len(rule.looks or [0]))]))
+            parts = to_ppb(np.array([rule.bound(look) for look in range(len(rule.looks or [0]))]))
             due = reached[:, index] > taken[:, index] if rule.looks else allocation_look
             bounds[:, index] = np.where(due, parts[reached[:, index] - 1], NOT_DUE)
     return bounds
@@ -62,11 +62,11 @@ def interim_bounds(design: Design, taken: Integers, reached: Integers, allocatio
 
 def final_bounds(design: Design) -> Integers:
     """bounds[rule] in parts, or NOT_DUE."""
-    return np.array([round(r.bound() * WHOLE) if "final" in r.at else NOT_DUE for r in design.stopping], np.int64)
+    return np.array([round(r.bound() * PPB) if "final" in r.at else NOT_DUE for r in design.stopping], np.int64)
 
 
 def integrating(evidence: Evidence) -> Ask:
-    return lambda rule, rows, arms: to_parts(evidence.rows(rows).answer(evidence.design.stopping[rule], arms))
+    return lambda rule, rows, arms: to_ppb(evidence.rows(rows).answer(evidence.design.stopping[rule], arms))
 
 
 def judge(evidence: Evidence, open_arms: Mask, bounds: Integers, ask: Ask) -> Judgement:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from equipoise.allocation.parts import Floats, Integers
+from equipoise.allocation.ppb import Floats, Integers
 from equipoise.analysis.results import Estimate
 
 LEVEL = 0.95

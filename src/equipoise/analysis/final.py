@@ -18,8 +18,8 @@ from equipoise.design import Design, Target
 from equipoise.errors import Conflict, Refused
 from equipoise.simulation.batches import checked_seed
 from equipoise.simulation.simulating import versions
-from equipoise.trial.arms import ArmSet, every_arm
-from equipoise.trial.status import verdicts
+from equipoise.trial.state.arms import ArmSet, every_arm
+from equipoise.trial.views.status import verdicts
 
 DEFAULT_REPS = 2000
 

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from equipoise.allocation.parts import Floats, Integers
+from equipoise.allocation.ppb import Floats, Integers
 from equipoise.audit.log import Log
 from equipoise.design import Design, Target, Value, changes_science
 from equipoise.errors import Refused
 from equipoise.trial import events as ev
-from equipoise.trial.looks import bounds_at
-from equipoise.trial.projection import Projection
-from equipoise.trial.roster import LONG_AGO
-from equipoise.trial.state import Method, TrialState
-from equipoise.trial.tallies import cutoff
+from equipoise.trial.commands.looks import bounds_at
+from equipoise.trial.state.projection import Projection
+from equipoise.trial.state.roster import LONG_AGO
+from equipoise.trial.state.tallies import cutoff
+from equipoise.trial.state.trial_state import Method, TrialState
 
 FOR_GOOD = 2**62
 """Later than any event."""

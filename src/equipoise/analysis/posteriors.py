@@ -5,10 +5,10 @@ from datetime import datetime
 import numpy as np
 
 from equipoise.design import Target
-from equipoise.trial.arms import to_mask
-from equipoise.trial.frozen import evidence_of
-from equipoise.trial.state import TrialState
-from equipoise.trial.summary import add_posterior, count_outcomes, numbers
+from equipoise.trial.state.arms import to_mask
+from equipoise.trial.state.snapshot import evidence_of
+from equipoise.trial.state.trial_state import TrialState
+from equipoise.trial.views.summary import add_posterior, count_outcomes, numbers
 
 
 class Posteriors:

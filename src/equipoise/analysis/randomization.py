@@ -6,14 +6,14 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 import numpy as np
 
 from equipoise.allocation.draw import ticket
-from equipoise.allocation.parts import Floats, Integers
+from equipoise.allocation.ppb import Floats, Integers
 from equipoise.allocation.stopping import NOT_DUE
 from equipoise.analysis.history import History, InterimLook
 from equipoise.analysis.ranking import count_as_extreme, rank
 from equipoise.analysis.rerun import Rerun, Script
 from equipoise.analysis.results import RandomizationTest
 from equipoise.design import Design
-from equipoise.trial.arms import arm_set
+from equipoise.trial.state.arms import arm_set
 
 
 def randomization_test(

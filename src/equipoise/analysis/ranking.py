@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from equipoise.allocation.parts import Floats, Integers
+from equipoise.allocation.ppb import Floats, Integers
 from equipoise.analysis.rerun import Rerun, Script
 from equipoise.simulation.batches import Batch
 from equipoise.simulation.cohort import Numbers, random_tickets

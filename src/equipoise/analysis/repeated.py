@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from equipoise.allocation.parts import Integers
+from equipoise.allocation.ppb import Integers
 from equipoise.design import Design
 
 

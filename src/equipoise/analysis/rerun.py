@@ -11,7 +11,7 @@ from typing import NoReturn
 import numpy as np
 
 from equipoise.allocation import stopping
-from equipoise.allocation.parts import Floats, Integers
+from equipoise.allocation.ppb import Floats, Integers
 from equipoise.analysis.history import Counted
 from equipoise.design import Design, Target
 from equipoise.simulation.cohort import Cohort, Numbers

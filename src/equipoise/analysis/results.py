@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from equipoise.trial.state import Phase
-from equipoise.trial.status import VerdictStatus
-from equipoise.trial.summary import ArmSummary
+from equipoise.trial.state.trial_state import Phase
+from equipoise.trial.views.status import VerdictReport
+from equipoise.trial.views.summary import ArmSummary
 
 
 class Estimate(Struct, frozen=True):
@@ -78,6 +78,6 @@ class Analysis(Struct, frozen=True):
     arms: dict[str, ArmAnalysis]
     contrasts: list[Contrast]
     randomization_test: RandomizationTest
-    verdicts: list[VerdictStatus]
+    verdicts: list[VerdictReport]
     notes: list[str]
     versions: dict[str, str]

@@ -4,12 +4,12 @@ from datetime import datetime
 
 import numpy as np
 
-from equipoise.allocation.parts import Floats
+from equipoise.allocation.ppb import Floats
 from equipoise.analysis.aipw import Sample, guesses_from
 from equipoise.analysis.history import Drawn, History, scores_of
 from equipoise.design import Target
-from equipoise.trial.arms import ArmSet
-from equipoise.trial.tallies import cutoff
+from equipoise.trial.state.arms import ArmSet
+from equipoise.trial.state.tallies import cutoff
 
 
 def sample_of(history: History, target: Target, outcomes: Floats, now: datetime) -> Sample:

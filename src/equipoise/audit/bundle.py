@@ -20,8 +20,8 @@ from equipoise.audit.verify import Audit, Auditor
 from equipoise.errors import NotFound, Refused, TooLarge
 from equipoise.ledger.chain import Head, Record, content_hash
 from equipoise.ledger.checkpoint import Checkpoint
-from equipoise.trial.projection import MOST_FINDINGS, Finding, Observer
-from equipoise.trial.state import TrialState
+from equipoise.trial.state.projection import MOST_FINDINGS, Finding, Observer
+from equipoise.trial.state.trial_state import TrialState
 
 __all__ = ["Bundle", "Examined", "audit_bundle", "examine", "open_bundle", "write_bundle"]
 

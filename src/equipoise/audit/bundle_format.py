@@ -15,7 +15,7 @@ from equipoise.errors import NotFound
 from equipoise.ledger import signing
 from equipoise.ledger.chain import Head, Record, origin
 from equipoise.trial import events as ev
-from equipoise.trial.projection import stream_of
+from equipoise.trial.state.projection import stream_of
 
 VERSION = 1
 MANIFEST, EVENTS, ACCESS = "manifest.json", "events.jsonl", "access.jsonl"

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from equipoise.design import Continuous, Design, changes_science, check_amendment
 from equipoise.errors import Refused, Unavailable
 from equipoise.trial import events as ev
-from equipoise.trial.looks import check_upload
-from equipoise.trial.state import TrialState
-from equipoise.trial.steering import outstanding
+from equipoise.trial.commands.looks import check_upload
+from equipoise.trial.commands.steering import outstanding
+from equipoise.trial.state.trial_state import TrialState
 
 SIGNED = (
     ev.TrialStarted,
@@ -144,7 +144,7 @@ def is_final(look: ev.LookTaken) -> bool:
 
 
 def _names_first_assignment(state: TrialState, fact: ev.ParticipantFlagged) -> bool:
-    first = state.roster.lookalike(fact.same_as or "")
+    first = state.roster.find(fact.same_as or "")
     return first is not None and first.seq < state.roster[fact.participant].seq
 
 

@@ -15,7 +15,7 @@ from msgspec import Struct, structs
 
 from equipoise.allocation import adaptive
 from equipoise.allocation.draw import pick, ticket
-from equipoise.allocation.parts import FAILED
+from equipoise.allocation.ppb import FAILED
 from equipoise.audit.log import Log
 from equipoise.audit.replay import Replay
 from equipoise.audit.timeline import shares
@@ -23,12 +23,12 @@ from equipoise.audit.tolerance import BATCH
 from equipoise.design import Design, Value
 from equipoise.ledger.chain import Record
 from equipoise.trial import events as ev
-from equipoise.trial.arms import ArmSet, arm_set, to_mask
-from equipoise.trial.frozen import Look, evidence_of
-from equipoise.trial.projection import Projection
-from equipoise.trial.roster import Participant
-from equipoise.trial.state import TrialState
-from equipoise.trial.tallies import Frozen
+from equipoise.trial.state.arms import ArmSet, arm_set, to_mask
+from equipoise.trial.state.projection import Projection
+from equipoise.trial.state.roster import Participant
+from equipoise.trial.state.snapshot import Look, evidence_of
+from equipoise.trial.state.tallies import TallySnapshot
+from equipoise.trial.state.trial_state import TrialState
 
 
 @dataclass
@@ -147,7 +147,7 @@ def replay_corrected(log: Log, replay: Replay) -> CorrectedReplay:
 @dataclass
 class _Case:
     revision: Revision
-    tallies: Frozen
+    tallies: TallySnapshot
     enrolled: int
     available: ArmSet
     decisions: list[Decision]
@@ -162,7 +162,7 @@ class _Reviser:
         self._affected = corrections.participants
         self._stale: dict[int, Participant] = {}
         self._unflagged: set[int] = set()
-        self._known: tuple[Frozen, int] = {}, 0
+        self._known: tuple[TallySnapshot, int] = {}, 0
         self._at_look: dict[ArmSet, _Case] = {}
         self._queue: list[_Case] = []
         self._shared: tuple[Design, list[ArmSet]] | None = None
@@ -228,7 +228,7 @@ class _Reviser:
             return
         queue, parts = [queue[row] for row in sound], {kind: each[sound] for kind, each in parts.items()}
         observed, enrolled = evidence.observed(design.target)[sound], np.array([case.enrolled for case in queue])
-        weights = adaptive.weigh(design, parts, arms[sound], observed, enrolled).weights
+        weights = adaptive.allocation_weights(design, parts, arms[sound], observed, enrolled).weights
         tickets = np.array([[decision.ticket] for case in queue for decision in case.decisions])
         picked = iter(pick(weights.repeat([len(case.decisions) for case in queue], 0), tickets)[:, 0].tolist())
         for case, found, weighed in zip(queue, parts[design.allocation.rule].tolist(), weights.tolist(), strict=True):

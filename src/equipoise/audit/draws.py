@@ -6,17 +6,15 @@ import numpy as np
 from msgspec import Struct
 
 from equipoise.allocation.draw import link_before, pick, ticket
-from equipoise.allocation.parts import WHOLE, Integers
+from equipoise.allocation.ppb import PPB, Integers
 from equipoise.audit.looks import LookChecker, Report, surviving
 from equipoise.audit.tolerance import BATCH, WEIGHT_PARTS, are_parts, are_probabilities, false_probabilities
 from equipoise.design import Design
 from equipoise.errors import Refused
 from equipoise.stats import JointDraws
 from equipoise.trial import events as ev
-from equipoise.trial.arms import ArmSet, arm_set, to_mask
-from equipoise.trial.frozen import Look, evidence_of
-from equipoise.trial.guards import require_listed
-from equipoise.trial.randomizing import (
+from equipoise.trial.commands.guards import require_listed
+from equipoise.trial.commands.randomizing import (
     adaptive_weights,
     balance_inputs,
     balanced_weights,
@@ -24,7 +22,9 @@ from equipoise.trial.randomizing import (
     require_arms,
     require_recruiting,
 )
-from equipoise.trial.state import Method, TrialState
+from equipoise.trial.state.arms import ArmSet, arm_set, to_mask
+from equipoise.trial.state.snapshot import Look, evidence_of
+from equipoise.trial.state.trial_state import Method, TrialState
 
 
 class _Queued(Struct, gc=False):
@@ -116,7 +116,7 @@ class DrawChecker:
         for row in np.flatnonzero(due != arms).tolist():
             said, truth = design.arms[arms[row]], design.arms[due[row]]
             self._report(seqs[row], "arm", f"The arm is logged as {said}, but ticket {rows[row, 0]} gives {truth}.")
-        shares, count = weights / WHOLE, len(design.arms)
+        shares, count = weights / PPB, len(design.arms)
         self.actual[:count] += np.bincount(arms, minlength=count)
         self.expected[:count] += shares.sum(0)
         self.variance[:count] += (shares * (1 - shares)).sum(0)
@@ -124,7 +124,7 @@ class DrawChecker:
     @staticmethod
     def _well_formed(design: Design, draw: ev.Draw, look: Look | None, available: ArmSet) -> bool:
         weights = draw.weights
-        if not are_parts(design, weights) or sum(weights) != WHOLE:
+        if not are_parts(design, weights) or sum(weights) != PPB:
             return False
         restricted = available.bit_count() < len(weights)
         if restricted and any(weight and not available >> arm & 1 for arm, weight in enumerate(weights)):

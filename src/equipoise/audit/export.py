@@ -2,31 +2,27 @@
 
 import csv
 import io
-import os
 import re
-import tempfile
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cache
 from itertools import islice
-from pathlib import Path
 from typing import IO
 
 from msgspec import Struct
 
-from equipoise.allocation.parts import WHOLE
+from equipoise.allocation.ppb import PPB
 from equipoise.audit.log import Log
 from equipoise.design import Design, Value
-from equipoise.errors import Conflict, Refused
+from equipoise.errors import Conflict
 from equipoise.ledger.chain import Head
 from equipoise.trial import events as ev
-from equipoise.trial.arms import arm_names
-from equipoise.trial.projection import Projection
-from equipoise.trial.roster import Participant
-from equipoise.trial.state import TrialState
+from equipoise.trial.state.arms import arm_names
+from equipoise.trial.state.projection import Projection
+from equipoise.trial.state.roster import Participant
+from equipoise.trial.state.trial_state import TrialState
 
 FLAGS = ("withdrawn", "in_error", "duplicate", "unblinded")
 ASSIGNMENT = ("randomized_at", "recorded_at", "source", "eligible", "arm", "number", "kit", "replacement_kit")
@@ -49,29 +45,6 @@ class Exported(Struct, frozen=True, kw_only=True):
     participants: int | None = None
     checkpoints: int | None = None
     notes: list[str] = []
-
-
-@contextmanager
-def whole_file(path: str | Path) -> Iterator[IO[bytes]]:
-    """The file appears whole or not at all, and only its owner can read it. A pipe or a device is written to."""
-    try:
-        target = Path(path)
-        if target.exists() and not target.is_file():
-            with target.open("wb") as file:
-                yield file
-            return
-        target = target.resolve()
-        descriptor, draft = tempfile.mkstemp(".partial", ".equipoise-", target.parent)
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                yield file
-                file.flush()
-                os.fsync(descriptor)
-            Path(draft).replace(target)
-        finally:
-            Path(draft).unlink(missing_ok=True)
-    except OSError as error:
-        raise Refused(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def write_csv(log: Log, file: IO[bytes]) -> Exported:
@@ -165,7 +138,7 @@ def _chances(design: Design, participant: Participant, draw: ev.Draw | None) -> 
     if draw is None:
         return [""] * (len(design.arms) + 1)
     weights = (draw.weights + [0] * len(design.arms))[: len(design.arms)]
-    return [f"{weight / WHOLE:.9f}" for weight in (*weights, weights[participant.arm])]
+    return [f"{weight / PPB:.9f}" for weight in (*weights, weights[participant.arm])]
 
 
 def _time(at: datetime | None) -> str | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from equipoise.ledger.chain import Record
 from equipoise.ledger.checkpoint import Checkpoint
-from equipoise.trial.external import Uploads
+from equipoise.trial.state.external import Uploads
 
 
 @dataclass(frozen=True)

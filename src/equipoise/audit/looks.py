@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from equipoise.allocation.evidence import Evidence
-from equipoise.allocation.parts import Integers, Mask, to_parts
+from equipoise.allocation.ppb import Integers, Mask, to_ppb
 from equipoise.allocation.stopping import judge
 from equipoise.audit.tolerance import (
     BATCH,
@@ -21,11 +21,11 @@ from equipoise.audit.tolerance import (
 from equipoise.design import Design
 from equipoise.stats import JointDraws
 from equipoise.trial import events as ev
-from equipoise.trial.arms import ArmSet, to_mask
-from equipoise.trial.frozen import evidence_of
-from equipoise.trial.looks import bounds_at, gives_probabilities, logged_groups, logged_verdict
-from equipoise.trial.state import TrialState
-from equipoise.trial.tallies import Frozen
+from equipoise.trial.commands.looks import bounds_at, gives_probabilities, logged_groups, logged_verdict
+from equipoise.trial.state.arms import ArmSet, to_mask
+from equipoise.trial.state.snapshot import evidence_of
+from equipoise.trial.state.tallies import TallySnapshot
+from equipoise.trial.state.trial_state import TrialState
 
 Report = Callable[[int, str, str], None]
 """Takes a finding's seq, kind and message."""
@@ -43,7 +43,7 @@ def surviving(report: Report, seq: int) -> Iterator[None]:
 class _Queued(Struct, gc=False):
     seq: int
     look: ev.LookTaken
-    tallies: Frozen
+    tallies: TallySnapshot
     open: ArmSet
     bounds: Integers | None
     gives_probabilities: bool
@@ -117,7 +117,7 @@ class LookChecker:
         def ask(index: int, rows: Integers, arms: Mask) -> Integers:
             rule, some = design.stopping[index], evidence.rows(rows)
             found = some.answer(rule, arms)
-            parts = to_parts(found)
+            parts = to_ppb(found)
             for position, row in enumerate(rows.tolist()):
                 check = unasked[row].pop() if unasked[row] else None
                 if check and check.rule == index + 1 and are_parts(design, check.probabilities):

@@ -6,12 +6,12 @@ from datetime import datetime
 
 import msgspec
 
-from equipoise.ledger.chain import Head, Record, next_hash, origin
-from equipoise.ledger.envelope import Envelope, Fact
-from equipoise.trial.projection import MOST_FINDINGS
+from equipoise.ledger.chain import Head, Record, link_fault, origin
+from equipoise.ledger.envelope import Envelope, EventData
+from equipoise.trial.state.projection import MOST_FINDINGS
 
 
-class UnblindedRead(Fact, frozen=True):
+class UnblindedRead(EventData, frozen=True):
     what: str
     participant: str | None = None
 
@@ -50,10 +50,8 @@ def follow_reads(trial: str, records: Iterable[Record]) -> Access:
             reader.reads[event.data.what] = reader.reads.get(event.data.what, 0) + 1
         except (msgspec.DecodeError, RecursionError):
             fault = "cannot be read"
-        if seq != due:
-            fault = "is missing or out of place"
-        elif next_hash(access.head.hash, body) != digest:
-            fault = "does not match its hash"
+        if broken := link_fault(access.head, (seq, body, digest)):
+            fault = "is missing or out of place" if broken == "sequence" else "does not match its hash"
         if fault and len(access.faults) < MOST_FINDINGS:
             access.faults.append(f"Entry {due:,} of the access log {fault}.")
         access.head = Head(seq, digest)

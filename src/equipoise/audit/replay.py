@@ -6,18 +6,18 @@ from datetime import datetime
 from msgspec import Struct
 
 from equipoise.allocation.draw import link_before, ticket
-from equipoise.allocation.parts import WHOLE
+from equipoise.allocation.ppb import PPB
 from equipoise.audit.draws import DrawChecker
 from equipoise.audit.looks import LookChecker
 from equipoise.errors import Conflict
 from equipoise.ledger.chain import Record
 from equipoise.trial import events as ev
-from equipoise.trial.arms import ArmSet, arm_names, arm_set
-from equipoise.trial.frozen import Look
-from equipoise.trial.projection import Finding, Projection
-from equipoise.trial.randomizing import adaptive_weights, balance_inputs
-from equipoise.trial.state import TrialState
-from equipoise.trial.summary import ArmSummary, add_posterior, count_outcomes
+from equipoise.trial.commands.randomizing import adaptive_weights, balance_inputs
+from equipoise.trial.state.arms import ArmSet, arm_names, arm_set
+from equipoise.trial.state.projection import Finding, Projection
+from equipoise.trial.state.snapshot import Look
+from equipoise.trial.state.trial_state import TrialState
+from equipoise.trial.views.summary import ArmSummary, add_posterior, count_outcomes
 
 STEPS = {
     "screen_below": "Probabilities under screen_below become zero",
@@ -187,7 +187,7 @@ def _explain_adaptive(
         dict(zip(design.arms, counts, strict=True)),
     )
     found.probability_kind = rule.rule
-    found.probabilities = by_arm(parts / WHOLE for parts in logged[rule.rule])
+    found.probabilities = by_arm(parts / PPB for parts in logged[rule.rule])
     weighing = adaptive_weights(evidence, [logged], [available], [look.enrolled])
     found.steps = [Step(name, STEPS[name], by_arm(values[0].tolist())) for name, values in weighing.steps.items()]
     if young := [arm for arm, count in found.known.arms.items() if count.observed < rule.min_observed]:

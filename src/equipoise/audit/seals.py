@@ -12,7 +12,7 @@ from equipoise.ledger import signing
 from equipoise.ledger.chain import Record
 from equipoise.ledger.checkpoint import Checkpoint
 from equipoise.trial import events as ev
-from equipoise.trial.projection import Finding, stream_of
+from equipoise.trial.state.projection import Finding, stream_of
 
 
 @dataclass(frozen=True)

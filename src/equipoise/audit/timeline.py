@@ -5,9 +5,9 @@ from datetime import datetime
 
 from msgspec import DecodeError, Struct
 
-from equipoise.allocation.parts import WHOLE
+from equipoise.allocation.ppb import PPB
 from equipoise.trial import events as ev
-from equipoise.trial.roster import Participant
+from equipoise.trial.state.roster import Participant
 
 
 class Point(Struct, frozen=True):
@@ -54,4 +54,4 @@ def point_of(arms: Sequence[str], place: int, seq: int, body: str) -> Point | No
 
 def shares(arms: Iterable[str], parts: Iterable[int]) -> dict[str, float]:
     """An arm that was added later has none. A forged number is cut to fit."""
-    return {arm: min(max(part, 0), WHOLE) / WHOLE for arm, part in zip(arms, parts, strict=False)}
+    return {arm: min(max(part, 0), PPB) / PPB for arm, part in zip(arms, parts, strict=False)}

@@ -5,7 +5,7 @@ import numpy as np
 from equipoise import stats
 from equipoise.allocation.adaptive import probability, probability_kinds
 from equipoise.allocation.evidence import Evidence
-from equipoise.allocation.parts import WHOLE, Floats, Integers, Mask
+from equipoise.allocation.ppb import PPB, Floats, Integers, Mask
 from equipoise.design import Design
 
 WEIGHT_PARTS = 2
@@ -13,7 +13,7 @@ BATCH = 512
 
 
 def are_parts(design: Design, parts: list[int]) -> bool:
-    return len(parts) == len(design.arms) and min(parts) >= 0 and max(parts) <= WHOLE
+    return len(parts) == len(design.arms) and min(parts) >= 0 and max(parts) <= PPB
 
 
 def are_probabilities(design: Design, logged: dict[str, list[int]] | None) -> bool:
@@ -28,8 +28,8 @@ def are_probabilities(design: Design, logged: dict[str, list[int]] | None) -> bo
 
 def disagreeing(logged: Integers, found: Floats, posterior: stats.Posterior) -> Mask:
     """Rows that differ by more than twice the integrator's accuracy, plus rounding. NaN agrees with nothing."""
-    allowed = 2 * WHOLE * stats.accuracy(posterior)[..., None] + 0.5
-    return np.asarray(~(np.abs(logged - found * WHOLE) <= allowed).all(-1))
+    allowed = 2 * PPB * stats.accuracy(posterior)[..., None] + 0.5
+    return np.asarray(~(np.abs(logged - found * PPB) <= allowed).all(-1))
 
 
 def false_probabilities(evidence: Evidence, logged: list[dict[str, list[int]]], arms: Mask) -> dict[int, str]:
@@ -44,5 +44,5 @@ def false_probabilities(evidence: Evidence, logged: list[dict[str, list[int]]], 
 
 
 def contrast(what: str, logged: Integers, found: Floats) -> str:
-    said, truth = (", ".join(f"{p:.9f}" for p in row) for row in (logged / WHOLE, found))
+    said, truth = (", ".join(f"{p:.9f}" for p in row) for row in (logged / PPB, found))
     return f"{what} is logged as {said}, but the tallies give {truth}."

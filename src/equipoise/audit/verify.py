@@ -17,9 +17,9 @@ from equipoise.audit.tolerance import BATCH
 from equipoise.ledger import signing
 from equipoise.ledger.chain import Record
 from equipoise.trial import events as ev
-from equipoise.trial.external import Uploads
-from equipoise.trial.projection import MOST_FINDINGS, Finding, Observer, Projection
-from equipoise.trial.state import TrialState
+from equipoise.trial.state.external import Uploads
+from equipoise.trial.state.projection import MOST_FINDINGS, Finding, Observer, Projection
+from equipoise.trial.state.trial_state import TrialState
 
 CLOCK_STEP = timedelta(seconds=5)
 ODD_Z = 4.0

@@ -13,7 +13,7 @@ from equipoise.errors import Refused
 if TYPE_CHECKING:
     from equipoise.audit.seals import Anchors
     from equipoise.audit.verify import Audit
-    from equipoise.trial.projection import Finding
+    from equipoise.trial.state.projection import Finding
 
 LISTED = 30
 

@@ -46,8 +46,8 @@ def upgrade(context: Context) -> Answer:
 @db.command()
 def restore(context: Context, file: Annotated[Path, Argument(metavar="FILE", help="A backup.")]) -> Answer:
     """Copy a backup into the home's database, which must be empty."""
-    from equipoise.service import backups
     from equipoise.service.home import home_folder, url_for
+    from equipoise.service.store import backups
 
     folder = home_folder(invocation_of(context).home)
     if file.is_file():
@@ -60,7 +60,7 @@ def restore(context: Context, file: Annotated[Path, Argument(metavar="FILE", hel
 
 def backup(context: Context, file: Annotated[Path, Argument(metavar="FILE", help="A new file.")]) -> Answer:
     """Copy the database to one file, while it is in use."""
-    from equipoise.service import backups
+    from equipoise.service.store import backups
 
     written = backups.backup(home_of(context), file)
     page = Page().line(f"Wrote {written}.", GOOD)

@@ -15,7 +15,7 @@ from equipoise.cli.status import status_page
 
 if TYPE_CHECKING:
     from equipoise.intake import Reading
-    from equipoise.service.importing import Imported
+    from equipoise.service.operations.importing import Imported
 
 File = Annotated[Path, Argument(metavar="FILE", help="A CSV or xlsx file.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Check the file and say what would change. Store nothing.")]

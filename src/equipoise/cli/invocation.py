@@ -64,7 +64,7 @@ def check_output(output: Path | None, *inputs: Path | None) -> None:
 
 
 def write_report(path: Path, html: str) -> None:
-    from equipoise.audit.export import whole_file
+    from equipoise.files import output_file
 
-    with whole_file(path) as file:
+    with output_file(path) as file:
         file.write(html.encode())

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from equipoise.cli.printing import GOOD, Answer, Page
 
 if TYPE_CHECKING:
-    from equipoise.service.draft import Stored
+    from equipoise.service.store.pending_write import Stored
 
 UNCHANGED = "Nothing changed: the trial had this already."
 

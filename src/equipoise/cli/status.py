@@ -10,8 +10,8 @@ from equipoise.cli.invocation import AsOf, TrialId, trial_of
 from equipoise.cli.printing import BAD, HEADING, NOTE, Answer, Page, cell, chance, counted
 
 if TYPE_CHECKING:
-    from equipoise.trial.status import Status, VerdictStatus
-    from equipoise.trial.summary import ArmSummary
+    from equipoise.trial.views.status import Status, VerdictReport
+    from equipoise.trial.views.summary import ArmSummary
 
 WITHOUT_WEIGHTS = {
     "blocks": "The next participant gets a place in a permuted block, so the weights depend on who comes.",
@@ -86,7 +86,7 @@ def add_posteriors(page: Page, arms: "Mapping[str, ArmSummary]", columns: Mappin
     return page.table(["Arm", "Posterior mean", "95% interval", *columns], rows)
 
 
-def add_verdicts(page: Page, verdicts: "Sequence[VerdictStatus]") -> Page:
+def add_verdicts(page: Page, verdicts: "Sequence[VerdictReport]") -> Page:
     for each in verdicts:
         look = f"{'the final look, ' if each.final else ''}event {each.seq}"
         what = " ".join([each.then, ", ".join(each.arms)]).strip()

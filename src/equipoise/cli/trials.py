@@ -32,7 +32,7 @@ trials.add_typer(verdict, name="verdict")
 def start(context: Context, file: DesignFile, documents: Documents = None) -> Answer:
     """Log a design, its documents' hashes and the commitment to every ticket."""
     from equipoise.design import cautions, design_hash, load_design
-    from equipoise.service.oversight import document_hashes
+    from equipoise.service.operations.oversight import document_hashes
 
     design, hashes = load_design(file), document_hashes(documents or ())
     home = home_of(context, create=True)

@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from equipoise import errors
 from equipoise.service.accounts.passwords import Throttled
-from equipoise.service.system_log import Damaged
+from equipoise.service.store.system_log import Damaged
 
 MEDIA_TYPE = "application/problem+json"
 RETRY_SECONDS = 2

@@ -18,13 +18,13 @@ from apscheduler.triggers.interval import IntervalTrigger
 
 from equipoise.errors import Unavailable
 from equipoise.service.alerts.delivery import deliver_alerts
-from equipoise.service.draft import SYSTEM
 from equipoise.service.home import Home
 from equipoise.service.nightly import check_node, run_nightly
 from equipoise.service.nightly.checks import Interrupted
 from equipoise.service.nightly.runs import Notice, check_day, has_run
 from equipoise.service.settings import Settings, load_settings, require_secrets
-from equipoise.trial.looks import due_analysis
+from equipoise.service.store.pending_write import SYSTEM
+from equipoise.trial.commands.looks import due_analysis
 
 ANALYSIS_SECONDS = 60
 DELIVERY_SECONDS = 5

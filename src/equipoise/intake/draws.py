@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from equipoise.allocation.parts import Floats
+from equipoise.allocation.ppb import Floats
 from equipoise.design import Design
 from equipoise.design.files import shown
 from equipoise.errors import Refused

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from hashlib import sha256
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 Record = tuple[int, str, str]
 """One stored event: seq, body, hash."""
@@ -25,13 +25,21 @@ def next_hash(previous_hash: str, body: str) -> str:
     return sha256((previous_hash + body).encode()).hexdigest()
 
 
+def link_fault(previous: tuple[int, str], record: Record) -> Literal["sequence", "hash"] | None:
+    """Why an event does not follow from the head before it, or None if it does."""
+    seq, body, digest = record
+    if seq != previous[0] + 1:
+        return "sequence"
+    return None if digest == next_hash(previous[1], body) else "hash"
+
+
 def broken_links(stream: str, records: Iterable[Record]) -> Iterator[int]:
     """The seq of each event that does not follow from the one before it."""
-    last, previous = origin(stream)
-    for seq, body, digest in records:
-        if seq != last + 1 or digest != next_hash(previous, body):
-            yield seq
-        last, previous = seq, digest
+    head = origin(stream)
+    for record in records:
+        if link_fault(head, record):
+            yield record[0]
+        head = Head(record[0], record[2])
 
 
 def content_hash(content: bytes) -> str:

@@ -32,7 +32,7 @@ class Idempotency(Struct, frozen=True, gc=False, forbid_unknown_fields=True):
     changes: dict[str, int]
 
 
-class Fact(Struct, frozen=True, gc=False, tag=True, omit_defaults=True, forbid_unknown_fields=True):
+class EventData(Struct, frozen=True, gc=False, tag=True, omit_defaults=True, forbid_unknown_fields=True):
     """The content of an event. Its class's name is stored as its `type`."""
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from markupsafe import Markup
 
-from equipoise.allocation.parts import WHOLE
+from equipoise.allocation.ppb import PPB
 from equipoise.audit.bundle import Bundle, examine, open_bundle
 from equipoise.audit.corrected import Revision, revisions
 from equipoise.audit.log import Log
@@ -20,12 +20,12 @@ from equipoise.reports.audit_story import MOST_DECISIONS, KeptLook, Story
 from equipoise.reports.pages import render
 from equipoise.reports.weights import weights_plot
 from equipoise.trial import events as ev
-from equipoise.trial.arms import arm_names, arm_set
-from equipoise.trial.frozen import evidence_of
-from equipoise.trial.projection import MOST_FINDINGS
-from equipoise.trial.rulings import Ruling
-from equipoise.trial.state import TrialState
-from equipoise.trial.summary import ArmSummary, add_posterior
+from equipoise.trial.state.arms import arm_names, arm_set
+from equipoise.trial.state.projection import MOST_FINDINGS
+from equipoise.trial.state.snapshot import evidence_of
+from equipoise.trial.state.trial_state import TrialState
+from equipoise.trial.state.verdicts import Ruling
+from equipoise.trial.views.summary import ArmSummary, add_posterior
 
 PLOTTED_POINTS = 1000
 KINDS = {"best": "P(best)", "threshold": "P(beats threshold)"}
@@ -114,7 +114,7 @@ class _Corrected(NamedTuple):
             sum(each.decisions for each in found),
             sum(each.decisions for each in found if not each.weights),
             sum(len(each.changed) for each in found),
-            max(shifts, default=0) / WHOLE,
+            max(shifts, default=0) / PPB,
         )
 
 
@@ -152,12 +152,12 @@ def _final(seq: int, look: KeptLook) -> FinalLook:
     add_posterior(arms, evidence_of(design, look.groups, [fact.tallies], look.draws), design.target)
     asked = {KINDS[kind]: parts for kind, parts in (fact.probabilities or {}).items()}
     asked |= {f"Rule {check.rule}": check.probabilities for check in fact.checks}
-    probabilities = {question: [part / WHOLE for part in parts] for question, parts in asked.items()}
+    probabilities = {question: [part / PPB for part in parts] for question, parts in asked.items()}
     return FinalLook(seq, look.at, design.target.name, dict(zip(design.arms, arms, strict=True)), probabilities)
 
 
 @lru_cache(256)
 def _percents(parts: tuple[int, ...]) -> str:
     """Padded to one width, so that they stand in columns."""
-    figures = (f"{100 * part / WHOLE:.1f}" if 0 <= part <= WHOLE else "?" for part in parts)
+    figures = (f"{100 * part / PPB:.1f}" if 0 <= part <= PPB else "?" for part in parts)
     return " ".join(figure.rjust(5, "\N{FIGURE SPACE}") for figure in figures)

@@ -12,8 +12,8 @@ from equipoise.ledger.envelope import Actor
 from equipoise.reports.pages import counted
 from equipoise.stats import JointDraws
 from equipoise.trial import events as ev
-from equipoise.trial.arms import ArmSet
-from equipoise.trial.state import TrialState
+from equipoise.trial.state.arms import ArmSet
+from equipoise.trial.state.trial_state import TrialState
 
 MOST_DECISIONS = 100_000
 """A browser cannot open a longer list."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from markupsafe import Markup
 
-from equipoise.allocation.parts import Floats
+from equipoise.allocation.ppb import Floats
 from equipoise.audit.timeline import Timeline
 from equipoise.reports.figures import legend, svg
 from equipoise.reports.palette import INK, arm_style

@@ -11,8 +11,8 @@ from typing import Literal
 from msgspec import Struct
 
 from equipoise.design import Continuous, Design, Ordinal, Value
-from equipoise.trial.roster import LONG_AGO, Participant
-from equipoise.trial.state import Phase, TrialState
+from equipoise.trial.state.roster import LONG_AGO, Participant
+from equipoise.trial.state.trial_state import Phase, TrialState
 
 GRACE = timedelta(days=7)
 """An outcome is due once its follow-up has passed, and overdue this much later."""

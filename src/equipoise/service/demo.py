@@ -13,8 +13,8 @@ from equipoise.errors import Conflict
 from equipoise.service.accounts import Accounts
 from equipoise.service.home import Home, open_home
 from equipoise.service.permissions import Grant
+from equipoise.service.store.trial_log import Clock
 from equipoise.service.trial import Trial
-from equipoise.service.trial_log import Clock
 
 TRIAL = "demo"
 PARTICIPANTS = 180

@@ -9,17 +9,18 @@ from typing import Self
 
 from equipoise.design import Design, checked_design
 from equipoise.errors import Conflict, NotFound, Refused
+from equipoise.files import write_whole
 from equipoise.ledger import schema
 from equipoise.ledger.store import Ledger
-from equipoise.service.head_note import HeadNote
-from equipoise.service.key_file import KeyFile, write_durably
-from equipoise.service.oversight import Documents, document_hashes
+from equipoise.service.operations.oversight import Documents, document_hashes
 from equipoise.service.permissions import Action, Caller
 from equipoise.service.settings_template import TEMPLATE
+from equipoise.service.store.head_note import HeadNote
+from equipoise.service.store.key_file import KeyFile
+from equipoise.service.store.trial_log import Clock, TrialLog
 from equipoise.service.trial import Trial
-from equipoise.service.trial_log import Clock, TrialLog
-from equipoise.trial import steering
-from equipoise.trial.projection import stream_of
+from equipoise.trial.commands import steering
+from equipoise.trial.state.projection import stream_of
 from equipoise.trial.text import clean_reason
 
 DEFAULT_HOME = "equipoise-home"
@@ -128,7 +129,7 @@ def init_home(path: str | Path | None = None, *, database_url: str | None = None
                 schema.upgrade(url)
             if not ledger.streams(stream_of("")):
                 KeyFile(folder / "key").create()
-        write_durably(folder / "settings.toml", TEMPLATE.encode(), replace=False)
+        write_whole(folder / "settings.toml", TEMPLATE.encode(), replace=False)
         for inner in ("checkpoints", "heads"):
             (folder / inner).mkdir(mode=0o700, exist_ok=True)
     except OSError as error:

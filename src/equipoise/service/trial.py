@@ -1,11 +1,11 @@
 """The public face of a trial."""
 
-from equipoise.service.analysing import Analysing
-from equipoise.service.exporting import Exporting
-from equipoise.service.importing import Importing
-from equipoise.service.oversight import Oversight
-from equipoise.service.pharmacy import Pharmacy
-from equipoise.service.site_work import SiteWork
+from equipoise.service.operations.analysing import Analysing
+from equipoise.service.operations.exporting import Exporting
+from equipoise.service.operations.importing import Importing
+from equipoise.service.operations.oversight import Oversight
+from equipoise.service.operations.pharmacy import Pharmacy
+from equipoise.service.operations.site_work import SiteWork
 
 
 class Trial(SiteWork, Pharmacy, Importing, Oversight, Exporting, Analysing):

@@ -6,7 +6,7 @@ import numpy as np
 
 from equipoise.allocation.balanced import block_places, minimization_shares
 from equipoise.allocation.draw import pick
-from equipoise.allocation.parts import Integers, Mask, apportion
+from equipoise.allocation.ppb import Integers, Mask, apportion
 from equipoise.design import Design
 from equipoise.simulation.cohort import Cohort, Numbers
 

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from equipoise.allocation import stopping
 from equipoise.allocation.evidence import Evidence
-from equipoise.allocation.parts import FAILED, WHOLE, Floats, Integers, Mask
+from equipoise.allocation.ppb import FAILED, PPB, Floats, Integers, Mask
 from equipoise.design import Binary, Design, Ordinal, StoppingRule
 from equipoise.design.files import nearest
 from equipoise.design.loading import design_hash
@@ -201,7 +201,7 @@ def _usual_drift(design: Design, scenario: Scenario, name: str) -> float:
 def _nearest_misses(design: Design, index: int, scenario: Scenario, batch: Batch) -> Floats:
     """For each trial, the factor on the rule's distance from certainty past which the trial has a win."""
     rule, misses = design.stopping[index], np.full(batch.trials, np.inf)
-    certain = 0 if rule.above is None else WHOLE
+    certain = 0 if rule.above is None else PPB
 
     def asking(evidence: Evidence, trials: Integers, bounds: Integers) -> stopping.Ask:
         def ask(asked: int, rows: Integers, open_arms: Mask) -> Integers:
@@ -212,7 +212,7 @@ def _nearest_misses(design: Design, index: int, scenario: Scenario, batch: Batch
             distance = np.where(able, np.abs(certain - parts), np.inf).min(-1)
             factor = distance / np.maximum(np.abs(certain - bounds[rows, index]), 1)
             misses[trials[rows]] = np.minimum(misses[trials[rows]], factor)
-            return np.where(parts == FAILED, FAILED, WHOLE - certain)
+            return np.where(parts == FAILED, FAILED, PPB - certain)
 
         return ask
 
@@ -223,7 +223,7 @@ def _nearest_misses(design: Design, index: int, scenario: Scenario, batch: Batch
 def _scaled(rule: StoppingRule, factor: float, alpha: float) -> float | list[float]:
     """The rule's bounds at `factor` times their distance from certainty, rounded to the strict side."""
     given, certain = _bounds(rule), 0 if rule.above is None else 1
-    distances = np.maximum(np.abs(certain - np.atleast_1d(given)), 1 / WHOLE) * factor
+    distances = np.maximum(np.abs(certain - np.atleast_1d(given)), 1 / PPB) * factor
     if factor < 0:
         raise Refused(f"the other rules alone declare a win in over {alpha:g} of null trials; make them stricter")
     if distances.max() >= 1:

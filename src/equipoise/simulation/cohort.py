@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from equipoise.allocation.parts import WHOLE, Floats, Integers, Mask
+from equipoise.allocation.ppb import PPB, Floats, Integers, Mask
 from equipoise.design import Design, Target
 
 Numbers = NDArray[Any]
@@ -56,7 +56,7 @@ def uniform(rng: np.random.Generator, shape: tuple[int, int]) -> Numbers:
 def _tickets(rng: np.random.Generator, shape: tuple[int, int]) -> Numbers:
     """The chance of a ticket under any weight is right to 2^-32, which is less than a part."""
     tickets = np.empty(shape, np.int32)
-    np.multiply(_bits(rng, shape), WHOLE / 2**32, out=tickets, casting="unsafe")
+    np.multiply(_bits(rng, shape), PPB / 2**32, out=tickets, casting="unsafe")
     return tickets
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from equipoise.allocation.parts import Floats, Integers, Mask
 from equipoise.allocation.posteriors import observed, pool
+from equipoise.allocation.ppb import Floats, Integers, Mask
 from equipoise.design import Target
 from equipoise.simulation.cohort import Cohort
 

@@ -13,7 +13,7 @@ from equipoise.allocation.balanced import fixed_shares
 from equipoise.allocation.draw import pick
 from equipoise.allocation.evidence import Evidence
 from equipoise.allocation.memo import Memo
-from equipoise.allocation.parts import FAILED, Floats, Integers, Mask, apportion, take
+from equipoise.allocation.ppb import FAILED, Floats, Integers, Mask, apportion, take
 from equipoise.design import Design
 from equipoise.simulation.balancing import Blocks, Minimization
 from equipoise.simulation.cohort import Cohort, eligibility_groups
@@ -167,7 +167,7 @@ class Trials:
             return failed
         observed = evidence.observed(self.design.target)
         for kept, parts, arms in zip(self._weights, logged, available, strict=True):
-            weights = adaptive.weigh(self.design, parts, arms, observed, self.enrolled[rows]).weights
+            weights = adaptive.allocation_weights(self.design, parts, arms, observed, self.enrolled[rows]).weights
             for stored, weight in zip(kept.T, weights.T, strict=True):
                 stored[rows] = weight
         self._looked[rows] = True

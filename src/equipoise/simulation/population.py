@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from equipoise.allocation.parts import Floats, Integers, Mask
+from equipoise.allocation.ppb import Floats, Integers, Mask
 from equipoise.design import Binary, Continuous, Design, Target
 from equipoise.simulation.cohort import Cohort, Numbers, random_tickets, uniform
 from equipoise.simulation.scenarios import Scenario, Spread

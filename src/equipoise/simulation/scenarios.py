@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, ValidationError
 
-from equipoise.allocation.parts import Floats
+from equipoise.allocation.ppb import Floats
 from equipoise.design import Binary, Continuous, Design, Ordinal, Outcome
 from equipoise.design.fields import Number, Positive, Probability, Section
 from equipoise.design.files import key_of, nearest, problems_of, read_toml

@@ -7,7 +7,7 @@ from contextlib import closing
 from functools import partial
 from importlib.metadata import version
 
-from equipoise.allocation.parts import Floats
+from equipoise.allocation.ppb import Floats
 from equipoise.design import Design
 from equipoise.errors import Refused
 from equipoise.simulation.batches import Batch, batches, checked_seed, refuse_external

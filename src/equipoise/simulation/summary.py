@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from equipoise.allocation.parts import Floats, Integers
 from equipoise.allocation.posteriors import observed, pool, posterior
+from equipoise.allocation.ppb import Floats, Integers
 from equipoise.design import Design
 from equipoise.design.loading import design_hash
 from equipoise.simulation.engine import Trials

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from equipoise.design import Value
-from equipoise.ledger.envelope import Envelope, Fact, Instant
+from equipoise.ledger.envelope import Envelope, EventData, Instant
 
 ALGORITHM = 1
 
@@ -20,7 +20,7 @@ Flag = Literal["withdrawn", "in_error", "duplicate"]
 HaltCause = Literal["integrity", "restore"]
 
 
-class TrialStarted(Fact, frozen=True):
+class TrialStarted(EventData, frozen=True):
     algorithm: int
     design: dict[str, Any]
     documents: dict[str, str]
@@ -30,23 +30,23 @@ class TrialStarted(Fact, frozen=True):
     chain_length: int
 
 
-class DesignAmended(Fact, frozen=True):
+class DesignAmended(EventData, frozen=True):
     design: dict[str, Any]
     reason: str
     closed_arms: list[str] = []
     documents: dict[str, str] = {}
 
 
-class SiteAdded(Fact, frozen=True):
+class SiteAdded(EventData, frozen=True):
     site: str
 
 
-class SiteSuspended(Fact, frozen=True):
+class SiteSuspended(EventData, frozen=True):
     site: str
     reason: str
 
 
-class SiteReinstated(Fact, frozen=True):
+class SiteReinstated(EventData, frozen=True):
     site: str
     reason: str
 
@@ -61,7 +61,7 @@ class Draw(Struct, frozen=True, gc=False, omit_defaults=True, forbid_unknown_fie
     notes: list[Note] = []
 
 
-class ParticipantRandomized(Fact, frozen=True):
+class ParticipantRandomized(EventData, frozen=True):
     """A drawn assignment has a `draw`. Any other has a random `nonce`, so that its receipt hides its arm."""
 
     participant: str
@@ -78,7 +78,7 @@ class ParticipantRandomized(Fact, frozen=True):
     nonce: str | None = None
 
 
-class OutcomesRecorded(Fact, frozen=True):
+class OutcomesRecorded(EventData, frozen=True):
     """A null declares the outcome missing. A value that replaces another needs a `reason`."""
 
     participant: str
@@ -86,13 +86,13 @@ class OutcomesRecorded(Fact, frozen=True):
     reason: str | None = None
 
 
-class OutcomesRetracted(Fact, frozen=True):
+class OutcomesRetracted(EventData, frozen=True):
     participant: str
     outcomes: list[str]
     reason: str
 
 
-class ParticipantFlagged(Fact, frozen=True):
+class ParticipantFlagged(EventData, frozen=True):
     """`lifted` takes back a flag that was a mistake."""
 
     participant: str
@@ -102,13 +102,13 @@ class ParticipantFlagged(Fact, frozen=True):
     lifted: bool = False
 
 
-class StrataCorrected(Fact, frozen=True):
+class StrataCorrected(EventData, frozen=True):
     participant: str
     strata: dict[str, str]
     reason: str
 
 
-class ParticipantUnblinded(Fact, frozen=True):
+class ParticipantUnblinded(EventData, frozen=True):
     participant: str
     reason: str
 
@@ -126,7 +126,7 @@ class Verdict(Struct, frozen=True, gc=False, forbid_unknown_fields=True):
     arms: list[str]
 
 
-class LookTaken(Fact, frozen=True):
+class LookTaken(EventData, frozen=True):
     """tallies[target][group][arm][cell]. `groups` lists each group's arms, unless all had every arm."""
 
     cause: LookCause
@@ -139,7 +139,7 @@ class LookTaken(Fact, frozen=True):
     reason: str | None = None
 
 
-class DrawsUploaded(Fact, frozen=True):
+class DrawsUploaded(EventData, frozen=True):
     """`upload` is the hash of the stored draws, which were fitted to the log as of `data_as_of`."""
 
     upload: Hex32
@@ -147,30 +147,30 @@ class DrawsUploaded(Fact, frozen=True):
     data_as_of: int
 
 
-class VerdictDecided(Fact, frozen=True):
+class VerdictDecided(EventData, frozen=True):
     verdict: int
     accepted: bool
     reason: str
 
 
-class TrialPaused(Fact, frozen=True):
+class TrialPaused(EventData, frozen=True):
     reason: str
 
 
-class TrialResumed(Fact, frozen=True):
+class TrialResumed(EventData, frozen=True):
     reason: str
 
 
-class RecruitmentEnded(Fact, frozen=True):
+class RecruitmentEnded(EventData, frozen=True):
     reason: str
 
 
-class TrialClosed(Fact, frozen=True):
+class TrialClosed(EventData, frozen=True):
     outstanding: int
     reason: str | None = None
 
 
-class TrialReopened(Fact, frozen=True):
+class TrialReopened(EventData, frozen=True):
     reason: str
 
 
@@ -180,22 +180,22 @@ class Kit(Struct, frozen=True, gc=False, array_like=True):
     site: str
 
 
-class KitsAdded(Fact, frozen=True):
+class KitsAdded(EventData, frozen=True):
     kits: list[Kit]
 
 
-class KitsRetired(Fact, frozen=True):
+class KitsRetired(EventData, frozen=True):
     codes: list[str]
     condition: Literal["damaged", "expired"]
 
 
-class KitReplaced(Fact, frozen=True):
+class KitReplaced(EventData, frozen=True):
     participant: str
     kit: str
     reason: str
 
 
-class TrialHalted(Fact, frozen=True):
+class TrialHalted(EventData, frozen=True):
     """`faults` names the findings behind it. Blinded staff may read the `reason`, so it gives no seq or count.
 
     `noted` is the head that a restored log lacks, and `assignments` is how many there were by then. This log
@@ -216,7 +216,7 @@ class TrialHalted(Fact, frozen=True):
         return self.reason + head
 
 
-class TrialRecovered(Fact, frozen=True):
+class TrialRecovered(EventData, frozen=True):
     """`abandoned` is (0, "") if nobody knows the head. Of its `assignments`, `unrecovered` were not re-entered."""
 
     abandoned: tuple[int, str]
@@ -225,14 +225,14 @@ class TrialRecovered(Fact, frozen=True):
     reason: str
 
 
-class ChainStarted(Fact, frozen=True):
+class ChainStarted(EventData, frozen=True):
     cause: Literal["exhausted", "rekey", "restore"]
     salt: str
     commitment: Hex32
     chain_length: int
 
 
-class KeyChanged(Fact, frozen=True):
+class KeyChanged(EventData, frozen=True):
     """`endorsement` is the old key's signature. Without one, the old key was lost."""
 
     public_key: Hex32

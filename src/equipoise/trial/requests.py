@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
-from equipoise.allocation.parts import Floats
+from equipoise.allocation.ppb import Floats
 
 Row = TypeVar("Row")
 

@@ -26,7 +26,7 @@ LONGEST_KEY = 255
 PADDED_BYTES = 2048
 
 
-class Lane:
+class WorkerPool:
     """Threads that take requests in order of arrival. One that has queued for too long is turned away."""
 
     def __init__(self, name: str, threads: int, patience_seconds: float) -> None:
@@ -44,11 +44,15 @@ class Lane:
         return await asyncio.get_running_loop().run_in_executor(self._pool, in_time)
 
 
-def new_lanes() -> dict[str, Lane]:
-    return {"quick": Lane("quick", 32, 10), "slow": Lane("slow", 4, 60), "monitoring": Lane("monitoring", 2, 2)}
+def new_lanes() -> dict[str, WorkerPool]:
+    return {
+        "quick": WorkerPool("quick", 32, 10),
+        "slow": WorkerPool("slow", 4, 60),
+        "monitoring": WorkerPool("monitoring", 2, 2),
+    }
 
 
-def endpoint(route: Route, lanes: dict[str, Lane]) -> Callable[[Request], Awaitable[Response]]:
+def endpoint(route: Route, lanes: dict[str, WorkerPool]) -> Callable[[Request], Awaitable[Response]]:
     async def answer(request: Request) -> Response:
         if route.unblinded:
             middleware.conceal(request)

@@ -16,9 +16,9 @@ from equipoise.audit.verify import Audit
 from equipoise.daemon.api.inputs import DesignSource, Input, Seq, design_of
 from equipoise.daemon.api.routing import Call, Routes
 from equipoise.ledger.checkpoint import Checkpoint
-from equipoise.service.exporting import EventPage
+from equipoise.service.operations.exporting import EventPage
 from equipoise.service.permissions import Action
-from equipoise.trial.status import Status
+from equipoise.trial.views.status import Status
 
 routes = Routes("evidence", "/v1/trials/{trial}")
 

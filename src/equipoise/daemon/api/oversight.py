@@ -16,8 +16,8 @@ from equipoise.daemon.api.inputs import (
 from equipoise.daemon.api.routing import Audience, Call, Routes
 from equipoise.service.accounts.log import Change
 from equipoise.service.blinded import Overview, Progress
-from equipoise.service.draft import Stored
 from equipoise.service.permissions import Action
+from equipoise.service.store.pending_write import Stored
 
 routes = Routes("oversight", "/v1/trials")
 

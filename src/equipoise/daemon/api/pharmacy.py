@@ -7,9 +7,9 @@ from pydantic import AwareDatetime, Field
 from equipoise.daemon.api.inputs import Id, Input, Name
 from equipoise.daemon.api.routing import Call, Routes
 from equipoise.daemon.api.sites import AboutParticipant
-from equipoise.service.draft import Stored
+from equipoise.service.operations.pharmacy import Dispensing, Replacement, Shelf
 from equipoise.service.permissions import Action
-from equipoise.service.pharmacy import Dispensing, Replacement, Shelf
+from equipoise.service.store.pending_write import Stored
 
 routes = Routes("pharmacy", "/v1/trials/{trial}")
 

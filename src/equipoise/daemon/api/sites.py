@@ -7,9 +7,9 @@ from pydantic import Field
 from equipoise.daemon.api.inputs import Id, Input, Name, Signed
 from equipoise.daemon.api.routing import Call, Routes
 from equipoise.service.blinded import Assignment, Overview, ParticipantPage, ParticipantRecord
-from equipoise.service.draft import Stored
+from equipoise.service.operations.site_work import Unblinding
 from equipoise.service.permissions import Action
-from equipoise.service.site_work import Unblinding
+from equipoise.service.store.pending_write import Stored
 from equipoise.trial.events import Flag
 from equipoise.trial.requests import Enrolment
 

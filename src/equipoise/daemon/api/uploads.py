@@ -8,7 +8,7 @@ from equipoise.daemon.api.inputs import Input, Seq
 from equipoise.daemon.api.routing import Call, Routes
 from equipoise.intake import Reading
 from equipoise.intake.options import reading_from
-from equipoise.service.importing import Imported
+from equipoise.service.operations.importing import Imported
 from equipoise.service.permissions import Action
 
 routes = Routes("uploads", "/v1/trials/{trial}/imports")

@@ -22,7 +22,7 @@ from equipoise.daemon.console import (
 )
 from equipoise.daemon.console.answering import HEADERS, endpoint, error_page
 from equipoise.daemon.console.rendering import STATIC, compile_templates, static_file
-from equipoise.daemon.console.routing import Visit
+from equipoise.daemon.console.routing import PageRequest
 from equipoise.reports.weights import weights_plot
 from equipoise.stats import Beta, interval
 
@@ -40,7 +40,7 @@ def mount(app: FastAPI) -> None:
 
     async def no_page(request: Request, error: Any) -> Response:
         if "text/html" in request.headers.get("accept", "") and not request.scope["path"].startswith("/v1/"):
-            return error_page(Visit(request), error.status_code, "There is no page at this address.")
+            return error_page(PageRequest(request), error.status_code, "There is no page at this address.")
         response: Response = await for_programs(request, error)
         return response
 

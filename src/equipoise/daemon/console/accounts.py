@@ -9,7 +9,7 @@ from equipoise.daemon.api.routing import Audience
 from equipoise.daemon.console.entrance import PASSWORD_HINT
 from equipoise.daemon.console.forms import Field, Form, Values, lines
 from equipoise.daemon.console.paging import matches, paged
-from equipoise.daemon.console.routing import Answer, Pages, View, Visit, whole_number
+from equipoise.daemon.console.routing import Answer, PageRequest, Pages, View, whole_number
 from equipoise.errors import NotFound
 from equipoise.service.accounts.log import Account
 from equipoise.service.accounts.tokens import DEFAULT_DAYS
@@ -39,12 +39,12 @@ TEMPORARY = f"{PASSWORD_HINT} They must change it when they first sign in."
 
 
 @pages.view("/account", Audience.ANY_ACCOUNT)
-def own_account(visit: Visit) -> Answer:
+def own_account(visit: PageRequest) -> Answer:
     return _account_page(visit, visit.accounts.user(visit.caller, visit.caller.name), "Your account")
 
 
 @pages.form("/account/token", Audience.ANY_ACCOUNT)
-def own_token(visit: Visit) -> Answer:
+def own_token(visit: PageRequest) -> Answer:
     def act(values: Values) -> View:
         return _new_token(visit, visit.accounts.sign(visit.caller, values["password"]), visit.caller.name, values)
 
@@ -54,7 +54,7 @@ def own_token(visit: Visit) -> Answer:
 
 
 @pages.form("/account/revoke-token", Audience.ANY_ACCOUNT)
-def revoke_token(visit: Visit) -> Answer:
+def revoke_token(visit: PageRequest) -> Answer:
     held = visit.accounts.tokens(visit.caller, None if visit.may("ADMINISTER") else visit.caller.name)
     token = next((token for token in held if token.id == visit.asked("id")), None)
     if token is None:
@@ -69,7 +69,7 @@ def revoke_token(visit: Visit) -> Answer:
 
 
 @pages.view("/accounts", Action.ADMINISTER)
-def accounts(visit: Visit) -> Answer:
+def accounts(visit: PageRequest) -> Answer:
     def words(account: Account) -> list[str | None]:
         held = [word for grant in account.grants for word in (grant.role, grant.trial, *grant.sites)]
         return [account.name, account.full_name, *held]
@@ -79,7 +79,7 @@ def accounts(visit: Visit) -> Answer:
 
 
 @pages.form("/accounts/add", Action.ADMINISTER)
-def add_account(visit: Visit) -> Answer:
+def add_account(visit: PageRequest) -> Answer:
     def act(values: Values) -> Response:
         added = visit.accounts.add_user(
             visit.caller,
@@ -109,13 +109,13 @@ def add_account(visit: Visit) -> Answer:
 
 
 @pages.view("/accounts/show", Action.ADMINISTER)
-def show_account(visit: Visit) -> Answer:
+def show_account(visit: PageRequest) -> Answer:
     account = _named(visit)
     return _account_page(visit, account, f"Account {account.name}")
 
 
 @pages.form("/accounts/grant", Action.ADMINISTER)
-def grant(visit: Visit) -> Answer:
+def grant(visit: PageRequest) -> Answer:
     account = _named(visit)
 
     def write(values: Values) -> Account:
@@ -125,7 +125,7 @@ def grant(visit: Visit) -> Answer:
 
 
 @pages.form("/accounts/revoke", Action.ADMINISTER)
-def revoke(visit: Visit) -> Answer:
+def revoke(visit: PageRequest) -> Answer:
     account, role, trial = _named(visit), visit.asked("role"), visit.asked("trial")
 
     def write(values: Values) -> Account:
@@ -140,7 +140,7 @@ def revoke(visit: Visit) -> Answer:
 
 
 @pages.form("/accounts/disable", Action.ADMINISTER)
-def disable(visit: Visit) -> Answer:
+def disable(visit: PageRequest) -> Answer:
     account, intro = _named(visit), "They are signed out at once, and their tokens are revoked for good."
     return _change(
         visit, account, "Disable the account", intro, lambda _: visit.accounts.disable(visit.caller, account.name)
@@ -148,7 +148,7 @@ def disable(visit: Visit) -> Answer:
 
 
 @pages.form("/accounts/enable", Action.ADMINISTER)
-def enable(visit: Visit) -> Answer:
+def enable(visit: PageRequest) -> Answer:
     account, intro = _named(visit), "They can sign in again, even after too many wrong passwords."
     return _change(
         visit, account, "Enable the account", intro, lambda _: visit.accounts.enable(visit.caller, account.name)
@@ -156,7 +156,7 @@ def enable(visit: Visit) -> Answer:
 
 
 @pages.form("/accounts/password", Action.ADMINISTER)
-def reset_password(visit: Visit) -> Answer:
+def reset_password(visit: PageRequest) -> Answer:
     account = _named(visit)
     return _change(
         visit,
@@ -169,7 +169,7 @@ def reset_password(visit: Visit) -> Answer:
 
 
 @pages.form("/accounts/token", Action.ADMINISTER)
-def issue_token(visit: Visit) -> Answer:
+def issue_token(visit: PageRequest) -> Answer:
     account = _named(visit)
     return Form(
         "Create a token",
@@ -181,7 +181,7 @@ def issue_token(visit: Visit) -> Answer:
     )
 
 
-def _named(visit: Visit) -> Account:
+def _named(visit: PageRequest) -> Account:
     return visit.accounts.user(visit.caller, visit.asked("name"))
 
 
@@ -189,7 +189,7 @@ def _grant(values: Values) -> Grant:
     return Grant(cast(Role, values["role"]), values["trial"] or None, tuple(lines(values["sites"])))
 
 
-def _account_page(visit: Visit, account: Account, title: str) -> View:
+def _account_page(visit: PageRequest, account: Account, title: str) -> View:
     context = {
         "account": account,
         "own": account.name == visit.caller.name,
@@ -200,18 +200,18 @@ def _account_page(visit: Visit, account: Account, title: str) -> View:
     return View("account.html", title, context)
 
 
-def _new_token(visit: Visit, caller: Caller, name: str, values: Values) -> View:
+def _new_token(visit: PageRequest, caller: Caller, name: str, values: Values) -> View:
     made = visit.accounts.create_token(caller, name, days=whole_number(values["days"]), label=values["label"] or None)
     return View("token.html", "The new token", {"made": made, "back": _address_of(visit, name)})
 
 
-def _address_of(visit: Visit, name: str, notice: str | None = None) -> str:
+def _address_of(visit: PageRequest, name: str, notice: str | None = None) -> str:
     own = name == visit.caller.name
     return visit.url("/account", done=notice) if own else visit.url("/accounts/show", name=name, done=notice)
 
 
 def _change(
-    visit: Visit,
+    visit: PageRequest,
     account: Account,
     title: str,
     intro: str,

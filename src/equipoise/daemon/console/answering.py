@@ -12,11 +12,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from equipoise.daemon import limits, middleware
-from equipoise.daemon.api.answering import Lane
+from equipoise.daemon.api.answering import WorkerPool
 from equipoise.daemon.api.routing import Audience
 from equipoise.daemon.console import cookies, forms
 from equipoise.daemon.console.rendering import render
-from equipoise.daemon.console.routing import Page, View, Visit
+from equipoise.daemon.console.routing import Page, PageRequest, View
 from equipoise.daemon.problems import RETRY_SECONDS, status_of
 from equipoise.errors import Refused, Unauthenticated
 from equipoise.intake import MAX_BYTES
@@ -44,9 +44,9 @@ FAULT = (
 )
 
 
-def endpoint(page: Page, lanes: dict[str, Lane]) -> Callable[[Request], Awaitable[Response]]:
+def endpoint(page: Page, lanes: dict[str, WorkerPool]) -> Callable[[Request], Awaitable[Response]]:
     async def answer(request: Request) -> Response:
-        visit = Visit(request, page)
+        visit = PageRequest(request, page)
         if page.unblinded:
             middleware.conceal(request)
         try:
@@ -70,12 +70,12 @@ def endpoint(page: Page, lanes: dict[str, Lane]) -> Callable[[Request], Awaitabl
     return answer
 
 
-def error_page(visit: Visit, status: int, message: str) -> Response:
+def error_page(visit: PageRequest, status: int, message: str) -> Response:
     title = TITLES.get(status, "That cannot be done")
     return _guarded(visit, render(visit, View("error.html", title, {"message": message, "unblinded": False}, status)))
 
 
-def _turned_away(visit: Visit, page: Page) -> Response | None:
+def _turned_away(visit: PageRequest, page: Page) -> Response | None:
     """Before the body is looked at. The service checks the permission again, and also checks the site."""
     request = visit.request
     if page.permission is Audience.ANYONE:
@@ -97,7 +97,7 @@ def _turned_away(visit: Visit, page: Page) -> Response | None:
     return None
 
 
-async def _read_form(visit: Visit, page: Page) -> None:
+async def _read_form(visit: PageRequest, page: Page) -> None:
     if page.upload:
         limits.allow_upload(visit.request)
     try:
@@ -106,7 +106,7 @@ async def _read_form(visit: Visit, page: Page) -> None:
         raise Refused("That form could not be read, so nothing was saved. Open the page again.") from None
 
 
-def _answer(visit: Visit, page: Page) -> Response:
+def _answer(visit: PageRequest, page: Page) -> Response:
     request, visitor = visit.request, ""
     if page.permission is Audience.ANYONE:
         visitor = cookies.read(request, cookies.VISITOR) or secrets.token_urlsafe(32)
@@ -122,7 +122,7 @@ def _answer(visit: Visit, page: Page) -> Response:
     return response
 
 
-def _guarded(visit: Visit, response: Response) -> Response:
+def _guarded(visit: PageRequest, response: Response) -> Response:
     response.headers.update(HEADERS)
     if response.status_code == 503:
         response.headers["Retry-After"] = str(RETRY_SECONDS)

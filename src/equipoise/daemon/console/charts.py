@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 
-from equipoise.trial.summary import ArmSummary
+from equipoise.trial.views.summary import ArmSummary
 
 MOST_MONTHS = 24
 

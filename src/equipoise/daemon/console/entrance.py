@@ -8,7 +8,7 @@ from equipoise.daemon.api.routing import Audience
 from equipoise.daemon.console import cookies
 from equipoise.daemon.console.forms import Field, Form, Values
 from equipoise.daemon.console.paging import matches, paged
-from equipoise.daemon.console.routing import TRIAL, Answer, Pages, View, Visit
+from equipoise.daemon.console.routing import TRIAL, Answer, PageRequest, Pages, View
 from equipoise.errors import Refused
 from equipoise.service.accounts.passwords import SHORTEST
 from equipoise.service.permissions import Action
@@ -26,7 +26,7 @@ PASSWORD_HINT = f"At least {SHORTEST} characters. A few unrelated words make a g
 
 
 @pages.form("/sign-in", Audience.ANYONE)
-def sign_in(visit: Visit) -> Answer:
+def sign_in(visit: PageRequest) -> Answer:
     fields = [
         Field("name", "Account name", "code", autocomplete="username"),
         Field("password", "Password", "password", autocomplete="current-password"),
@@ -42,7 +42,7 @@ def sign_in(visit: Visit) -> Answer:
 
 
 @pages.form("/sign-out", Audience.ANY_ACCOUNT)
-def sign_out(visit: Visit) -> Answer:
+def sign_out(visit: PageRequest) -> Answer:
     def act(_: Values) -> Response:
         visit.accounts.sign_out(cookies.read(visit.request, cookies.SESSION))
         response = visit.go("/sign-in", why="out")
@@ -53,7 +53,7 @@ def sign_out(visit: Visit) -> Answer:
 
 
 @pages.form("/account/password", Audience.ANY_ACCOUNT)
-def change_password(visit: Visit) -> Answer:
+def change_password(visit: PageRequest) -> Answer:
     def act(values: Values) -> Response:
         if values["new"] != values["again"]:
             raise Refused("The two new passwords are not the same.")
@@ -72,7 +72,7 @@ def change_password(visit: Visit) -> Answer:
 
 
 @pages.view("/", Audience.ANY_ACCOUNT)
-def start(visit: Visit) -> Answer:
+def start(visit: PageRequest) -> Answer:
     trials, admin = visit.home.trial_ids(visit.caller), visit.may("ADMINISTER")
     if len(trials) == 1 and not admin:
         return visit.go(TRIAL.format(trial=trials[0]))
@@ -80,19 +80,19 @@ def start(visit: Visit) -> Answer:
 
 
 @pages.view("/trials", Audience.ANY_ACCOUNT)
-def trials(visit: Visit) -> Answer:
+def trials(visit: PageRequest) -> Answer:
     found = [visit.home.trial(trial, visit.caller).overview() for trial in visit.home.trial_ids(visit.caller)]
     listed = paged(visit, [trial for trial in found if matches(visit, trial.id, trial.title)])
     return View("trials.html", "Your trials", {"listed": listed})
 
 
 @pages.view(TRIAL, Action.SEE_TRIAL)
-def trial(visit: Visit) -> Answer:
+def trial(visit: PageRequest) -> Answer:
     """Nobody lands on unblinded results without asking for them."""
     return visit.go("randomize" if visit.may("RANDOMIZE") else "progress" if visit.may("OVERSEE") else "look-up")
 
 
-def _new_session(visit: Visit, name: str, password: str, onward: str) -> Response:
+def _new_session(visit: PageRequest, name: str, password: str, onward: str) -> Response:
     secret = visit.accounts.sign_in(name, password)
     if earlier := cookies.read(visit.request, cookies.SESSION):
         visit.accounts.sign_out(earlier)

@@ -11,11 +11,11 @@ from typing import Any, Literal
 import msgspec
 from starlette.responses import Response
 
-from equipoise.daemon.console.routing import View, Visit, new_key
+from equipoise.daemon.console.routing import PageRequest, View, new_key
 from equipoise.daemon.problems import status_of
 from equipoise.errors import Refused
-from equipoise.service.draft import Stored
 from equipoise.service.permissions import MEANINGS, Action
+from equipoise.service.store.pending_write import Stored
 
 Values = Mapping[str, str]
 MOST_BUTTONS = 7
@@ -85,11 +85,11 @@ def lines(text: str) -> list[str]:
     return [line.strip() for line in text.splitlines() if line.strip()]
 
 
-def done(visit: Visit, stored: Stored, notice: str, path: str, /, **query: object) -> Response:
+def done(visit: PageRequest, stored: Stored, notice: str, path: str, /, **query: object) -> Response:
     return visit.go(path, **query, done=notice if stored.changes else "unchanged")
 
 
-def answer(visit: Visit, form: Form) -> View | Response:
+def answer(visit: PageRequest, form: Form) -> View | Response:
     if visit.posted is None:
         return shown(visit, form, {field.name: field.initial for field in form.fields})
     values = {field.name: _tidy(field, visit.sent(field.name)) for field in form.all_fields}
@@ -118,7 +118,7 @@ def unanswered(fields: Sequence[Field], values: Values) -> dict[str, str]:
     return errors
 
 
-def refused(visit: Visit, form: Form, values: Values, refusal: Refused) -> View:
+def refused(visit: PageRequest, form: Form, values: Values, refusal: Refused) -> View:
     if "idempotency key" in refusal.message:
         return shown(visit, form, values, refusal=Refused(SENT_BEFORE), key=new_key())
     for asked in form.all_fields:
@@ -128,7 +128,7 @@ def refused(visit: Visit, form: Form, values: Values, refusal: Refused) -> View:
 
 
 def shown(
-    visit: Visit,
+    visit: PageRequest,
     form: Form,
     values: Values,
     errors: Values | None = None,
@@ -147,7 +147,7 @@ def shown(
     return View(form.template, form.title, context | form.context, status if errors or refusal else 200)
 
 
-def _key(visit: Visit) -> str:
+def _key(visit: PageRequest) -> str:
     given = visit.sent("once") or visit.asked("once")
     return given if re.fullmatch("[0-9a-f]{32}", given) else new_key()
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from equipoise.daemon.console.charts import monthly_columns
 from equipoise.daemon.console.forms import Field, Form, done, reason
 from equipoise.daemon.console.paging import matches, paged
-from equipoise.daemon.console.routing import Answer, Pages, View, Visit
-from equipoise.service.draft import Stored
+from equipoise.daemon.console.routing import Answer, PageRequest, Pages, View
 from equipoise.service.nightly.runs import PastRun, recent_runs
 from equipoise.service.permissions import MEANINGS, Action
+from equipoise.service.store.pending_write import Stored
 
 pages = Pages()
 
@@ -17,7 +17,7 @@ TOP_SITES = 5
 
 
 @pages.view("/progress", Action.OVERSEE)
-def progress(visit: Visit) -> Answer:
+def progress(visit: PageRequest) -> Answer:
     found = visit.trial.progress()
     context = {
         "progress": found,
@@ -30,7 +30,7 @@ def progress(visit: Visit) -> Answer:
 
 
 @pages.view("/sites", Action.OVERSEE)
-def sites(visit: Visit) -> Answer:
+def sites(visit: PageRequest) -> Answer:
     found, order = visit.trial.progress(), visit.asked("order")
     rows = [(name, found.sites[name]) for name in sorted(found.sites, key=str.casefold) if matches(visit, name)]
     if order == "most_participants":
@@ -41,12 +41,12 @@ def sites(visit: Visit) -> Answer:
 
 
 @pages.view("/checks", Action.OVERSEE)
-def checks(visit: Visit) -> Answer:
+def checks(visit: PageRequest) -> Answer:
     return View("checks.html", "Nightly checks", {"runs": nightly_runs(visit, 30)})
 
 
 @pages.form("/sites/add", Action.MANAGE_SITES, under="sites")
-def add_site(visit: Visit) -> Answer:
+def add_site(visit: PageRequest) -> Answer:
     return Form(
         "Add a site",
         [Field("site", "Name of the site", hint="It cannot be changed later.", clue="^The site")],
@@ -58,25 +58,25 @@ def add_site(visit: Visit) -> Answer:
 
 
 @pages.form("/sites/suspend", Action.MANAGE_SITES, under="sites")
-def suspend_site(visit: Visit) -> Answer:
+def suspend_site(visit: PageRequest) -> Answer:
     intro = "The site cannot randomize, and can still enter outcomes."
     return _about_site(visit, "Suspend", intro, lambda site, why: visit.trial.suspend_site(site, why))
 
 
 @pages.form("/sites/reinstate", Action.MANAGE_SITES, under="sites")
-def reinstate_site(visit: Visit) -> Answer:
+def reinstate_site(visit: PageRequest) -> Answer:
     intro = "The site can randomize again."
     return _about_site(visit, "Reinstate", intro, lambda site, why: visit.trial.reinstate_site(site, why))
 
 
 @pages.form("/pause", Action.PAUSE, under="progress")
-def pause(visit: Visit) -> Answer:
+def pause(visit: PageRequest) -> Answer:
     intro = "No site can randomize until the trial is resumed. Outcomes and emergency unblinding go on."
     return _step(visit, "Pause randomization", intro, Action.PAUSE, lambda why: visit.trial.pause(why))
 
 
 @pages.form("/resume", Action.PAUSE, under="progress")
-def resume(visit: Visit) -> Answer:
+def resume(visit: PageRequest) -> Answer:
     action, intro = Action.PAUSE, "Every site that is not suspended can randomize again."
     if halted := visit.trial.progress().halted:
         action, intro = Action.LIFT_HALT, f"Randomization is halted. {halted}"
@@ -86,29 +86,29 @@ def resume(visit: Visit) -> Answer:
 
 
 @pages.form("/end-recruitment", Action.END_RECRUITMENT, under="progress")
-def end_recruitment(visit: Visit) -> Answer:
+def end_recruitment(visit: PageRequest) -> Answer:
     intro = "The trial goes into follow-up. Nobody else is randomized, and outcomes are still accepted."
     return _step(visit, "End recruitment", intro, Action.END_RECRUITMENT, lambda why: visit.trial.end_recruitment(why))
 
 
 @pages.form("/close", Action.CLOSE, under="progress")
-def close(visit: Visit) -> Answer:
+def close(visit: PageRequest) -> Answer:
     intro = "This takes the final look and locks the data."
     why = reason("Needed only while outcomes are outstanding.", required=False)
     return _step(visit, "Close the trial", intro, Action.CLOSE, lambda given: visit.trial.close(given or None), why)
 
 
 @pages.form("/reopen", Action.REOPEN, under="progress")
-def reopen(visit: Visit) -> Answer:
+def reopen(visit: PageRequest) -> Answer:
     intro = "The trial goes back into follow-up. The final look stays in the log."
     return _step(visit, "Reopen the trial", intro, Action.REOPEN, lambda why: visit.trial.reopen(why))
 
 
-def nightly_runs(visit: Visit, limit: int) -> list[PastRun]:
+def nightly_runs(visit: PageRequest, limit: int) -> list[PastRun]:
     return recent_runs(visit.home, limit, trial=visit.about.id, caller=visit.caller)
 
 
-def _about_site(visit: Visit, verb: str, intro: str, write: Callable[[str, str], Stored]) -> Form:
+def _about_site(visit: PageRequest, verb: str, intro: str, write: Callable[[str, str], Stored]) -> Form:
     site = visit.asked("site")
     return Form(
         f"{verb} a site",
@@ -122,7 +122,7 @@ def _about_site(visit: Visit, verb: str, intro: str, write: Callable[[str, str],
 
 
 def _step(
-    visit: Visit, title: str, intro: str, action: Action, write: Callable[[str], Stored], why: Field | None = None
+    visit: PageRequest, title: str, intro: str, action: Action, write: Callable[[str], Stored], why: Field | None = None
 ) -> Form:
     signed = action in MEANINGS
     return Form(

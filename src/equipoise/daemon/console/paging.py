@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from equipoise.daemon.console.routing import Visit
+from equipoise.daemon.console.routing import PageRequest
 
 Row = TypeVar("Row")
 ROWS = 25
@@ -25,15 +25,15 @@ class Paged(Generic[Row]):
         return max(1, -(-self.total // ROWS))
 
 
-def offset_of(visit: Visit) -> int:
+def offset_of(visit: PageRequest) -> int:
     return ((visit.number("page") or 1) - 1) * ROWS
 
 
-def paged(visit: Visit, rows: Sequence[Row]) -> Paged[Row]:
+def paged(visit: PageRequest, rows: Sequence[Row]) -> Paged[Row]:
     offset = offset_of(visit)
     return Paged(rows[offset : offset + ROWS], len(rows), offset)
 
 
-def matches(visit: Visit, *texts: str | None) -> bool:
+def matches(visit: PageRequest, *texts: str | None) -> bool:
     """Whether any of the texts holds what was typed in the search box."""
     return any(visit.asked("q").casefold() in (text or "").casefold() for text in texts)

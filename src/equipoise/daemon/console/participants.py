@@ -8,13 +8,13 @@ from equipoise.daemon.console.forms import Field, Form, Values, choice, done, re
 from equipoise.daemon.console.paging import ROWS, Paged, offset_of
 from equipoise.daemon.console.randomizing import strata_fields, strata_of
 from equipoise.daemon.console.rendering import codes_of, day, label, outcome_text
-from equipoise.daemon.console.routing import Answer, Pages, View, Visit
+from equipoise.daemon.console.routing import Answer, PageRequest, Pages, View
 from equipoise.design import Value
 from equipoise.design.outcomes import YES_NO, label_of
 from equipoise.errors import Conflict
 from equipoise.service.blinded import OutcomeEntry, OutcomeField, ParticipantRecord
-from equipoise.service.draft import Stored
 from equipoise.service.permissions import Action
+from equipoise.service.store.pending_write import Stored
 
 pages = Pages()
 
@@ -23,23 +23,23 @@ NO_ARM = "It is kept in the trial's log. Do not name or hint at a treatment."
 
 
 @pages.view("/participants", Action.SEE_PARTICIPANTS)
-def participants(visit: Visit) -> Answer:
+def participants(visit: PageRequest) -> Answer:
     return _listing(visit, "Participants", None)
 
 
 @pages.view("/due", Action.SEE_PARTICIPANTS)
-def due(visit: Visit) -> Answer:
+def due(visit: PageRequest) -> Answer:
     return _listing(visit, "Outcomes due", "overdue" if visit.asked("only") else "due")
 
 
 @pages.view("/participant", Action.SEE_PARTICIPANTS, under="participants")
-def participant(visit: Visit) -> Answer:
+def participant(visit: PageRequest) -> Answer:
     record = _record(visit)
     return View("participant.html", f"Participant {record.participant}", {"record": record})
 
 
 @pages.form("/participant/outcomes", Action.ENTER_OUTCOMES, under="participants")
-def enter_outcomes(visit: Visit) -> Answer:
+def enter_outcomes(visit: PageRequest) -> Answer:
     """Recorded values are shown and not filled in, so a stale page cannot undo someone else's correction."""
     record = _record(visit)
     fields = [_outcome_field(name, asked, record.outcomes[name]) for name, asked in visit.about.outcomes.items()]
@@ -54,7 +54,7 @@ def enter_outcomes(visit: Visit) -> Answer:
 
 
 @pages.form("/participant/missing", Action.ENTER_OUTCOMES, under="participants")
-def declare_missing(visit: Visit) -> Answer:
+def declare_missing(visit: PageRequest) -> Answer:
     record = _record(visit)
     return _about(
         visit,
@@ -68,7 +68,7 @@ def declare_missing(visit: Visit) -> Answer:
 
 
 @pages.form("/participant/retract", Action.ENTER_OUTCOMES, under="participants")
-def retract_outcome(visit: Visit) -> Answer:
+def retract_outcome(visit: PageRequest) -> Answer:
     record = _record(visit)
     return _about(
         visit,
@@ -82,7 +82,7 @@ def retract_outcome(visit: Visit) -> Answer:
 
 
 @pages.form("/participant/withdraw", Action.AMEND_RECORD, under="participants")
-def withdraw(visit: Visit) -> Answer:
+def withdraw(visit: PageRequest) -> Answer:
     record = _record(visit)
     return _about(
         visit,
@@ -96,7 +96,7 @@ def withdraw(visit: Visit) -> Answer:
 
 
 @pages.form("/participant/in-error", Action.AMEND_RECORD, under="participants")
-def mark_in_error(visit: Visit) -> Answer:
+def mark_in_error(visit: PageRequest) -> Answer:
     record = _record(visit)
     return _about(
         visit,
@@ -110,7 +110,7 @@ def mark_in_error(visit: Visit) -> Answer:
 
 
 @pages.form("/participant/duplicate", Action.AMEND_RECORD, under="participants")
-def mark_duplicate(visit: Visit) -> Answer:
+def mark_duplicate(visit: PageRequest) -> Answer:
     record = _record(visit)
     return _about(
         visit,
@@ -125,7 +125,7 @@ def mark_duplicate(visit: Visit) -> Answer:
 
 
 @pages.form("/participant/strata", Action.AMEND_RECORD, under="participants")
-def correct_strata(visit: Visit) -> Answer:
+def correct_strata(visit: PageRequest) -> Answer:
     record, about = _record(visit), visit.about
     return _about(
         visit,
@@ -139,7 +139,7 @@ def correct_strata(visit: Visit) -> Answer:
 
 
 @pages.form("/replace-kit", Action.REPLACE_KIT, under="participants")
-def replace_kit(visit: Visit) -> Answer:
+def replace_kit(visit: PageRequest) -> Answer:
     def act(values: Values) -> View:
         replaced = visit.trial.replace_kit(values["participant"], values["reason"])
         return View("replacement.html", "Kit replaced", {"replaced": replaced})
@@ -149,7 +149,7 @@ def replace_kit(visit: Visit) -> Answer:
 
 
 @pages.form("/unblind", Action.UNBLIND)
-def unblind(visit: Visit) -> Answer:
+def unblind(visit: PageRequest) -> Answer:
     """The arm has no address: only the signed form gives it, and sending that again logs nothing new."""
 
     def act(values: Values) -> View:
@@ -169,23 +169,23 @@ def unblind(visit: Visit) -> Answer:
     )
 
 
-def _listing(visit: Visit, title: str, outstanding: Literal["due", "overdue"] | None) -> View:
+def _listing(visit: PageRequest, title: str, outstanding: Literal["due", "overdue"] | None) -> View:
     offset = offset_of(visit)
     found = visit.trial.participants(visit.asked("site") or None, visit.asked("q"), outstanding, offset, ROWS)
     context = {"listed": Paged(found.participants, found.total, offset), "outstanding": outstanding}
     return View("participants.html", title, context)
 
 
-def _record(visit: Visit) -> ParticipantRecord:
+def _record(visit: PageRequest) -> ParticipantRecord:
     return visit.trial.participant(visit.asked("id"))
 
 
-def _whom(visit: Visit) -> Field:
+def _whom(visit: PageRequest) -> Field:
     return Field("participant", "Participant id", "code", initial=visit.asked("id"), clue="articipant ['\"]")
 
 
 def _about(
-    visit: Visit,
+    visit: PageRequest,
     record: ParticipantRecord,
     title: str,
     fields: list[Field],

@@ -8,7 +8,7 @@ from starlette.responses import Response
 from equipoise.daemon.console.forms import Field, Form, Values, done, lines, reason
 from equipoise.daemon.console.paging import matches, paged
 from equipoise.daemon.console.randomizing import site_field, strata_fields, strata_of
-from equipoise.daemon.console.routing import Answer, Pages, View, Visit
+from equipoise.daemon.console.routing import Answer, PageRequest, Pages, View
 from equipoise.errors import NotFound, Refused
 from equipoise.service.permissions import Action
 
@@ -18,7 +18,7 @@ GIVEN = {"pharmacist": ("number", "Randomization number"), "kit": ("kit", "Kit c
 
 
 @pages.view("/look-up", Action.DISPENSE)
-def look_up(visit: Visit) -> Answer:
+def look_up(visit: PageRequest) -> Answer:
     numbered = visit.about.masking == "pharmacist"
     field = Field("number", "Randomization number or participant id" if numbered else "Participant id", "code")
     found, error = None, None
@@ -32,7 +32,7 @@ def look_up(visit: Visit) -> Answer:
 
 
 @pages.view("/kits", Action.DISPENSE)
-def kit_stock(visit: Visit) -> Answer:
+def kit_stock(visit: PageRequest) -> Answer:
     shelves = visit.trial.kit_stock()
     sites = [list(own) for site, own in groupby(shelves, lambda shelf: shelf.site) if matches(visit, site)]
     sites.sort(key=lambda own: not any(shelf.low for shelf in own))
@@ -44,7 +44,7 @@ def kit_stock(visit: Visit) -> Answer:
 
 
 @pages.view("/kits/codes", Action.DISPENSE, under="kits")
-def kit_codes(visit: Visit) -> Answer:
+def kit_codes(visit: PageRequest) -> Answer:
     shelves = [shelf for shelf in visit.trial.kit_stock() if shelf.site == visit.asked("site")]
     if not shelves:
         raise NotFound("You keep no kits at that site.")
@@ -53,7 +53,7 @@ def kit_codes(visit: Visit) -> Answer:
 
 
 @pages.form("/kits/retire", Action.DISPENSE, under="kits")
-def retire_kits(visit: Visit) -> Answer:
+def retire_kits(visit: PageRequest) -> Answer:
     def act(values: Values) -> Response:
         codes, damaged = lines(values["codes"]), values["condition"] == "damaged"
         stored = visit.trial.retire_kits(codes, "damaged" if damaged else "expired")
@@ -68,7 +68,7 @@ def retire_kits(visit: Visit) -> Answer:
 
 
 @pages.form("/manual", Action.ENTER_MANUAL, under="look-up")
-def enter_manual(visit: Visit) -> Answer:
+def enter_manual(visit: PageRequest) -> Answer:
     about = visit.about
 
     def act(values: Values) -> Response:

@@ -8,7 +8,7 @@ from starlette.responses import Response
 from equipoise.daemon.console import forms
 from equipoise.daemon.console.forms import Field, Form, Values, choice
 from equipoise.daemon.console.rendering import label
-from equipoise.daemon.console.routing import Answer, Pages, View, Visit
+from equipoise.daemon.console.routing import Answer, PageRequest, Pages, View
 from equipoise.errors import NotFound, Refused
 from equipoise.service.blinded import Overview
 from equipoise.service.permissions import Action
@@ -21,13 +21,13 @@ STRATUM = "stratum."
 
 
 @pages.view("/randomize", Action.RANDOMIZE)
-def details(visit: Visit) -> Answer:
+def details(visit: PageRequest) -> Answer:
     form = _details_form(visit)
     return forms.shown(visit, form, {field.name: visit.asked(field.name) or field.initial for field in form.fields})
 
 
 @pages.form("/randomize/review", Action.RANDOMIZE, under="randomize")
-def review(visit: Visit) -> Answer:
+def review(visit: PageRequest) -> Answer:
     """What is randomized is what the address says, which is what the page showed."""
     form = _details_form(visit)
     values = {field.name: visit.asked(field.name) for field in form.fields}
@@ -47,14 +47,14 @@ def review(visit: Visit) -> Answer:
 
 
 @pages.view("/assignment", Action.RANDOMIZE, under="randomize")
-def assignment(visit: Visit) -> Answer:
+def assignment(visit: PageRequest) -> Answer:
     """The kit is the one that they hold now, so a replaced one is never given again."""
     record, repeat = visit.trial.participant(visit.asked("id")), bool(visit.asked("repeat"))
     context = {"record": record, "repeat": repeat, "receipt": visit.trial.assignment(record.participant).receipt}
     return View("assignment.html", "Already randomized" if repeat else "Randomized", context)
 
 
-def site_field(visit: Visit, action: str) -> Field:
+def site_field(visit: PageRequest, action: str) -> Field:
     sites = [site for site in visit.about.sites if visit.may(action, site)]
     return choice("site", "Site", sites, clue="^Site .* is suspended")
 
@@ -70,7 +70,7 @@ def strata_of(about: Overview, values: Values) -> dict[str, str]:
     return {factor: values[STRATUM + factor] for factor in about.strata}
 
 
-def _details_form(visit: Visit) -> Form:
+def _details_form(visit: PageRequest) -> Form:
     about, site = visit.about, site_field(visit, "RANDOMIZE")
     hint = "The id that the trial gave them. Never their name."
     fields = [Field("participant", "Participant id", "code", hint, clue="^(The p|P)articipant "), site]

@@ -12,7 +12,7 @@ from markupsafe import Markup, escape
 from starlette.responses import HTMLResponse, Response
 
 from equipoise.daemon.console.charts import interval_axis, outline
-from equipoise.daemon.console.routing import TRIAL, View, Visit
+from equipoise.daemon.console.routing import TRIAL, PageRequest, View
 from equipoise.design import Value
 from equipoise.design.outcomes import YES_NO, label_of
 from equipoise.reports.pages import NOTHING, counted, number, percent
@@ -51,7 +51,7 @@ NOTICES = {
 """Named in the address after a redirect, so a link cannot put its own words on a page."""
 
 
-def render(visit: Visit, view: View) -> Response:
+def render(visit: PageRequest, view: View) -> Response:
     page = visit.page
     text = (
         _environment()
@@ -135,7 +135,7 @@ def _key_lines(data: dict[str, object]) -> str:
     )
 
 
-def _menu(visit: Visit) -> list[tuple[str, str, str]]:
+def _menu(visit: PageRequest) -> list[tuple[str, str, str]]:
     if not visit.overview:
         return []
     needless = {"open": ("unblind", "kits"), "pharmacist": ("kits",), "kit": ()}[visit.overview.masking]

@@ -8,7 +8,7 @@ from starlette.responses import Response
 from equipoise.audit.timeline import Timeline
 from equipoise.daemon.console.forms import Field, Form, Values, done, reason
 from equipoise.daemon.console.paging import ROWS
-from equipoise.daemon.console.routing import Answer, Pages, View, Visit
+from equipoise.daemon.console.routing import Answer, PageRequest, Pages, View
 from equipoise.design import describe, utility_table
 from equipoise.errors import NotFound
 from equipoise.reports.weights import weights_plot
@@ -20,27 +20,27 @@ NAMESPACES = 'xmlns="http://www.w3.org/2000/svg" xmlns:xlink="http://www.w3.org/
 
 
 @pages.view("/results", Action.READ_UNBLINDED, slow=True)
-def results(visit: Visit) -> Answer:
+def results(visit: PageRequest) -> Answer:
     trial, as_of = visit.trial, visit.number("as_of")
     context = {"status": trial.status(as_of, curves=True), "design": trial.design(), "as_of": as_of}
     return View("results.html", "Results" if as_of is None else f"Results as of event {as_of:,}", context)
 
 
 @pages.view("/weights.svg", Action.READ_UNBLINDED, slow=True)
-def weights(visit: Visit) -> Answer:
+def weights(visit: PageRequest) -> Answer:
     """An image of its own, so that the results do not wait for it."""
     timeline = visit.trial.weights_over_time(visit.number("as_of"))
     return Response(_plot(msgspec.json.encode(timeline)), media_type="image/svg+xml")
 
 
 @pages.view("/looks", Action.READ_UNBLINDED, slow=True)
-def looks(visit: Visit) -> Answer:
+def looks(visit: PageRequest) -> Answer:
     found = visit.trial.events("LookTaken", before=visit.number("before"), limit=ROWS)
     return View("looks.html", "Looks", {"found": found, "external": visit.trial.design().allocation.posterior})
 
 
 @pages.form("/looks/take", Action.STEER, under="looks")
-def take_look(visit: Visit) -> Answer:
+def take_look(visit: PageRequest) -> Answer:
     return Form(
         "Take an unscheduled look",
         [reason()],
@@ -52,7 +52,7 @@ def take_look(visit: Visit) -> Answer:
 
 
 @pages.form("/verdict", Action.DECIDE, under="results")
-def decide(visit: Visit) -> Answer:
+def decide(visit: PageRequest) -> Answer:
     number = visit.number("id")
     verdict = next((each for each in visit.trial.status().verdicts if each.id == number), None)
     if verdict is None:
@@ -76,7 +76,7 @@ def decide(visit: Visit) -> Answer:
 
 
 @pages.view("/design", Action.READ_UNBLINDED)
-def design(visit: Visit) -> Answer:
+def design(visit: PageRequest) -> Answer:
     found = visit.trial.design()
     return View("design.html", "Design", {"sections": describe(found), "utilities": utility_table(found)})
 

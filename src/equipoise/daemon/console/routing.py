@@ -1,4 +1,4 @@
-"""A page is a plain function of a Visit, and the permission that it needs."""
+"""A page is a plain function of a PageRequest, and the permission that it needs."""
 
 import secrets
 from collections.abc import Callable
@@ -37,7 +37,7 @@ class View:
 
 
 Answer: TypeAlias = "View | Form | Response"
-Handler: TypeAlias = Callable[["Visit"], Answer]
+Handler: TypeAlias = Callable[["PageRequest"], Answer]
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Pages:
 
 
 @dataclass
-class Visit:
+class PageRequest:
     """One request. `posted` is None unless a form was sent, and `overview` unless the page is a trial's."""
 
     request: Request

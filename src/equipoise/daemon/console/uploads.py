@@ -18,11 +18,11 @@ from starlette.responses import Response
 
 from equipoise.daemon.console import forms
 from equipoise.daemon.console.forms import Field, Form, Values, lines
-from equipoise.daemon.console.routing import Answer, Pages, View, Visit, whole_number
+from equipoise.daemon.console.routing import Answer, PageRequest, Pages, View, whole_number
 from equipoise.errors import Conflict, Refused
 from equipoise.intake import MAX_BYTES, Reading
 from equipoise.intake.options import reading_from
-from equipoise.service.importing import PREVIEWED, Imported
+from equipoise.service.operations.importing import PREVIEWED, Imported
 from equipoise.service.permissions import Action
 
 pages = Pages()
@@ -54,7 +54,7 @@ class Kind:
 
 
 @pages.form("/upload/outcomes", Action.UPLOAD_OUTCOMES, slow=True, upload=True)
-def upload_outcomes(visit: Visit) -> Answer:
+def upload_outcomes(visit: PageRequest) -> Answer:
     def run(content: bytes, reading: Reading, values: Values, preview: bool) -> Imported:
         why = "A preview" if preview else values.get("reason")
         return visit.trial.import_outcomes(content, reading, reason=why, dry_run=preview)
@@ -64,7 +64,7 @@ def upload_outcomes(visit: Visit) -> Answer:
 
 
 @pages.form("/upload/kits", Action.DISPENSE, under="kits", slow=True, upload=True)
-def upload_kits(visit: Visit) -> Answer:
+def upload_kits(visit: PageRequest) -> Answer:
     def run(content: bytes, reading: Reading, _: Values, preview: bool) -> Imported:
         return visit.trial.import_kits(content, reading, dry_run=preview)
 
@@ -72,7 +72,7 @@ def upload_kits(visit: Visit) -> Answer:
 
 
 @pages.form("/upload/draws", Action.STEER, under="looks", slow=True, upload=True)
-def upload_draws(visit: Visit) -> Answer:
+def upload_draws(visit: PageRequest) -> Answer:
     def run(content: bytes, reading: Reading, values: Values, preview: bool) -> Imported:
         seq = whole_number(values["data_as_of"]) if values["data_as_of"] else None
         return visit.trial.import_draws(content, reading, data_as_of=seq, dry_run=preview)
@@ -83,7 +83,7 @@ def upload_draws(visit: Visit) -> Answer:
     return _upload(visit, Kind("draws", "Upload posterior draws", intro, run, "results", [fitted]))
 
 
-def _upload(visit: Visit, kind: Kind) -> Form:
+def _upload(visit: PageRequest, kind: Kind) -> Form:
     if visit.sent("digest"):
         return _confirmation(visit, kind, corrects=bool(visit.sent("corrects")), carried=bool(visit.sent("content")))
     return Form(
@@ -96,7 +96,7 @@ def _upload(visit: Visit, kind: Kind) -> Form:
 
 
 def _preview(
-    visit: Visit,
+    visit: PageRequest,
     kind: Kind,
     content: bytes,
     values: Values,
@@ -123,7 +123,7 @@ def _preview(
     )
 
 
-def _confirmation(visit: Visit, kind: Kind, *, corrects: bool, carried: bool) -> Form:
+def _confirmation(visit: PageRequest, kind: Kind, *, corrects: bool, carried: bool) -> Form:
     def act(values: Values) -> View | Response:
         content = _unpacked(values["content"]) if carried else _chosen_file(visit)
         if sha256(content).hexdigest() != values["digest"]:
@@ -181,7 +181,7 @@ def _plan(planned: Imported) -> str:
     return sha256(msgspec.json.encode([planned.changes, planned.corrections, planned.preview])).hexdigest()
 
 
-def _chosen_file(visit: Visit) -> bytes:
+def _chosen_file(visit: PageRequest) -> bytes:
     chosen = visit.posted and visit.posted.get(FILE.name)
     if not isinstance(chosen, UploadFile) or not chosen.filename:
         raise Refused("Choose a file.")

@@ -12,8 +12,8 @@ from equipoise.service.accounts import log, passwords, tokens
 from equipoise.service.accounts.credentials import Credentials
 from equipoise.service.accounts.log import Account, AccountFact, Change, Directory, Token
 from equipoise.service.accounts.roles import checked_grant, granting, revoking
-from equipoise.service.draft import SYSTEM
 from equipoise.service.permissions import Action, Caller, Grant
+from equipoise.service.store.pending_write import SYSTEM
 from equipoise.trial.text import clean_name, folded
 
 

@@ -9,61 +9,61 @@ from msgspec.structs import replace
 
 from equipoise.errors import NotFound
 from equipoise.ledger.chain import Record
-from equipoise.ledger.envelope import Envelope, Fact, Instant
-from equipoise.service import system_log
+from equipoise.ledger.envelope import Envelope, EventData, Instant
 from equipoise.service.permissions import Grant, Role
+from equipoise.service.store import system_log
 from equipoise.trial.text import folded
 
 Purpose = Literal["sign-in", "signature"]
 
 
-class AccountAdded(Fact, frozen=True):
+class AccountAdded(EventData, frozen=True):
     account: str
     full_name: str | None = None
 
 
-class RoleGranted(Fact, frozen=True):
+class RoleGranted(EventData, frozen=True):
     account: str
     role: Role
     trial: str | None = None
     sites: tuple[str, ...] = ()
 
 
-class RoleRevoked(Fact, frozen=True):
+class RoleRevoked(EventData, frozen=True):
     account: str
     role: Role
     trial: str | None = None
     sites: tuple[str, ...] = ()
 
 
-class AccountDisabled(Fact, frozen=True):
+class AccountDisabled(EventData, frozen=True):
     account: str
 
 
-class AccountEnabled(Fact, frozen=True):
+class AccountEnabled(EventData, frozen=True):
     account: str
 
 
-class PasswordSet(Fact, frozen=True):
+class PasswordSet(EventData, frozen=True):
     """A `temporary` password was chosen by an administrator, so it signs nothing."""
 
     account: str
     temporary: bool = False
 
 
-class TokenIssued(Fact, frozen=True):
+class TokenIssued(EventData, frozen=True):
     account: str
     token: str
     expires_at: Instant
     label: str | None = None
 
 
-class TokenRevoked(Fact, frozen=True):
+class TokenRevoked(EventData, frozen=True):
     account: str
     token: str
 
 
-class LockedOut(Fact, frozen=True):
+class LockedOut(EventData, frozen=True):
     account: str
     purpose: Purpose
     until: Instant

@@ -15,7 +15,7 @@ from equipoise.errors import Refused, Unauthenticated, Unavailable
 from equipoise.service.accounts.log import Account, LockedOut, Purpose
 from equipoise.service.accounts.store import AccountStore
 from equipoise.service.accounts.tokens import digest_of
-from equipoise.service.draft import SYSTEM
+from equipoise.service.store.pending_write import SYSTEM
 from equipoise.trial.text import folded
 
 SHORTEST, LONGEST = 12, 1024

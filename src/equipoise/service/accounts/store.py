@@ -11,7 +11,6 @@ from sqlalchemy import Connection
 from equipoise.errors import Conflict
 from equipoise.ledger.chain import Head, Record
 from equipoise.ledger.store import Ledger
-from equipoise.service import system_log
 from equipoise.service.accounts.log import (
     Account,
     AccountEnabled,
@@ -24,9 +23,10 @@ from equipoise.service.accounts.log import (
 )
 from equipoise.service.alerts import Alert, enqueue
 from equipoise.service.permissions import Caller
-from equipoise.service.system_log import STREAM
-from equipoise.service.together import Together
-from equipoise.service.trial_log import Clock
+from equipoise.service.store import system_log
+from equipoise.service.store.group_commit import GroupCommit
+from equipoise.service.store.system_log import STREAM
+from equipoise.service.store.trial_log import Clock
 
 Command = Callable[[Directory, Connection, datetime], Iterable[AccountFact]]
 """Gives the facts to log, and writes credentials through the connection, in the same transaction."""
@@ -37,7 +37,7 @@ class AccountStore:
         self.ledger, self.clock = ledger, clock
         self._lock = threading.Lock()
         self._directory = Directory()
-        self._head: Together[None, Head] = Together(lambda calls: [ledger.head(STREAM)] * len(calls))
+        self._head: GroupCommit[None, Head] = GroupCommit(lambda calls: [ledger.head(STREAM)] * len(calls))
 
     @contextmanager
     def current(self) -> Iterator[Directory]:

@@ -10,8 +10,8 @@ from sqlalchemy import Connection, column, table
 
 from equipoise.ledger.checkpoint import Checkpoint
 from equipoise.trial import events as ev
-from equipoise.trial.arms import arm_names
-from equipoise.trial.state import TrialState
+from equipoise.trial.state.arms import arm_names
+from equipoise.trial.state.trial_state import TrialState
 
 LOW_STOCK = 2
 

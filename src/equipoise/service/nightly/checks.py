@@ -11,19 +11,19 @@ from equipoise.errors import CannotRandomize, Conflict, Refused
 from equipoise.ledger import signing
 from equipoise.ledger.chain import Head, broken_links
 from equipoise.ledger.checkpoint import Checkpoint
-from equipoise.service import system_log
-from equipoise.service.checkpoints import take_checkpoint
-from equipoise.service.draft import SYSTEM
 from equipoise.service.home import Home
 from equipoise.service.nightly.inspection import Inspection, Order, inspect
 from equipoise.service.nightly.runs import FAULTS, lost_runs
 from equipoise.service.nightly.snapshot import digests, encoded_parts
-from equipoise.trial import recovery
+from equipoise.service.store import system_log
+from equipoise.service.store.checkpoints import take_checkpoint
+from equipoise.service.store.pending_write import SYSTEM
+from equipoise.trial.commands import recovery
+from equipoise.trial.commands.looks import due_analysis
 from equipoise.trial.events import TrialFact
 from equipoise.trial.keyring import Keyring
-from equipoise.trial.looks import due_analysis
-from equipoise.trial.projection import Finding
-from equipoise.trial.state import TrialState
+from equipoise.trial.state.projection import Finding
+from equipoise.trial.state.trial_state import TrialState
 
 ODDITY = "balance"
 """An arm was drawn more or less often than its weights would have it. Even that this happened is unblinded."""

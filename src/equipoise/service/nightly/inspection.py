@@ -24,7 +24,7 @@ from equipoise.ledger.sqlite import SQLite
 from equipoise.ledger.store import Ledger
 from equipoise.service.blinded import OutcomeClock
 from equipoise.service.nightly.snapshot import digests, encoded_parts
-from equipoise.trial.projection import Finding, Projection, stream_of
+from equipoise.trial.state.projection import Finding, Projection, stream_of
 
 MOST_EVENTS_IN_PROCESS = 1000
 

@@ -10,12 +10,12 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import Connection, column, func, select, table
 
-from equipoise.ledger.envelope import Fact
-from equipoise.service import system_log
+from equipoise.ledger.envelope import EventData
 from equipoise.service.alerts import Alert, enqueue
-from equipoise.service.draft import SYSTEM
 from equipoise.service.home import Home
 from equipoise.service.permissions import Action, Caller
+from equipoise.service.store import system_log
+from equipoise.service.store.pending_write import SYSTEM
 
 CLAIM_SECONDS = 300
 RENEWAL_SECONDS = 60
@@ -59,7 +59,7 @@ class Notice(Struct, frozen=True):
         return MEANINGS.get(self.kind, self.kind)
 
 
-class PastRun(Fact, frozen=True):
+class PastRun(EventData, frozen=True):
     """All that a blinded reader may know of a run."""
 
     day: date

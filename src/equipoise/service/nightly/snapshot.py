@@ -7,9 +7,9 @@ from hashlib import sha256
 import msgspec
 
 from equipoise.design import Design
-from equipoise.trial.balance import Balance
-from equipoise.trial.projection import Projection
-from equipoise.trial.tallies import Tallies
+from equipoise.trial.state.balance import Balance
+from equipoise.trial.state.projection import Projection
+from equipoise.trial.state.tallies import Tallies
 
 MEMOS = ("_uploads", "_table", "_draws", "_strata")
 """The attributes of a state that depend on what it was asked, and not on the log alone. All others are compared."""

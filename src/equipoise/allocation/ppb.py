@@ -1,0 +1,42 @@
+"""Probabilities and weights as integer parts per billion, which outlive any library's last digits."""
+
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+Scalar = TypeVar("Scalar", bound=np.generic)
+
+PPB = 10**9
+FAILED = -1
+"""Stands for a probability that the integrator could not vouch for."""
+
+
+def to_ppb(probabilities: Floats) -> Integers:
+    """The nearest whole parts, or FAILED for NaN."""
+    return np.fmax(np.rint(probabilities * PPB), FAILED).astype(np.int64)
+
+
+def apportion(shares: Floats | Integers) -> Integers:
+    """weights[B, arm] in proportion to shares[B, arm] that sum to PPB.
+
+    Each is rounded down, and the parts left over go to the largest remainders, the earlier arm first.
+    So no weight is a whole part from its share, and a share of zero stays zero. Remainders are compared
+    in 1,024ths of a part, so that floating-point error does not settle a tie.
+    """
+    fine = np.rint(shares * (PPB * 1024 / shares.sum(-1, keepdims=True))).astype(np.int64)
+    weights: Integers = fine >> 10
+    claim = (fine.T & 1023).astype(np.int16, order="C") * 32
+    claim -= np.arange(len(claim), dtype=np.int16)[:, None]
+    rank = (claim[:, None] > claim).sum(0, dtype=np.int8).T
+    weights += rank < PPB - weights.sum(-1, keepdims=True)
+    return weights
+
+
+def take(array: NDArray[Scalar], rows: Integers) -> NDArray[Scalar]:
+    """array[rows], in column-major order: NumPy sums over a few arms many times faster in that layout."""
+    return array.T.take(rows, -1).T

@@ -1,0 +1,1 @@
+"""Models: from participants' data to a posterior."""

@@ -1,0 +1,1 @@
+"""What a caller can do to a trial, with that caller's roles checked."""

@@ -1,0 +1,36 @@
+"""Signed checkpoints, written to the home folder and queued for the webhook."""
+
+from pathlib import Path
+
+import msgspec
+
+from equipoise.errors import Conflict, Unavailable
+from equipoise.files import write_whole
+from equipoise.ledger.checkpoint import Checkpoint, issue
+from equipoise.service.alerts import Alert, enqueue
+from equipoise.service.store.pending_write import SYSTEM
+from equipoise.service.store.trial_log import TrialLog
+from equipoise.trial.keyring import Keyring
+
+
+def take_checkpoint(log: TrialLog, keyring: Keyring, folder: Path) -> Checkpoint:
+    log.write(SYSTEM, None, lambda state, now: ())  # finds out whether the database was restored
+    with log.current() as state, log.cached() as projection:
+        assert projection is not None
+        if state.halts:
+            raise Conflict("The trial is halted, so its log is not vouched for. Resume or recover it first.")
+        seed = keyring.signing_seed(state.public_key)
+        if seed is None:
+            raise Conflict("This home's key is not the trial's. Put it back, or run `equipoise trial rekey`.")
+        checkpoint = issue(log.stream, projection.head, log.clock(), seed)
+    path = folder / f"{checkpoint.length:09d}-{checkpoint.head[:12]}.json"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        write_whole(path, msgspec.json.encode(checkpoint) + b"\n", replace=False)
+    except OSError as error:
+        raise Unavailable(f"The checkpoint cannot be written to the home folder: {error.strerror}.") from None
+    with log.ledger.writing("alerts") as transaction:
+        # A log's length counts decided verdicts, so it is unblinded data.
+        alert = Alert("checkpoint", "unblinded", "Keep this checkpoint.", log.trial, checkpoint=checkpoint)
+        enqueue(transaction.connection, [alert], log.clock())
+    return checkpoint

@@ -1,0 +1,1 @@
+"""Commands: pure functions from a trial's state and a request to new events."""

@@ -1,0 +1,122 @@
+"""Commands for after something went wrong: a fault in the log, a restored database, a lost key."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Literal
+
+from msgspec.structs import replace
+
+from equipoise.errors import Conflict, Refused
+from equipoise.ledger import signing
+from equipoise.ledger.chain import Head
+from equipoise.trial import events as ev
+from equipoise.trial.commands.history import planned_assignments
+from equipoise.trial.keyring import Keyring
+from equipoise.trial.requests import HistoryRow, Rows
+from equipoise.trial.state.projection import Finding
+from equipoise.trial.state.roster import normalized_id
+from equipoise.trial.state.trial_state import TrialState
+from equipoise.trial.text import clean_reason, folded
+
+EVENT_LOST = ("sequence", "format", "state")
+"""After these faults the log may lack an assignment and the link that it used, just as after a restore."""
+
+
+def halt_for_faults(state: TrialState, faults: Sequence[Finding], assignments: int = 0) -> Iterator[ev.TrialFact]:
+    """Faults that someone has already signed for do not halt the trial again. `assignments` were made, if known."""
+    known = state.known_faults
+    new = [fault for fault in faults if fault.name not in known]
+    if lost := [fault.name for fault in new if fault.kind in EVENT_LOST]:
+        reason = "An event is lost from the log. Run `equipoise audit`, then `equipoise trial recover`."
+        halt = state.halts.get("restore") or ev.TrialHalted("restore", reason, assignments=assignments)
+        yield replace(halt, faults=[*halt.faults, *lost])
+    if changed := [fault.name for fault in new if fault.kind not in EVENT_LOST]:
+        reason = "A check found a fault in the log. Run `equipoise audit`, then `equipoise trial resume`."
+        halt = state.halts.get("integrity") or ev.TrialHalted("integrity", reason)
+        yield replace(halt, faults=[*halt.faults, *changed])
+
+
+def halt_for_restore(
+    state: TrialState, noted: Head, assignments: int, kept: int | None = None
+) -> Iterator[ev.TrialFact]:
+    current = state.halts.get("restore")
+    if current is None or current.noted is None or current.noted[0] < noted.seq:
+        reason = (
+            "The database lacks events that were committed: it was restored or replaced. Run `equipoise trial recover`."
+        )
+        faults, most = (current.faults, max(current.assignments, assignments)) if current else ([], assignments)
+        yield ev.TrialHalted("restore", reason, faults, (noted.seq, noted.hash), most, kept)
+
+
+def backup_halt() -> ev.TrialHalted:
+    reason = "This database is a backup, so it may lack later assignments. Run `equipoise trial recover`."
+    return ev.TrialHalted("restore", reason)
+
+
+def recover(
+    state: TrialState,
+    now: datetime,
+    keyring: Keyring,
+    abandoned: str,
+    lost: Rows[HistoryRow],
+    reason: str,
+    *,
+    incomplete: bool,
+) -> Iterator[ev.TrialFact]:
+    """The links after the restored head were revealed in the abandoned events, so a new chain is needed."""
+    halt, reason = state.halts.get("restore"), clean_reason(reason)
+    if halt is None:
+        raise Conflict("The trial is not halted for a restore, so there is nothing to recover.")
+    if keyring.signing_seed(state.public_key) is None:
+        raise Conflict(
+            "This home's key is not the trial's. Copy the right one in, or run `equipoise trial rekey` first."
+        )
+    head, made = _abandoned_head(abandoned, halt, incomplete=incomplete)
+    planned = planned_assignments(state, now, lost, "manual", reason)
+    since, kept = state.restored_at
+    listed = {normalized_id(folded(row.participant)): state.roster.find(row.participant) for row in lost.rows}
+    accounted = kept + sum(known is None or known.seq > since for known in listed.values())
+    unrecovered = max(made - accounted, 0)
+    if unrecovered and not incomplete:
+        raise Conflict(
+            f"The abandoned log had {made:,} assignments, and {unrecovered:,} of them would still be "
+            "lacking. Those participants could be randomized twice. Add them to the file of lost assignments, "
+            "or go on with --incomplete."
+        )
+    yield from planned
+    yield ev.TrialRecovered(head, accounted + unrecovered, unrecovered, reason)
+    yield _new_chain(state, keyring, "restore")
+
+
+def change_key(state: TrialState, keyring: Keyring, reason: str, *, new_chain: bool) -> Iterator[ev.TrialFact]:
+    """Move the trial to the current key. The old key signs the change, unless it is lost."""
+    reason, public_key = clean_reason(reason), keyring.public_key
+    old_seed = keyring.signing_seed(state.public_key)
+    if public_key == state.public_key or not (old_seed or new_chain):
+        return
+    message = ev.endorsed_message(state.chain.commitment, state.seq + 1, public_key)
+    yield ev.KeyChanged(public_key, reason, signing.sign(old_seed, message) if old_seed else None)
+    if new_chain:
+        yield _new_chain(state, keyring, "rekey")
+
+
+def _new_chain(state: TrialState, keyring: Keyring, cause: Literal["rekey", "restore"]) -> ev.ChainStarted:
+    chain = keyring.new_chain(state.design.max_participants)
+    return ev.ChainStarted(cause, chain.salt, chain.commitment, chain.chain_length)
+
+
+def _abandoned_head(given: str, halt: ev.TrialHalted, *, incomplete: bool) -> tuple[tuple[int, str], int]:
+    """The head, and how many assignments it is known to have had."""
+    found = re.fullmatch(r"([0-9]{1,12}):([0-9a-f]{64})(?::([0-9]{1,12}))?", given.strip().lower())
+    head = (int(found[1]), found[2]) if found else (0, "")
+    if not found and given != "unknown":
+        raise Refused("Name the abandoned head as SEQ:HASH:ASSIGNMENTS, or as `unknown` if no record of it is left.")
+    if halt.noted and head != halt.noted and head[0] <= halt.noted[0]:
+        raise Conflict(f"That is not the latest head that is known. {halt.explanation} Another node's may be later.")
+    if found and not found[3] and head != halt.noted and not incomplete:
+        raise Refused(
+            "This home has not noted that head, so add its number of assignments, as SEQ:HASH:ASSIGNMENTS. "
+            "If nobody knows it, go on with --incomplete."
+        )
+    return head, max(halt.assignments, int(found[3] or 0) if found else 0)

@@ -1,0 +1,94 @@
+"""From stored records to a trial's state, checking the chain of hashes on the way."""
+
+from collections.abc import Callable, Iterable
+from copy import copy
+
+from msgspec import DecodeError, Struct
+
+from equipoise.errors import Unavailable
+from equipoise.ledger.chain import Head, Record, content_hash, link_fault, next_hash, origin
+from equipoise.trial.events import Event, decode
+from equipoise.trial.state.external import Uploads
+from equipoise.trial.state.trial_state import TrialState
+
+MOST_FINDINGS = 1000
+
+
+class Finding(Struct, frozen=True, order=True):
+    """Something about the event at `seq`."""
+
+    seq: int
+    kind: str
+    message: str
+
+    @property
+    def name(self) -> str:
+        """Tells this finding from any other, even a later one about the same event."""
+        return f"{self.kind}@{self.seq}#{content_hash(self.message.encode())[:12]}"
+
+
+Observer = Callable[[TrialState, Event], None]
+"""Sees each event after the first, with the state just before it."""
+
+
+def stream_of(trial: str) -> str:
+    return f"trial/{trial}"
+
+
+class Projection:
+    """A damaged event is noted in `faults` and passed over, so that the rest can still be read."""
+
+    def __init__(self, trial: str, uploads: Uploads) -> None:
+        self.trial = trial
+        self.head = origin(stream_of(trial))
+        self.state: TrialState | None = None
+        self.faults: list[Finding] = []
+        self._uploads = uploads
+
+    @property
+    def unacknowledged(self) -> list[Finding]:
+        """The faults that nobody has signed for."""
+        signed_for = self.state.acknowledged if self.state else ()
+        return [fault for fault in self.faults if fault.name not in signed_for]
+
+    def copy(self) -> "Projection":
+        twin = copy(self)
+        twin.state, twin.faults = self.state and self.state.copy(), list(self.faults)
+        return twin
+
+    def follow(self, records: Iterable[Record], observe: Observer | None = None) -> None:
+        last, previous = self.head
+        state = self.state
+        try:
+            for seq, body, digest in records:
+                fault = link_fault((last, previous), (seq, body, digest))
+                if fault == "sequence":
+                    self._fault(last + 1, "sequence", f"Event {last + 1} is missing: the next one is {seq}.")
+                elif fault:
+                    found = next_hash(previous, body)
+                    message = f"The event hashes to {found:.12}, not {digest!s:.12}: it was changed, moved or replaced."
+                    self._fault(seq, "hash", message)
+                try:
+                    event = decode(body)
+                    if state is None:
+                        state = self.state = TrialState(event, self._uploads)
+                    else:
+                        state.seq = seq - 1
+                        if observe:
+                            observe(state, event)
+                        state.apply(event)
+                except Unavailable:
+                    raise
+                except DecodeError as error:
+                    self._fault(seq, "format", f"The event cannot be read: {error}")
+                except Exception as error:  # a forged event can break the projector in any way
+                    self._fault(seq, "state", f"The event cannot follow those before it: {error!r:.200}")
+                last, previous = seq, digest
+        finally:
+            self.head = Head(last, previous)
+            if state:
+                state.seq = last
+
+    def _fault(self, seq: int, kind: str, message: str) -> None:
+        if len(self.faults) < MOST_FINDINGS:
+            self.faults.append(Finding(seq, kind, message))
