@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 Data = TypeVar("Data")
 Instant = Annotated[datetime, Meta(tz=True)]
+Hex32 = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
 
 
 class Signature(Struct, frozen=True, gc=False, forbid_unknown_fields=True):

@@ -1,7 +1,6 @@
 """The projector: all that is known about a trial, rebuilt by applying its events in order."""
 
 from copy import copy
-from dataclasses import replace
 from datetime import datetime
 from typing import Literal
 
@@ -14,17 +13,18 @@ from equipoise.trial.keyring import Commitment
 from equipoise.trial.requests import DrawTable
 from equipoise.trial.state.arms import ArmSet, arm_set, every_arm
 from equipoise.trial.state.balance import Balance, same_balance
-from equipoise.trial.state.external import Uploads, joint_draws, read_stored
+from equipoise.trial.state.external import Uploads
+from equipoise.trial.state.looks import Looks
+from equipoise.trial.state.looks import Method as Method
 from equipoise.trial.state.roster import LONG_AGO, Participant, Roster
 from equipoise.trial.state.schedule import Schedule
-from equipoise.trial.state.snapshot import Look, evidence_of
+from equipoise.trial.state.snapshot import Look
 from equipoise.trial.state.stock import Stock
 from equipoise.trial.state.tallies import Tallies, TallySnapshot
 from equipoise.trial.state.verdicts import ArmStatus
 from equipoise.trial.text import folded
 
 Phase = Literal["recruiting", "paused", "follow-up", "closed"]
-Method = Literal["adaptive", "blocks", "fixed", "minimization"]
 
 
 class TrialState:
@@ -52,14 +52,8 @@ class TrialState:
         self.next_number = 1
         self.stock = Stock()
 
-        self.tallies = Tallies(self.design)
         self.balance = Balance(self.design)
-        self.schedule = Schedule(self.design)
-        self.look: Look | None = None
-        self.look_seqs: list[int] = []
-        self.course = self._before_final = ArmStatus(every_arm(self.design))
-        self._open_since = [(LONG_AGO, self.course.open)]
-        self.upload: ev.DrawsUploaded | None = None
+        self.looks = Looks(self.design, uploads)
 
         self.paused = self.recruitment_ended = False
         self.closed_at: datetime | None = None
@@ -75,9 +69,6 @@ class TrialState:
         self.requests: dict[tuple[str, str], int] = {}
         """The seq at which each (actor, idempotency key) was used."""
 
-        self._uploads = uploads
-        self._table: tuple[str, DrawTable] | None = None
-        self._draws: tuple[object, JointDraws | None] = (None, None)
         self._strata: dict[tuple[str, ...], dict[str, str]] = {}
         self._balanced_since = 1
         self.remember_request(first)
@@ -89,10 +80,9 @@ class TrialState:
             {name: part.copy() for name, part in vars(self).items() if isinstance(part, dict | set | list)}
         )
         twin.roster, twin.stock, twin.balance = self.roster.copy(), self.stock.copy(), self.balance.copy()
-        twin.schedule, twin.look = self.schedule.copy(), self.look and replace(self.look, decided={})
         twins = {participant.seq: participant for participant in twin.roster}
         twin.by_number = {number: twins[participant.seq] for number, participant in self.by_number.items()}
-        twin.tallies = self.tallies.copy(twins)
+        twin.looks = self.looks.copy(twins)
         return twin
 
     @property
@@ -109,13 +99,7 @@ class TrialState:
 
     @property
     def method(self) -> Method:
-        """How the next draw gets its weights. An adaptive rule keeps to blocks until a look has probabilities."""
-        rule = self.design.allocation
-        if self.enrolled < (rule.burn_in or 0):
-            return "blocks"
-        if rule.rule == "best" or rule.rule == "threshold":
-            return "adaptive" if self.look and self.look.probabilities else "blocks"
-        return rule.rule
+        return self.looks.method(self.enrolled)
 
     @property
     def known_faults(self) -> set[str]:
@@ -131,38 +115,50 @@ class TrialState:
     def available(self, eligible: ArmSet | None) -> ArmSet:
         return self.course.open if eligible is None else self.course.open & eligible
 
+    @property
+    def tallies(self) -> Tallies:
+        return self.looks.tallies
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.looks.schedule
+
+    @property
+    def look(self) -> Look | None:
+        return self.looks.look
+
+    @property
+    def look_seqs(self) -> list[int]:
+        return self.looks.look_seqs
+
+    @property
+    def course(self) -> ArmStatus:
+        return self.looks.course
+
+    @property
+    def upload(self) -> ev.DrawsUploaded | None:
+        return self.looks.upload
+
     def look_due(self, now: datetime) -> ev.LookCause | None:
-        """The look that must be taken before the next draw."""
-        if self.enrolled >= self.schedule.next_allocation and self.phase == "recruiting":
-            return "allocation"
-        return "stopping" if self.analysis_due(now) else None
+        return self.looks.look_due(self, now)
 
     def analysis_due(self, now: datetime) -> bool:
-        return self.schedule.analysis_due(self.tallies, now) and not (self.closed or self.course.concluded)
+        return self.looks.analysis_due(self, now)
 
     def tallies_at(self, now: datetime, *, final: bool = False) -> TallySnapshot:
-        return (Tallies(self.design, self.roster, final=True) if final else self.tallies).frozen(now)
+        return self.looks.tallies_at(self, now, final=final)
 
     def evidence(self, look: Look) -> Evidence:
-        return evidence_of(self.design, look.groups, [look.tallies], self.draws())
+        return self.looks.evidence(look)
 
     def uploaded(self, upload: ev.DrawsUploaded) -> DrawTable:
-        if self._table is None or self._table[0] != upload.upload:
-            self._table = upload.upload, read_stored(self._uploads, upload.upload)
-        return self._table[1]
+        return self.looks.uploaded(upload)
 
     def draws(self) -> JointDraws | None:
-        """The external posterior in force, if the design takes one."""
-        if not (self.upload and self.design.allocation.posterior):
-            return None
-        key = self.upload, self.design, self.course.open
-        if self._draws[0] != key:
-            self._draws = key, joint_draws(self.design, self.uploaded(self.upload), self.course.open)
-        return self._draws[1]
+        return self.looks.draws()
 
     def hold_draws(self, digest: str, table: DrawTable) -> None:
-        """Have draws at hand that are not committed yet."""
-        self._table = digest, table
+        self.looks.hold_draws(digest, table)
 
     def remember_request(self, event: ev.Event) -> None:
         if event.request:
@@ -178,14 +174,12 @@ class TrialState:
                 self._enrol(fact, event.at)
             case ev.OutcomesRecorded() as fact:
                 participant = self.roster[fact.participant]
-                if participant.values:
-                    self.tallies.count(participant, -1)
+                self.looks.record_changing(participant)
                 participant.values = participant.values | fact.values
-                self.tallies.count(participant, 1)
+                self.looks.record_changed(participant)
                 self.outcomes_changed = self.seq
-            case ev.LookTaken() as fact:
-                self._take_look(fact, event.at)
-                self._note_open_arms()
+            case fact if isinstance(fact, ev.LookEvent):
+                self.looks.apply(self, fact)
             case (
                 ev.OutcomesRetracted()
                 | ev.ParticipantFlagged()
@@ -194,19 +188,18 @@ class TrialState:
                 | ev.KitReplaced() as fact
             ):
                 participant = self.roster[fact.participant]
-                self.tallies.count(participant, -1)
+                self.looks.record_changing(participant)
                 self._amend_record(participant, fact)
-                self.tallies.count(participant, 1)
+                self.looks.record_changed(participant)
             case fact:
                 self._steer(fact)
-                self._note_open_arms()
 
     def _enrol(self, fact: ev.ParticipantRandomized, at: datetime) -> None:
         design = self.design
         arm = design.arms.index(fact.arm)
         eligible = None if fact.eligible is None else arm_set(design, fact.eligible)
         since = at if fact.draw else fact.randomized_at or LONG_AGO
-        offered = self._open_at(since) if fact.source == "manual" else self.course.open
+        offered = self.looks.open_at(since) if fact.source == "manual" else self.course.open
         available = (offered if eligible is None else offered & eligible) | 1 << arm
         site = self.sites[fact.site.casefold()]
         levels = tuple(map(fact.strata.__getitem__, design.strata))
@@ -226,20 +219,13 @@ class TrialState:
             if self.method == "blocks":
                 self.balance.take_place(self.balance.stratum(site, strata, eligible), available, self.link, arm)
         self._count_enrolled(participant, 1)
-        self.tallies.enrol(participant)
+        self.looks.enrolled(participant)
         if fact.number:
             if self.by_number.setdefault(folded(fact.number), participant) is not participant:
                 raise ValueError("the number was given before")
             self.next_number += 1
         if fact.kit and (fact.source != "imported" or self.stock.find(fact.kit)):
             self.stock.remove(fact.kit, "dispensed")
-
-    def _open_at(self, time: datetime) -> ArmSet:
-        return next(arms for since, arms in reversed(self._open_since) if since <= time)
-
-    def _note_open_arms(self) -> None:
-        if self.course.open != self._open_since[-1][1]:
-            self._open_since.append((self.last_event_at, self.course.open))
 
     def _count_enrolled(self, participant: Participant, sign: int) -> None:
         self.enrolled += sign
@@ -264,20 +250,6 @@ class TrialState:
                 self.stock.remove(fact.kit, "dispensed")
                 participant.replacement_kit = fact.kit
 
-    def _take_look(self, fact: ev.LookTaken, at: datetime) -> None:
-        self.look_seqs.append(self.seq)
-        self.schedule.look_taken(fact.cause, self.tallies, at, self.enrolled)
-        if fact.failed:
-            return
-        final, groups = fact.cause == "final", self.tallies.groups
-        if final:
-            self.course = self._before_final = self.course.lapsing(lambda _: True)
-        for verdict in fact.verdicts:
-            evidence = evidence_of(self.design, groups, [fact.tallies], None)
-            self.course = self.course.after_verdict(evidence, self.seq, verdict, final=final)
-        if not final:
-            self.look = Look(self.seq, at, self.enrolled, groups, fact.tallies, self.course.open, fact.probabilities)
-
     def _steer(self, fact: ev.TrialFact) -> None:
         match fact:
             case ev.DesignAmended():
@@ -288,10 +260,6 @@ class TrialState:
                 self.suspended.add(fact.site)
             case ev.SiteReinstated():
                 self.suspended.remove(fact.site)
-            case ev.DrawsUploaded():
-                self.upload, self.look = fact, None
-            case ev.VerdictDecided():
-                self.course = self.course.after_decision(self.design, fact.verdict, accepted=fact.accepted)
             case ev.TrialPaused():
                 self.paused = True
             case ev.TrialResumed():
@@ -309,7 +277,7 @@ class TrialState:
                 if not self.closed:
                     raise ValueError("the trial was not closed")
                 self.closed_at, self.recruitment_ended, self.paused = None, True, False
-                self.course = self.course.reopened(self._before_final)
+                self.looks.reopened(self)
             case ev.KitsAdded():
                 self.stock.add(fact.kits)
             case ev.KitsRetired():
@@ -339,11 +307,8 @@ class TrialState:
         old, new = self.design, Design.model_validate(fact.design)
         self.design, self.arms_since[self.seq] = new, every_arm(new)
         self.sites = {folded(site): site for site in new.sites} | self.sites
-        added = every_arm(new) & ~every_arm(old)
-        self.course = self.course.amended((self.course.open | added) & ~arm_set(new, fact.closed_arms))
-        self.tallies = Tallies(new, self.roster)
-        self.schedule = Schedule(new, {k: n for k, n in self.schedule.analysed.items() if k in new.targets})
-        self.look, self._strata = None, {}
+        self.looks.amended(self, fact)
+        self._strata = {}
         if not same_balance(old, new):
             self.balance, self._balanced_since = Balance(new), self.seq
 
