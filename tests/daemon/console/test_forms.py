@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from equipoise.daemon.app import create_app
-from equipoise.daemon.console import uploads
+from equipoise.daemon.console.pages import uploads
 from equipoise.service.home import open_home
 from tests.daemon.console.visitors import Visitor
 from tests.daemon.serving import ARMS, PASSWORD, enrolment, kit_list

@@ -9,24 +9,24 @@ from starlette.responses import Response
 
 from equipoise.audit.timeline import Timeline
 from equipoise.daemon.api.answering import new_lanes
-from equipoise.daemon.console import (
+from equipoise.daemon.console.pages import (
     accounts,
-    entrance,
     evidence,
     oversight,
     participants,
     pharmacy,
     randomizing,
     results,
+    sign_in,
     uploads,
 )
-from equipoise.daemon.console.answering import HEADERS, endpoint, error_page
-from equipoise.daemon.console.rendering import STATIC, compile_templates, static_file
-from equipoise.daemon.console.routing import PageRequest
+from equipoise.daemon.console.web.dispatch import HEADERS, endpoint, error_page
+from equipoise.daemon.console.web.rendering import STATIC, compile_templates, static_file
+from equipoise.daemon.console.web.routing import PageRequest
 from equipoise.reports.weights import weights_plot
 from equipoise.stats import Beta, interval
 
-_MODULES = (entrance, randomizing, participants, pharmacy, oversight, uploads, results, evidence, accounts)
+_MODULES = (sign_in, randomizing, participants, pharmacy, oversight, uploads, results, evidence, accounts)
 PAGES = [page for module in _MODULES for page in module.pages.pages]
 
 

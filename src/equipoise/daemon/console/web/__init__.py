@@ -1,0 +1,1 @@
+"""What every page shares: routing, sessions, forms, paging, charts and rendering."""
