@@ -1,15 +1,11 @@
 """Probabilities and weights as integer parts per billion, which outlive any library's last digits."""
 
-from typing import TypeVar
-
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
-Mask = NDArray[np.bool_]
-
-Scalar = TypeVar("Scalar", bound=np.generic)
+from equipoise.arrays import Floats as Floats
+from equipoise.arrays import Integers as Integers
+from equipoise.arrays import Mask as Mask
+from equipoise.arrays import take as take
 
 PPB = 10**9
 FAILED = -1
@@ -35,8 +31,3 @@ def apportion(shares: Floats | Integers) -> Integers:
     rank = (claim[:, None] > claim).sum(0, dtype=np.int8).T
     weights += rank < PPB - weights.sum(-1, keepdims=True)
     return weights
-
-
-def take(array: NDArray[Scalar], rows: Integers) -> NDArray[Scalar]:
-    """array[rows], in column-major order: NumPy sums over a few arms many times faster in that layout."""
-    return array.T.take(rows, -1).T

@@ -1,0 +1,120 @@
+"""What every model provides: a posterior for a batch of looks, and answers to the criteria's questions.
+
+"Best" and "beats" follow the target's `better`, and a positive margin means benefit. `among` is a mask[B, arm].
+An arm outside it gets probability 0. An answer that cannot reach its stated accuracy is NaN.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+from msgspec import Struct
+
+from equipoise.arrays import Floats, Integers, Mask
+from equipoise.models.dataset import LookData
+
+
+class Scope(NamedTuple):
+    """Whom a question is about, and whose outcomes may answer it."""
+
+    subgroup: int | None = None
+    """The place of a level in the subgroups' factor, or None for the overall effect."""
+    concurrent: bool = False
+    """Use only participants to whom all the compared arms were available: `among`, or an arm and the control."""
+
+
+class Margin(NamedTuple):
+    """A benefit on the outcome's own scale, or else as an odds or hazard ratio."""
+
+    amount: float
+    is_ratio: bool = False
+
+
+class Estimates(NamedTuple):
+    """Posterior means, standard deviations and central 95% intervals, each [B, arm]."""
+
+    mean: Floats
+    sd: Floats
+    low: Floats
+    high: Floats
+
+
+class Forecast(NamedTuple):
+    """The final test whose result a predictive probability is about."""
+
+    probability: Callable[["Posterior", Integers], Floats]
+    """(a posterior at the end, the row of this batch that each of its rows continues) -> what is tested[row, arm]."""
+    bound: float
+    """An arm wins if its probability is above this."""
+    when: str
+    among: Mask
+    control: int | None
+    margin: Margin
+    value: float | None
+    recruit: bool
+    """Whether recruitment runs to its end. If not, only the pending outcomes come in."""
+
+
+class Fit(Struct, frozen=True, forbid_unknown_fields=True):
+    """What a look logs of one numerical fit: a digest of its data, the effort spent, and its check's result."""
+
+    target: str
+    digest: str
+    effort: int
+    error: float
+    """The estimated error, as a share of the error that is allowed. Over 1, the fit has failed."""
+
+
+class Posterior(Protocol):
+    """One target's posterior in each row of a batch. The work is done when it is first asked for."""
+
+    def rows(self, rows: Integers) -> "Posterior":
+        """Some rows of the batch. They share any work that has been done."""
+
+    def best(self, among: Mask, scope: Scope) -> Floats: ...
+
+    def worst(self, among: Mask, scope: Scope) -> Floats: ...
+
+    def beats_value(self, value: float, among: Mask, scope: Scope) -> Floats:
+        """P(the arm's rate or mean is on the better side of `value`)."""
+
+    def beats_control(self, control: int, margin: Margin, among: Mask, scope: Scope) -> Floats:
+        """P(the arm's benefit over the control exceeds the margin). The control gets 0."""
+
+    def near_control(self, control: int, margin: Margin, among: Mask, scope: Scope) -> Floats:
+        """P(the arm differs from the control by less than the margin). The control gets 0."""
+
+    def all_near(self, margin: Margin, among: Mask, scope: Scope) -> Floats:
+        """[B]: P(the best and the worst of `among` differ by less than the margin)."""
+
+    def predicted_win(self, forecast: Forecast, scope: Scope) -> Floats:
+        """P(the arm passes the final test, once the outcomes in `LookData.outlook` have come)."""
+
+    def variance(self, scope: Scope) -> Floats:
+        """[B, arm]: the posterior variance of each arm's rate or mean."""
+
+    def estimates(self, scope: Scope) -> Estimates:
+        """Of each arm's rate or mean, on the outcome's own scale."""
+
+    def effects(self, scope: Scope) -> Estimates | None:
+        """Of each arm's effect on the linear predictor, if the model has one."""
+
+    def below(self, values: Floats, scope: Scope) -> Floats:
+        """P(each arm's rate or mean is under values[arm]), for a plot of its density."""
+
+    def tolerance(self) -> Floats:
+        """[B]: how far a logged probability may lie from the one that an audit works out again."""
+
+    def fits(self) -> list[Fit]:
+        """The numerical fits that the questions so far have needed, in a batch of one row."""
+
+
+class Model(Protocol):
+    """The model of one target."""
+
+    follows_outcomes: bool
+    """Whether the posterior follows the outcomes in the log. If not, its rules run only when someone asks."""
+    slow: bool
+    """Whether a look takes long enough that it must be worked out with no lock held."""
+
+    def posterior(self, data: LookData, repeat: Sequence[Fit] = ()) -> Posterior | None:
+        """None while there is no posterior yet. An audit gives the logged fits, to `repeat` their effort."""
