@@ -1,17 +1,26 @@
-"""Who may do what. The CLI, the API and the console all come through `Caller.require`."""
+"""Who may do what, which actions are signed, and which show unblinded data.
+
+`RULES` is the only such table. The CLI, the API and the console read it through `Action` and `Caller`.
+"""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import date, datetime
 from enum import StrEnum
 from hashlib import sha256
-from typing import Literal
+from typing import Literal, NamedTuple, get_args
 
 from equipoise.errors import Forbidden
 from equipoise.ledger.envelope import Actor, Signature
 
-Role = Literal["site", "pharmacist", "coordinator", "statistician", "committee", "auditor", "admin"]
+Role = Literal[
+    "site", "pharmacist", "coordinator", "statistician", "committee", "auditor", "safety", "connector", "admin"
+]
+ROLES: tuple[Role, ...] = get_args(Role)
 SITE_ROLES: tuple[Role, ...] = ("site", "pharmacist")
+BLINDED_ROLES: tuple[Role, ...] = ("site", "coordinator", "connector")
+UNBLINDED_ROLES: tuple[Role, ...] = ("pharmacist", "statistician", "committee", "auditor", "safety")
+"""`admin` is in neither list, because it holds in no trial."""
 
 
 class Action(StrEnum):
@@ -23,17 +32,23 @@ class Action(StrEnum):
     ENTER_OUTCOMES = "enter outcomes here"
     AMEND_RECORD = "amend a participant's record"
     UNBLIND = "unblind a participant here"
+    UNBLIND_FOR_SAFETY = "unblind a participant for a safety report"
+    LIST_ARMS = "list this site's arms"
     DISPENSE = "see or manage kits and arms here"
     REPLACE_KIT = "replace a kit here"
     OVERSEE = "see this trial's progress"
+    READ_ALERTS = "read these alerts"
     MANAGE_SITES = "manage sites"
     UPLOAD_OUTCOMES = "upload outcomes"
+    CONNECT = "connect this trial to REDCap"
     ENTER_MANUAL = "enter an assignment that was made by hand"
     PAUSE = "pause or resume this trial"
     LIFT_HALT = "resume this trial after a halt"
+    CORRECT_CLOCK = "correct the times of events"
     START = "start this trial"
     AMEND = "amend this trial"
     STEER = "take looks or upload history or draws"
+    ENACT_VERDICT = "upload draws that enact a verdict"
     END_RECRUITMENT = "end recruitment"
     RESTART = "restart recruitment"
     CLOSE = "close this trial"
@@ -42,75 +57,106 @@ class Action(StrEnum):
     READ_UNBLINDED = "see unblinded data"
     EXPORT = "export this trial"
     ADMINISTER = "manage accounts"
+    GRANT_AFTER_UNBLINDING = "give a blinded role to someone who has read unblinded data"
     OPERATE = "manage keys and backups, except from the home folder"
 
+    @property
+    def roles(self) -> tuple[Role, ...]:
+        return RULES[self].roles
 
-ALLOWED: dict[Action, tuple[Role, ...]] = {
-    Action.SEE_TRIAL: ("site", "pharmacist", "coordinator", "statistician", "committee", "auditor"),
-    Action.SEE_PARTICIPANTS: ("site", "coordinator", "statistician", "committee", "auditor"),
-    Action.RANDOMIZE: ("site",),
-    Action.ENTER_OUTCOMES: ("site", "coordinator"),
-    Action.AMEND_RECORD: ("site", "coordinator"),
-    Action.UNBLIND: ("site",),
-    Action.DISPENSE: ("pharmacist", "statistician"),
-    Action.REPLACE_KIT: ("site", "pharmacist"),
-    Action.OVERSEE: ("coordinator", "statistician", "committee", "auditor"),
-    Action.MANAGE_SITES: ("coordinator", "statistician"),
-    Action.UPLOAD_OUTCOMES: ("coordinator", "statistician"),
-    Action.ENTER_MANUAL: ("pharmacist", "statistician"),
-    Action.PAUSE: ("coordinator", "statistician"),
-    Action.LIFT_HALT: ("coordinator", "statistician"),
-    Action.START: ("statistician",),
-    Action.AMEND: ("statistician",),
-    Action.STEER: ("statistician",),
-    Action.END_RECRUITMENT: ("statistician",),
-    Action.RESTART: ("statistician",),
-    Action.CLOSE: ("statistician",),
-    Action.REOPEN: ("statistician",),
-    Action.DECIDE: ("committee",),
-    Action.READ_UNBLINDED: ("statistician", "committee", "auditor"),
-    Action.EXPORT: ("statistician", "auditor"),
-    Action.ADMINISTER: ("admin",),
-    Action.OPERATE: (),
+    @property
+    def meaning(self) -> str | None:
+        """What a signature of this action means, or None if the action is not signed."""
+        return RULES[self].meaning
+
+    @property
+    def unblinded(self) -> bool:
+        """Whether its pages carry the unblinded banner, and its requests stay out of the logs and the metrics."""
+        return self is Action.LIST_ARMS or (bool(self.roles) and set(self.roles) <= set(UNBLINDED_ROLES))
+
+
+class Rule(NamedTuple):
+    roles: tuple[Role, ...]
+    meaning: str | None = None
+
+
+_OVERSEERS: tuple[Role, ...] = ("coordinator", "statistician", "committee", "auditor")
+
+RULES: dict[Action, Rule] = {
+    Action.SEE_TRIAL: Rule(BLINDED_ROLES + UNBLINDED_ROLES),
+    Action.SEE_PARTICIPANTS: Rule(("site", "connector", "safety", *_OVERSEERS)),
+    Action.RANDOMIZE: Rule(("site", "connector")),
+    Action.ENTER_OUTCOMES: Rule(("site", "coordinator", "connector")),
+    Action.AMEND_RECORD: Rule(("site", "coordinator")),
+    Action.UNBLIND: Rule(("site",), "I break the blind for this participant"),
+    Action.UNBLIND_FOR_SAFETY: Rule(("safety",), "I unblind this participant for a safety report"),
+    Action.LIST_ARMS: Rule(("site", "pharmacist", "statistician")),
+    Action.DISPENSE: Rule(("pharmacist", "statistician")),
+    Action.REPLACE_KIT: Rule(("site", "pharmacist")),
+    Action.OVERSEE: Rule(_OVERSEERS),
+    Action.READ_ALERTS: Rule(("pharmacist", *_OVERSEERS, "admin")),
+    Action.MANAGE_SITES: Rule(("coordinator", "statistician")),
+    Action.UPLOAD_OUTCOMES: Rule(("coordinator", "statistician")),
+    Action.CONNECT: Rule(("coordinator", "statistician"), "I approve this connection to REDCap"),
+    Action.ENTER_MANUAL: Rule(("pharmacist", "statistician")),
+    Action.PAUSE: Rule(("coordinator", "statistician")),
+    Action.LIFT_HALT: Rule(("statistician",), "I have reviewed the fault and resume randomization"),
+    Action.CORRECT_CLOCK: Rule(("statistician",), "I correct the times of these events"),
+    Action.START: Rule(("statistician",), "I approve this design and start the trial"),
+    Action.AMEND: Rule(("statistician",), "I approve this amendment"),
+    Action.STEER: Rule(("statistician",)),
+    Action.ENACT_VERDICT: Rule(("statistician",), "I approve these draws and the verdicts that they enact"),
+    Action.END_RECRUITMENT: Rule(("statistician",), "I end recruitment"),
+    Action.RESTART: Rule(("statistician",), "I restart recruitment"),
+    Action.CLOSE: Rule(("statistician",), "I close the trial and lock its data"),
+    Action.REOPEN: Rule(("statistician",), "I reopen the trial's locked data"),
+    Action.DECIDE: Rule(("committee",), "I record the committee's decision"),
+    Action.READ_UNBLINDED: Rule(("statistician", "committee", "auditor")),
+    Action.EXPORT: Rule(("statistician", "auditor")),
+    Action.ADMINISTER: Rule(("admin",)),
+    Action.GRANT_AFTER_UNBLINDING: Rule(("admin",), "I give a blinded role to someone who has read unblinded data"),
+    Action.OPERATE: Rule((), "I am responsible for this recovery or change of key"),
 }
 
-MEANINGS: dict[Action, str] = {
-    Action.START: "I approve this design and start the trial",
-    Action.AMEND: "I approve this amendment",
-    Action.DECIDE: "I record the committee's decision",
-    Action.END_RECRUITMENT: "I end recruitment",
-    Action.RESTART: "I restart recruitment",
-    Action.CLOSE: "I close the trial and lock its data",
-    Action.REOPEN: "I reopen the trial's locked data",
-    Action.UNBLIND: "I break the blind for this participant",
-    Action.LIFT_HALT: "I have reviewed the fault and resume randomization",
-    Action.OPERATE: "I am responsible for this recovery or change of key",
-}
-"""The actions that must be signed, and what each signature means."""
+EMERGENCY_ACTIONS = (Action.SEE_TRIAL, Action.SEE_PARTICIPANTS, Action.UNBLIND)
+"""What a doctor needs in order to find a participant and unblind them."""
+
+ALLOWED = {action: rule.roles for action, rule in RULES.items()}
+MEANINGS = {action: rule.meaning for action, rule in RULES.items() if rule.meaning}
 
 
 @dataclass(frozen=True)
 class Grant:
-    """A role in one trial (none for `admin`). The roles in SITE_ROLES hold at their `sites` only."""
+    """A role in one trial (none for `admin`). The roles in SITE_ROLES hold at their `sites` only.
+
+    `until` is the last day, in UTC, on which the role holds.
+    """
 
     role: Role
     trial: str | None = None
     sites: tuple[str, ...] = ()
+    until: date | None = None
+
+    def holds(self, now: datetime) -> bool:
+        return self.until is None or now.date() <= self.until
 
 
 @dataclass(frozen=True)
 class Caller:
-    """Who is acting. `grants` is None for whoever can read the home folder, who may do anything.
-
-    `signer` is the name to sign with, set once the caller has given their password again for this request.
-    `request` is an idempotency key, with a digest of what is asked under it.
-    """
+    """Who is acting. `grants` is None for whoever can read the home folder, who may do anything."""
 
     name: str
     interface: str
     grants: tuple[Grant, ...] | None
     signer: str | None = None
+    """The name to sign with. It is set once the caller has given their password again for this request."""
     request: tuple[str, str] | None = None
+    """An idempotency key, and a digest of what is asked under it."""
+    has_full_name: bool = True
+    second_factor_due: Literal["enrol", "code"] | None = None
+    """What this console session must still do. Until then, `grants` lacks the roles that need a second factor."""
+    emergency_only: bool = False
+    """Set while the record of accounts is in doubt. Only EMERGENCY_ACTIONS are then allowed."""
 
     def signing(self, signer: str) -> "Caller":
         return replace(self, signer=signer)
@@ -123,7 +169,9 @@ class Caller:
         """Where the caller may do this, as casefolded names. None is everywhere; empty is nowhere."""
         if self.grants is None:
             return None
-        fitting = [g for g in self.grants if g.role in ALLOWED[action] and g.trial == trial]
+        if self.emergency_only and action not in EMERGENCY_ACTIONS:
+            return ()
+        fitting = [grant for grant in self.grants if grant.trial == trial and grant.role in action.roles]
         if any(grant.role not in SITE_ROLES for grant in fitting):
             return None
         return {site.casefold() for grant in fitting for site in grant.sites}
@@ -134,13 +182,29 @@ class Caller:
         return sites is None or (bool(sites) if site is None else site.strip().casefold() in sites)
 
     def require(self, action: Action, trial: str | None, site: str | None = None) -> None:
-        if not self.may(action, trial, site):
-            raise Forbidden(f"You may not {action}.")
+        if self.may(action, trial, site):
+            return
+        if self.emergency_only:
+            raise Forbidden(
+                "The record of accounts was damaged or restored, so only emergency unblinding is possible. "
+                "Whoever runs the server must check the accounts and run `equipoise user confirm`.",
+                code="accounts_in_doubt",
+            )
+        if self.second_factor_due:
+            raise Forbidden(f"You may not {action} until you give your second factor.", code="second_factor_due")
+        raise Forbidden(f"You may not {action}.", field="site" if self.may(action, trial) else None)
 
     def actor(self, action: Action | None, now: datetime) -> Actor:
         """The caller as an event records them, with a signature if the action needs one."""
-        if action not in MEANINGS:
+        if action is None or action.meaning is None:
             return Actor(self.name, self.interface)
         if self.signer is None:
-            raise Forbidden("This must be signed: give your password again.")
-        return Actor(self.name, self.interface, Signature(self.signer, now, MEANINGS[action]))
+            raise Forbidden("This must be signed: give your password again.", code="unsigned", field="password")
+        if not self.has_full_name and action not in EMERGENCY_ACTIONS:
+            raise Forbidden("A signature needs your full name. Add it to your account first.", code="no_full_name")
+        return Actor(self.name, self.interface, Signature(self.signer, now, action.meaning))
+
+
+def connector_caller(trial: str) -> Caller:
+    """The REDCap connector's blinded account. Nobody can sign in as it, because account names have no spaces."""
+    return Caller("REDCap connector", "redcap", (Grant("connector", trial),))
