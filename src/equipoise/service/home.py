@@ -12,6 +12,7 @@ from equipoise.errors import Conflict, NotFound, Refused
 from equipoise.files import write_whole
 from equipoise.ledger import schema
 from equipoise.ledger.store import Ledger
+from equipoise.service.operations.context import TrialContext
 from equipoise.service.operations.oversight import Documents, document_hashes
 from equipoise.service.permissions import Action, Caller
 from equipoise.service.settings_template import TEMPLATE
@@ -56,7 +57,7 @@ class Home:
     def trial(self, trial: str, caller: Caller | None = None) -> Trial:
         caller = caller or self.owner
         caller.require(Action.SEE_TRIAL, trial)
-        return Trial(self.log(trial), caller, self.keys, self.checkpoint_folder(trial))
+        return Trial(TrialContext(self.log(trial), caller, self.keys, self.checkpoint_folder(trial)))
 
     def start_trial(self, design: Design, documents: Documents = (), caller: Caller | None = None) -> Trial:
         """Logs the design, the hashes of the `documents`, and the commitment to every ticket."""

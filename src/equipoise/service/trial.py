@@ -1,12 +1,101 @@
-"""The public face of a trial."""
+"""`Trial`, the public interface to one trial. Each method is a function in `operations/`."""
 
-from equipoise.service.operations.analysing import Analysing
-from equipoise.service.operations.exporting import Exporting
-from equipoise.service.operations.importing import Importing
-from equipoise.service.operations.oversight import Oversight
-from equipoise.service.operations.pharmacy import Pharmacy
-from equipoise.service.operations.site_work import SiteWork
+from collections.abc import Callable
+from functools import wraps
+from typing import Concatenate, ParamSpec, TypeVar
+
+from equipoise.service.operations import (
+    analysing,
+    browsing,
+    evidence,
+    importing,
+    oversight,
+    pharmacy,
+    randomizing,
+    reading,
+    records,
+    recovery,
+    results,
+    unblinding,
+)
+from equipoise.service.operations.context import TrialContext
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
-class Trial(SiteWork, Pharmacy, Importing, Oversight, Exporting, Analysing):
-    """Everything that can be done to one trial, as one caller. Each method checks that caller's roles."""
+def _method(
+    operation: Callable[Concatenate[TrialContext, Arguments], Result],
+) -> Callable[Concatenate["Trial", Arguments], Result]:
+    """Make a method that calls the operation with the trial's context. It keeps the signature and the docstring."""
+
+    @wraps(operation)
+    def method(trial: "Trial", /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return operation(trial._context, *args, **kwargs)
+
+    return method
+
+
+class Trial(importing.Importing):
+    """Everything that one caller can do to one trial. Each method checks that caller's roles."""
+
+    may = _method(TrialContext.may)
+
+    randomize = _method(randomizing.randomize)
+    enrol = _method(randomizing.enrol)
+    assignment = _method(randomizing.assignment)
+    enter_manual = _method(randomizing.enter_manual)
+
+    record_outcomes = _method(records.record_outcomes)
+    declare_missing = _method(records.declare_missing)
+    retract_outcomes = _method(records.retract_outcomes)
+    withdraw = _method(records.withdraw)
+    mark_in_error = _method(records.mark_in_error)
+    mark_duplicate = _method(records.mark_duplicate)
+    lift_flag = _method(records.lift_flag)
+    correct_strata = _method(records.correct_strata)
+
+    overview = _method(reading.overview)
+    progress = _method(reading.progress)
+    participant = _method(reading.participant)
+    participants = _method(reading.participants)
+
+    unblind = _method(unblinding.unblind)
+
+    look_up = _method(pharmacy.look_up)
+    kit_stock = _method(pharmacy.kit_stock)
+    retire_kits = _method(pharmacy.retire_kits)
+    replace_kit = _method(pharmacy.replace_kit)
+
+    add_site = _method(oversight.add_site)
+    suspend_site = _method(oversight.suspend_site)
+    reinstate_site = _method(oversight.reinstate_site)
+    pause = _method(oversight.pause)
+    resume = _method(oversight.resume)
+    end_recruitment = _method(oversight.end_recruitment)
+    amend = _method(oversight.amend)
+    look = _method(oversight.look)
+    decide = _method(oversight.decide)
+    close = _method(oversight.close)
+    reopen = _method(oversight.reopen)
+
+    design = _method(results.design)
+    status = _method(results.status)
+    replay = _method(results.replay)
+    replay_corrected = _method(results.replay_corrected)
+
+    analyze = _method(analysing.analyze)
+
+    events = _method(browsing.events)
+    weights_over_time = _method(browsing.weights_over_time)
+
+    open_log = _method(evidence.open_log)
+    audit = _method(evidence.audit)
+    audit_report = _method(evidence.audit_report)
+    export_bundle = _method(evidence.export_bundle)
+    export_csv = _method(evidence.export_csv)
+
+    checkpoint = _method(recovery.checkpoint)
+    recover = _method(recovery.recover)
+    rekey = _method(recovery.rekey)
+    change_key = _method(recovery.change_key)

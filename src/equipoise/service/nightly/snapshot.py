@@ -8,10 +8,11 @@ import msgspec
 
 from equipoise.design import Design
 from equipoise.trial.state.balance import Balance
+from equipoise.trial.state.looks import Looks
 from equipoise.trial.state.projection import Projection
 from equipoise.trial.state.tallies import Tallies
 
-MEMOS = ("_uploads", "_table", "_draws", "_strata")
+MEMOS = ("_strata",)
 """The attributes of a state that depend on what it was asked, and not on the log alone. All others are compared."""
 
 
@@ -20,7 +21,6 @@ def encoded_parts(projection: Projection, now: datetime) -> dict[str, bytes]:
     parts: dict[str, object] = {"head": projection.head, "faults": projection.faults}
     if state := projection.state:
         parts |= {name: value for name, value in vars(state).items() if name not in MEMOS}
-        parts["look"] = state.look and replace(state.look, decided={})
     encode = msgspec.msgpack.Encoder(enc_hook=lambda value: _plain(value, now)).encode
     return {name: encode(sorted(value) if isinstance(value, set) else value) for name, value in parts.items()}
 
@@ -33,6 +33,8 @@ def _plain(value: object, now: datetime) -> object:
     match value:
         case Design():
             return value.document()
+        case Looks():
+            return vars(value) | {"cache": None, "look": value.look and replace(value.look, decided={})}
         case Tallies():
             frozen = value.frozen(now)
             return frozen, value.groups, [value.counted(name, now) for name in frozen], [p.seq for p in value._queue]

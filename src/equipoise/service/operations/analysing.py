@@ -3,25 +3,26 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from equipoise.service.operations.unblinded import Unblinded
+from equipoise.service.operations.context import TrialContext
+from equipoise.service.operations.evidence import open_log
 
 if TYPE_CHECKING:
     from equipoise.analysis import Analysis
 
 
-class Analysing(Unblinded):
-    def analyze(
-        self,
-        target: str | None = None,
-        reps: int | None = None,
-        seed: int | None = None,
-        *,
-        workers: int | None = None,
-        progress: Callable[[int, int], None] | None = None,
-    ) -> "Analysis":
-        """Posteriors, a randomization test from `reps` re-runs, and AIPW estimates, once recruitment has ended."""
-        from equipoise.analysis import DEFAULT_REPS, analyze
+def analyze(
+    trial: TrialContext,
+    target: str | None = None,
+    reps: int | None = None,
+    seed: int | None = None,
+    *,
+    workers: int | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> "Analysis":
+    """Posteriors, a randomization test from `reps` re-runs, and AIPW estimates, once recruitment has ended."""
+    from equipoise.analysis import DEFAULT_REPS
+    from equipoise.analysis import analyze as analyze_log
 
-        reps = DEFAULT_REPS if reps is None else reps
-        log = self.open_log("analysis")
-        return analyze(log, target, reps, seed, now=self._log.clock(), workers=workers, progress=progress)
+    reps = DEFAULT_REPS if reps is None else reps
+    log = open_log(trial, "analysis")
+    return analyze_log(log, target, reps, seed, now=trial.log.clock(), workers=workers, progress=progress)

@@ -1,4 +1,4 @@
-"""Running a trial: sites, pauses, amendments, verdicts, closing, and recovery."""
+"""Running a trial: sites, pauses, amendments, verdicts and closing."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -7,161 +7,91 @@ from pathlib import Path
 
 from equipoise.design import Design, checked_design
 from equipoise.errors import Conflict, NotFound, Refused
-from equipoise.intake import Reading, read_history
-from equipoise.intake.reading import Source
-from equipoise.ledger.checkpoint import Checkpoint
-from equipoise.service import blinded
-from equipoise.service.operations.handle import Handle
+from equipoise.service.operations.context import TrialContext
+from equipoise.service.operations.recovery import checkpoint
 from equipoise.service.permissions import Action
-from equipoise.service.store.checkpoints import take_checkpoint
 from equipoise.service.store.pending_write import Stored
-from equipoise.trial.commands import history, looks, recovery, steering
+from equipoise.trial.commands import looks, steering
 from equipoise.trial.events import TrialFact
-from equipoise.trial.requests import HistoryRow, Rows
 from equipoise.trial.state.trial_state import TrialState
-from equipoise.trial.text import clean_name, clean_reason
+from equipoise.trial.text import clean_reason
 
 Documents = Iterable[str | Path] | Mapping[str, str]
 """Files such as the protocol, or their names with their SHA-256 in hex. Only the hashes are logged."""
 
 
-class Oversight(Handle):
-    def progress(self) -> blinded.Progress:
-        self._require(Action.OVERSEE)
-        with self._log.current() as state:
-            return blinded.progress(state, self._log.clock())
+def add_site(trial: TrialContext, site: str) -> Stored:
+    return trial.write(Action.MANAGE_SITES, lambda state, _: steering.add_site(state, site))
 
-    def add_site(self, site: str) -> Stored:
-        return self._write(Action.MANAGE_SITES, lambda state, _: steering.add_site(state, site))
 
-    def suspend_site(self, site: str, reason: str) -> Stored:
-        return self._write(
-            Action.MANAGE_SITES, lambda state, _: steering.suspend_site(state, site, reason, suspended=True)
-        )
+def suspend_site(trial: TrialContext, site: str, reason: str) -> Stored:
+    return trial.write(Action.MANAGE_SITES, lambda state, _: steering.suspend_site(state, site, reason, suspended=True))
 
-    def reinstate_site(self, site: str, reason: str) -> Stored:
-        return self._write(
-            Action.MANAGE_SITES, lambda state, _: steering.suspend_site(state, site, reason, suspended=False)
-        )
 
-    def pause(self, reason: str) -> Stored:
-        return self._write(Action.PAUSE, lambda state, _: steering.pause(state, reason))
+def reinstate_site(trial: TrialContext, site: str, reason: str) -> Stored:
+    return trial.write(
+        Action.MANAGE_SITES, lambda state, _: steering.suspend_site(state, site, reason, suspended=False)
+    )
 
-    def resume(self, reason: str) -> Stored:
-        """After a halt this must be signed. After an ordered end of recruitment it is the statistician's to sign."""
-        self._require(Action.PAUSE)
-        with self._log.current() as state:
-            action = _resuming(state)
 
-        def command(state: TrialState, _: datetime) -> Iterator[TrialFact]:
-            if _resuming(state) != action:
-                raise Conflict("The trial's state has just changed. Look at it again before you resume.")
-            return steering.resume(state, reason)
+def pause(trial: TrialContext, reason: str) -> Stored:
+    return trial.write(Action.PAUSE, lambda state, _: steering.pause(state, reason))
 
-        return self._write(action, command)
 
-    def end_recruitment(self, reason: str) -> Stored:
-        """The trial goes into follow-up, where outcomes are still accepted."""
-        return self._write(Action.END_RECRUITMENT, lambda state, _: steering.end_recruitment(state, reason))
+def resume(trial: TrialContext, reason: str) -> Stored:
+    """After a halt this must be signed. After an ordered end of recruitment it is the statistician's to sign."""
+    trial.require(Action.PAUSE)
+    with trial.log.current() as state:
+        action = _resuming(state)
 
-    def amend(
-        self,
-        design: Design | None = None,
-        *,
-        reason: str,
-        close_arms: Sequence[str] = (),
-        documents: Documents = (),
-    ) -> Stored:
-        """`design` is the whole design as it is to be. It applies from now on."""
-        self._require(Action.AMEND)
-        checked, hashes = design and checked_design(design.document()), document_hashes(documents)
-        return self._write(Action.AMEND, lambda state, _: steering.amend(state, checked, close_arms, reason, hashes))
+    def command(state: TrialState, _: datetime) -> Iterator[TrialFact]:
+        if _resuming(state) != action:
+            raise Conflict("The trial's state has just changed. Look at it again before you resume.")
+        return steering.resume(state, reason)
 
-    def look(self, reason: str) -> Stored:
-        """An unscheduled look. It runs the stopping rules, and later draws use it."""
-        return self._write(Action.STEER, lambda state, now: looks.unscheduled_look(state, now, reason))
+    return trial.write(action, command)
 
-    def decide(self, verdict: int, *, accept: bool, reason: str) -> Stored:
-        return self._write(Action.DECIDE, lambda state, _: steering.decide(state, verdict, reason, accepted=accept))
 
-    def close(self, reason: str | None = None) -> Stored:
-        """Takes the final look, locks the data and signs a checkpoint. Outstanding outcomes need a `reason`."""
-        stored = self._write(Action.CLOSE, lambda state, now: steering.close(state, now, reason))
-        try:
-            self.checkpoint()
-        except Refused as refusal:
-            raise type(refusal)(f"The trial is closed, but has no closing checkpoint yet. {refusal}") from None
-        return stored
+def end_recruitment(trial: TrialContext, reason: str) -> Stored:
+    """The trial goes into follow-up, where outcomes are still accepted."""
+    return trial.write(Action.END_RECRUITMENT, lambda state, _: steering.end_recruitment(state, reason))
 
-    def reopen(self, reason: str) -> Stored:
-        return self._write(Action.REOPEN, lambda state, _: steering.reopen(state, reason))
 
-    def checkpoint(self) -> Checkpoint:
-        """Sign the log's length and head, for someone outside to keep."""
-        self._require(Action.EXPORT)
-        return take_checkpoint(self._log, self._keys.keyring(), self._checkpoints)
+def amend(
+    trial: TrialContext,
+    design: Design | None = None,
+    *,
+    reason: str,
+    close_arms: Sequence[str] = (),
+    documents: Documents = (),
+) -> Stored:
+    """`design` is the whole design as it is to be. It applies from now on."""
+    trial.require(Action.AMEND)
+    checked, hashes = design and checked_design(design.document()), document_hashes(documents)
+    return trial.write(Action.AMEND, lambda state, _: steering.amend(state, checked, close_arms, reason, hashes))
 
-    def enter_manual(
-        self,
-        participant: str,
-        site: str,
-        arm: str,
-        *,
-        randomized_at: datetime,
-        reason: str,
-        strata: Mapping[str, str] | None = None,
-        number: str | None = None,
-        kit: str | None = None,
-        eligible: Sequence[str] | None = None,
-    ) -> Stored:
-        """An assignment that was made by hand during an outage. Replay and audit mark it as not drawn here."""
-        row = HistoryRow(0, participant, site, arm, strata or {}, {}, randomized_at, number, kit, eligible)
-        return self._write(
-            Action.ENTER_MANUAL,
-            lambda state, now: history.enter_manual(state, now, row, reason),
-            clean_name("site", site),
-        )
 
-    def recover(
-        self,
-        abandoned: str,
-        reason: str,
-        lost: Source | None = None,
-        reading: Reading | None = None,
-        *,
-        incomplete: bool = False,
-    ) -> Stored:
-        """After a restore. `abandoned` is SEQ:HASH:ASSIGNMENTS, and `lost` a history file of those since."""
-        self._require(Action.OPERATE)
-        with self._log.current() as state:
-            design = state.design
-        rows = read_history(lost, design, reading or Reading()) if lost else Rows[HistoryRow]([])
-        keyring = self._keys.keyring()
-        return self._write(
-            Action.OPERATE,
-            lambda state, now: recovery.recover(state, now, keyring, abandoned, rows, reason, incomplete=incomplete),
-        )
+def look(trial: TrialContext, reason: str) -> Stored:
+    """An unscheduled look. It runs the stopping rules, and later draws use it."""
+    return trial.write(Action.STEER, lambda state, now: looks.unscheduled_look(state, now, reason))
 
-    def rekey(self, reason: str) -> Stored:
-        """After the key was lost or exposed: a new signing key, and a new chain of tickets."""
-        self._require(Action.OPERATE)
-        clean_reason(reason)
-        with self._log.current() as state:
-            public_key = state.public_key
-        if not self._keys.path.exists():
-            self._keys.create()
-        elif self._keys.keyring().public_key == public_key:  # if not, another trial's rekey made the current key
-            self._keys.add_key()
-        return self.change_key(reason, new_chain=True)
 
-    def change_key(self, reason: str, *, new_chain: bool = False) -> Stored:
-        """Move the trial to the home's current key, with the old key's signature."""
-        keyring = self._keys.keyring()
+def decide(trial: TrialContext, verdict: int, *, accept: bool, reason: str) -> Stored:
+    return trial.write(Action.DECIDE, lambda state, _: steering.decide(state, verdict, reason, accepted=accept))
 
-        def command(state: TrialState, _: datetime) -> Iterator[TrialFact]:
-            return recovery.change_key(state, keyring, reason, new_chain=new_chain)
 
-        return self._write(Action.OPERATE, command)
+def close(trial: TrialContext, reason: str | None = None) -> Stored:
+    """Takes the final look, locks the data and signs a checkpoint. Outstanding outcomes need a `reason`."""
+    stored = trial.write(Action.CLOSE, lambda state, now: steering.close(state, now, reason))
+    try:
+        checkpoint(trial)
+    except Refused as refusal:
+        raise type(refusal)(f"The trial is closed, but has no closing checkpoint yet. {refusal}") from None
+    return stored
+
+
+def reopen(trial: TrialContext, reason: str) -> Stored:
+    return trial.write(Action.REOPEN, lambda state, _: steering.reopen(state, reason))
 
 
 def document_hashes(documents: Documents) -> dict[str, str]:

@@ -1,0 +1,76 @@
+"""The evidence of a trial: audits, reports, bundles and tables. Each is an unblinded read, and holds no lock."""
+
+from contextlib import AbstractContextManager, nullcontext
+from os import PathLike
+from pathlib import Path
+from typing import IO
+
+from equipoise.audit.bundle import examine
+from equipoise.audit.bundle_format import write_bundle
+from equipoise.audit.export import Exported, write_csv
+from equipoise.audit.log import Log
+from equipoise.audit.reads import access_stream
+from equipoise.audit.seals import Anchors, read_checkpoint
+from equipoise.audit.verify import Audit
+from equipoise.errors import Refused
+from equipoise.files import output_file
+from equipoise.service.operations.context import TrialContext
+from equipoise.service.permissions import Action
+from equipoise.service.store.checkpoints import take_checkpoint
+
+Destination = str | Path | IO[bytes]
+
+
+def open_log(trial: TrialContext, purpose: str, as_of: int | None = None) -> Log:
+    """The events up to the present head or `as_of`, for a report, an export or an analysis."""
+    trial.require(Action.READ_UNBLINDED)
+    ledger, stream = trial.log.ledger, trial.log.stream
+    # Checkpoints first: one that is signed meanwhile would cover more than was read.
+    checkpoints = [read_checkpoint(path) for path in sorted(trial.checkpoints.glob("*.json"))]
+    length = ledger.head(stream).seq if as_of is None else trial.existing_seq(as_of)
+    trial.log_read(purpose)
+    return Log(
+        trial.id,
+        length,
+        lambda: ledger.read(stream, upto=length),
+        ledger.upload,
+        [checkpoint for checkpoint in checkpoints if as_of is None or checkpoint.length <= as_of],
+        lambda: ledger.read(access_stream(trial.id)),
+    )
+
+
+def audit(trial: TrialContext, anchors: Anchors | None = None) -> Audit:
+    """From a cold start, against the home's checkpoints and any `anchors` that the inspector brings."""
+    return examine(open_log(trial, "audit"), anchors).audit
+
+
+def audit_report(trial: TrialContext, anchors: Anchors | None = None) -> tuple[Audit, str]:
+    """The audit, and its report in HTML."""
+    from equipoise.reports import audit as reports
+
+    return reports.audit_report(open_log(trial, "audit report"), anchors, trial.log.clock())
+
+
+def export_bundle(trial: TrialContext, file: Destination, as_of: int | None = None) -> Exported:
+    """The present head is signed first, if this home can sign it, so that a checkpoint covers every event."""
+    trial.require(Action.EXPORT)
+    notes = []
+    with _opened(file) as opened:
+        if as_of is None:
+            try:
+                take_checkpoint(trial.log, trial.keys.keyring(), trial.checkpoints)
+            except Refused as refusal:
+                notes.append(f"No fresh checkpoint was signed. {refusal}")
+        made = write_bundle(open_log(trial, "bundle export", as_of), opened)
+    return Exported(trial=trial.id, events=made.events, head=made.head, checkpoints=made.checkpoints, notes=notes)
+
+
+def export_csv(trial: TrialContext, file: Destination, as_of: int | None = None) -> Exported:
+    """A row for each participant, now or just after the event `as_of`."""
+    trial.require(Action.EXPORT)
+    with _opened(file) as opened:
+        return write_csv(open_log(trial, "CSV export", as_of), opened)
+
+
+def _opened(file: Destination) -> AbstractContextManager[IO[bytes]]:
+    return output_file(file) if isinstance(file, str | PathLike) else nullcontext(file)
