@@ -4,7 +4,8 @@ import pytest
 
 from equipoise.design import KINDS, Design, cautions, design_hash, load_design, parse_design, template
 from equipoise.design.model import Allocation, StoppingRule
-from equipoise.design.outcomes import Binary, Continuous, Ordinal, Utility
+from equipoise.design.outcomes import Binary, Continuous, Ordinal
+from equipoise.design.utility import Utility
 from equipoise.errors import NotFound, Refused, TooLarge
 from tests.design.documents import EXAMPLES, design_with, problems_with, varied
 
@@ -66,11 +67,14 @@ def test_files_that_cannot_be_read_are_refused_with_the_cause(tmp_path):
         ({"allocation.max_shar": 0.5}, 'allocation.max_shar: unknown key; did you mean "max_share"?'),
         ({"outcomes.pain.prior.meen": 1}, 'outcomes.pain.prior.meen: unknown key; did you mean "mean"?'),
         ({"outcomes.pain.better": None}, 'outcomes.pain.better: is required; use "higher" or "lower"'),
-        ({"outcomes.pain.type": "real"}, 'outcomes.pain.type: must be "binary" or "continuous" or "ordinal"'),
+        (
+            {"outcomes.pain.type": "real"},
+            'outcomes.pain.type: must be "binary" or "continuous" or "ordinal" or "time_to_event"',
+        ),
         ({"allocation.min_share": "10%"}, 'allocation.min_share: must be a number or a list or a table, not "10%"'),
         ({"allocation.min_share": {"A": 2}}, "allocation.min_share.A: must be at most 1, not 2"),
         ({"allocation.power": -1}, "allocation.power: must be at least 0, not -1"),
-        ({"utility.prior": {"alpha": [1, 0]}}, "utility.prior.alpha[2]: must be at least 0.25, not 0"),
+        ({"utility.prior": {"alpha": [1, 0]}}, "utility.prior.alpha[2]: must be at least 0.001, not 0"),
         ({"utility.prior": {"mean": 1, "n": 1}}, "utility.prior.sd: is required"),
         ({"max_participants": True}, "max_participants: must be a whole number, not true"),
         ({"stopping.0.margin": float("nan")}, "stopping[1].margin: must be a finite number, not NaN"),

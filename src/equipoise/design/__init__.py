@@ -4,11 +4,13 @@ from equipoise.design.amendments import changes, changes_science, check_amendmen
 from equipoise.design.fields import Value
 from equipoise.design.loading import checked_design, design_hash, load_design, parse_design
 from equipoise.design.model import Allocation, Design, StoppingRule
-from equipoise.design.outcomes import Binary, Continuous, Ordinal, Outcome
+from equipoise.design.outcomes import Binary, Continuous, Ordinal, Outcome, TimeToEvent
 from equipoise.design.risks import cautions
 from equipoise.design.targets import Target
 from equipoise.design.templates import KINDS, template
-from equipoise.design.words import describe, describe_rule, utility_table
+from equipoise.design.words import describe
+from equipoise.design.words.outcomes import utility_table
+from equipoise.design.words.stopping import describe_rule
 
 __all__ = [
     "KINDS",
@@ -20,6 +22,7 @@ __all__ = [
     "Outcome",
     "StoppingRule",
     "Target",
+    "TimeToEvent",
     "Value",
     "cautions",
     "changes",

@@ -11,7 +11,7 @@ Path = tuple[str | int, ...]
 
 LIMIT_KEYS = ("min_share", "max_share", "block_sizes", "stratify_by_site")
 """The keys of [allocation] that are not the rule itself."""
-OUTCOME_KEYS = ("better", "scores", "sd", "unit", "if_missing", "follow_up_days")
+OUTCOME_KEYS = ("better", "scores", "sd", "unit", "if_missing", "follow_up_days", "assess_every_days", "model")
 
 
 def check_amendment(old: Design, new: Design) -> None:
@@ -53,12 +53,16 @@ def _forbidden(old: Design, new: Design) -> Iterator[str]:
             yield f"{key}.type: cannot change; it was {shown(before.type)}"
         elif recoded := [code for code, value in before.codes.items() if after.codes.get(code, value) != value]:
             yield f"{key}.codes: {', '.join(recoded)} cannot take another meaning; correct the outcomes instead"
-        elif before.type == "ordinal" and after.type == "ordinal" and after.levels != before.levels:
-            yield f"{key}.levels: cannot change; they were {', '.join(before.levels)}"
-        elif before.type == "continuous" and after.type == "continuous":
-            low, high = before.range
-            if after.range[0] > low or after.range[1] < high:
-                yield f"{key}.range: can only widen; it was {low:g} to {high:g}"
+        else:
+            yield from after.amendment_problems(key, before)  # type: ignore[arg-type]
+    for name, was_given in old.covariates.items():
+        key, covariate = key_of("covariates", name), new.covariates.get(name)
+        if covariate is None:
+            yield f"{key}: a covariate cannot be removed"
+        elif covariate.range[0] > was_given.range[0] or covariate.range[1] < was_given.range[1]:
+            yield f"{key}.range: can only widen; it was {was_given.range[0]:g} to {was_given.range[1]:g}"
+    if old.subgroup_factor not in (None, new.subgroup_factor):
+        yield f"subgroups: must stay by {old.subgroup_factor}, since each level has its own open arms and verdicts"
 
 
 def _differences(path: Path, old: Any, new: Any) -> Iterator[tuple[Path, str]]:
@@ -102,7 +106,7 @@ def _is_science(path: Path, old: Design, new: Design) -> bool:
             return key in OUTCOME_KEYS
         case ("outcomes", *_):
             return old.target.name != new.target.name
-    return path[0] in ("utility", "stopping")
+    return path[0] in ("utility", "stopping", "covariates")
 
 
 def _priors_differ(target: str, old: Design, new: Design) -> bool:

@@ -14,10 +14,16 @@ from equipoise.design.checks import checks
 from equipoise.design.fields import Section
 from equipoise.design.files import parse_toml, problems_of, read_toml
 from equipoise.design.model import Allocation, Design, StoppingRule
-from equipoise.design.outcomes import Binary, Continuous, Ordinal, Utility
+from equipoise.design.outcomes import Binary, Continuous, Ordinal, TimeToEvent
+from equipoise.design.utility import Utility
 from equipoise.errors import Refused
 
-OUTCOME_TYPES: dict[str, type[Section]] = {"binary": Binary, "continuous": Continuous, "ordinal": Ordinal}
+OUTCOME_TYPES: dict[str, type[Section]] = {
+    "binary": Binary,
+    "continuous": Continuous,
+    "ordinal": Ordinal,
+    "time_to_event": TimeToEvent,
+}
 
 
 def load_design(path: str | Path) -> Design:

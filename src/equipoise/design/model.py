@@ -1,17 +1,27 @@
 """The design file as data. How its keys must fit together is in `checks`."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, StringConstraints
 
-from equipoise.design.fields import Count, Name, Number, PositiveCount, Probability, Section
-from equipoise.design.outcomes import Outcome, Utility
+from equipoise.design.criteria import CRITERIA, When
+from equipoise.design.criteria.base import Criterion
+from equipoise.design.fields import Count, Name, Number, Positive, PositiveCount, Probability, Section
+from equipoise.design.outcomes import Outcome
+from equipoise.design.regression import Covariate
 from equipoise.design.targets import Target, outcome_target, utility_target
+from equipoise.design.utility import Utility
 
 Ratio = Annotated[int, Field(strict=True, ge=1, le=100)]
+Power = Annotated[Number, Field(ge=0, le=10)]
+Action = Literal["drop", "win", "stop", "graduate", "promote"]
 Shares = Probability | list[Probability] | dict[str, Probability]
+
+MIN_REPORTED = 0.8
+"""The default of `allocation.min_reported`."""
 
 
 class Fallback(Section):
@@ -36,31 +46,67 @@ class Allocation(Section):
 
     burn_in: Count | None = None
     update_every: PositiveCount | None = None
+    update_at: Annotated[list[Count], Field(min_length=1, max_length=1000)] | None = None
+    update_every_days: Annotated[Number, Field(ge=1, le=36_500)] | None = None
     min_observed: Count = 0
 
     clip_probability: tuple[Probability, Probability] | None = None
-    power: Annotated[Number, Field(ge=0, le=10)] | Literal["n/2N"] = 1.0
+    weighting: Literal["information"] | None = None
+    power: Power | list[Power] | Literal["n/2N"] = 1.0
     control_share: Annotated[Probability, Field(gt=0, lt=1)] | Literal["sqrt", "match"] | None = None
     min_share: Shares | None = None
     max_share: Shares | None = None
+    suspend_below: Annotated[Probability, Field(gt=0, lt=0.5)] | None = None
+    max_per_arm: PositiveCount | list[PositiveCount] | dict[str, PositiveCount] | None = None
 
     binding: bool | None = None
+    min_reported: Probability | None = None
+    while_waiting: Literal["continue", "hold"] | None = None
 
     @property
     def adaptive(self) -> bool:
         return self.rule in ("best", "threshold")
 
+    @property
+    def has_regular_looks(self) -> bool:
+        return bool(self.update_every or self.update_at or self.update_every_days)
+
 
 class StoppingRule(Section):
-    when: Literal["best", "beats_control", "beats_value", "equivalent"]
-    then: Literal["drop", "win", "stop"]
+    when: When
+    then: Action
     target: str | None = None
     margin: Number | None = None
+    margin_ratio: Positive | None = None
     value: Number | None = None
     above: Probability | list[Probability] | None = None
     below: Probability | list[Probability] | None = None
     at: Literal["interim", "final"] | list[Literal["interim", "final"]] = ["interim", "final"]
     looks: Annotated[list[PositiveCount], Field(min_length=1)] | None = None
+    count: Literal["counted", "followed"] | None = None
+    horizon: Literal["max", "now"] | None = None
+    arms: Annotated[list[Name], Field(min_length=1)] | None = None
+    needs: Literal["any", "all"] | None = None
+    scope: Literal["subgroup", "overall"] | None = None
+    controls: Literal["concurrent", "all"] | None = None
+
+    @property
+    def criterion(self) -> Criterion:
+        return CRITERIA[self.when]
+
+    @property
+    def at_final(self) -> bool:
+        """A prediction of the final look has nothing to say at it."""
+        return "final" in self.at and self.horizon is None
+
+    @property
+    def wins(self) -> bool:
+        return self.then in ("win", "graduate", "promote")
+
+    @property
+    def awaits_final_look(self) -> bool:
+        """Whether it stops recruitment for an expected success, which the final look must then confirm."""
+        return self.then == "stop" and self.horizon is not None and self.above is not None
 
     def bound(self, look: int = -1) -> float:
         """The probability to cross at the given one of its `looks`; the last one serves the final look."""
@@ -79,14 +125,44 @@ class Design(Section):
     masking: Literal["open", "pharmacist", "kit"]
     eligibility: list[list[Name]] = []
     strata: dict[Name, Annotated[list[Name], Field(min_length=1)]] = {}
+    covariates: Annotated[dict[Name, Covariate], Field(max_length=50)] = {}
     outcomes: Annotated[dict[Name, Outcome], Field(min_length=1, max_length=100)]
     utility: Utility | None = None
     allocation: Allocation
     stopping: Annotated[list[StoppingRule], Field(max_length=100)] = []
 
     def document(self) -> dict[str, Any]:
-        """The design as it is logged, with every default spelled out."""
-        return self.model_dump(mode="json", exclude_none=True)
+        """The design as it is logged, with its defaults spelled out. Optional keys that are not used are left out."""
+        return self.model_dump(mode="json", exclude_none=True, exclude=None if self.covariates else {"covariates"})
+
+    @cached_property
+    def fields(self) -> dict[str, Outcome]:
+        """Each value that can be reported for a participant, with the type that parses it."""
+        return {field: kind for name, each in self.outcomes.items() for field, kind in each.fields(name).items()}
+
+    @cached_property
+    def subgroup_factor(self) -> str | None:
+        """The stratification factor whose levels have their own weights and verdicts."""
+        owners = [*self.outcomes.values(), *([self.utility] if self.utility else [])]
+        return next((each.model.subgroups.by for each in owners if each.model and each.model.subgroups), None)
+
+    @cached_property
+    def subgroups(self) -> tuple[str | None, ...]:
+        """The levels of that factor. A design without one has a single subgroup, which has no name."""
+        return tuple(self.strata[self.subgroup_factor]) if self.subgroup_factor else (None,)
+
+    def subgroup_of(self, strata: Mapping[str, str]) -> int:
+        return self.subgroups.index(strata[self.subgroup_factor]) if self.subgroup_factor else 0
+
+    def by_subgroup(self, rule: StoppingRule) -> bool:
+        """Whether the rule gives each subgroup a verdict of its own."""
+        return self.target_of(rule).has_subgroups and rule.scope != "overall"
+
+    def judged_arms(self, rule: StoppingRule, control: str | None) -> list[str]:
+        """No rule closes the control or compares it with itself. One about a value judges it only if told to."""
+        compares = rule.criterion.compares(self, rule)
+        spared = rule.then not in ("win", "stop") or compares == "control" or (compares == "nothing" and not rule.arms)
+        return [arm for arm in rule.arms or self.arms if not (spared and arm == control)]
 
     @cached_property
     def targets(self) -> dict[str, Target]:
@@ -123,6 +199,10 @@ class Design(Section):
     @cached_property
     def max_shares(self) -> tuple[float, ...]:
         return self._per_arm(self.allocation.max_share, 1.0)
+
+    @cached_property
+    def max_per_arm(self) -> tuple[float, ...]:
+        return self._per_arm(self.allocation.max_per_arm, math.inf)
 
     def _per_arm(
         self, given: float | Sequence[float] | Mapping[str, float] | None, default: float

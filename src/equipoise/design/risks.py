@@ -9,7 +9,7 @@ from equipoise.design.model import Design
 def cautions(design: Design) -> list[str]:
     """Each is "key: what could go wrong"."""
     adaptive = _adaptive(design) if design.allocation.adaptive else ()
-    return [*adaptive, *_predictable(design), *_stopping(design), *_outcomes(design)]
+    return [*adaptive, *_predictable(design), *_stopping(design), *_outcomes(design), *_priors(design)]
 
 
 def _adaptive(design: Design) -> Iterator[str]:
@@ -67,22 +67,37 @@ def _stopping(design: Design) -> Iterator[str]:
             yield f"{key}: runs from the first participant, so the prior can decide it; set min_observed"
         if rule.when == "best" and rule.then == "drop" and rule.bound() > 1 / len(design.arms):
             yield f"{key}.below: is more than an equal chance of being best, so every arm could be dropped"
-        if rule.then == "win" and rule.when != "best" and (rule.margin or 0) <= 0 and rule.bound() < 0.5:
+        if rule.wins and rule.when != "best" and (rule.margin or 0) <= 0 and rule.bound() < 0.5:
             yield f"{key}.above: lets an arm win that is more likely to be no better; it is not a p-value"
         if rule.then == "drop" and rule.when == "equivalent" and rule.below is not None:
             yield f"{key}.below: drops an arm that differs from the control, even one that is far better"
-        elif rule.then == "drop" and rule.when != "best" and rule.below is not None and rule.bound() > 0.5:
+        elif rule.then == "drop" and not rule.criterion.ranks_arms and rule.below is not None and rule.bound() > 0.5:
             yield f"{key}.below: drops an arm that is more likely than not to be good enough"
-    if any(rule.then == "win" for rule in design.stopping):
+    if any(rule.wins for rule in design.stopping):
         yield "stopping: the chance of a false win is not fixed by these bounds; find it by simulation"
+
+
+def _priors(design: Design) -> Iterator[str]:
+    for name, target in design.targets.items():
+        weight = max(map(sum, target.priors), default=0) if target.model == "dirichlet" else 0
+        if weight > max(4, 0.05 * design.max_participants / len(design.arms)):
+            key = "utility" if name == "utility" else key_of("outcomes", name)
+            yield (
+                f"{key}.prior: weighs as much as {weight:g} participants on each arm, which pulls a smaller arm "
+                "further than a larger one; { total = 1 } spreads the weight of one participant over all the levels"
+            )
 
 
 def _outcomes(design: Design) -> Iterator[str]:
     for name, outcome in design.outcomes.items():
         key = key_of("outcomes", name)
-        if outcome.type == "ordinal" and sorted(outcome.scores) not in (outcome.scores, outcome.scores[::-1]):
+        if (
+            outcome.type == "ordinal"
+            and outcome.scores
+            and sorted(outcome.scores) not in (outcome.scores, outcome.scores[::-1])
+        ):
             yield f"{key}.scores: neither rise nor fall along the levels; check their order"
         if outcome.type == "continuous":
             low, high = outcome.range
-            if not all(low <= prior.mean <= high for prior in (outcome.prior, *outcome.arm_priors.values())):
+            if not all(low <= prior.mean <= high for prior in (outcome.prior, *outcome.arm_priors.values()) if prior):
                 yield f"{key}.prior: its mean is outside the outcome's range"

@@ -8,32 +8,26 @@ from functools import cached_property
 from typing import Literal
 
 from equipoise.design.fields import Value
-from equipoise.design.outcomes import (
-    BetaPrior,
-    Binary,
-    Continuous,
-    DirichletPrior,
-    MeanPrior,
-    Ordinal,
-    Outcome,
-    Utility,
-)
+from equipoise.design.outcomes import Binary, Continuous, Ordinal, Outcome, TimeToEvent
+from equipoise.design.phrases import number, percent
+from equipoise.design.regression import RegressionModel
+from equipoise.design.utility import Utility
 
-Model = Literal["beta", "dirichlet", "normal", "t"]
+Distribution = Literal["beta", "dirichlet", "normal", "t", "survival"]
 
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """One posterior for each arm.
+    """Something that has a posterior for each arm.
 
     A categorical target (`beta`, `dirichlet`) has a cell for each combination of its components' values,
     the last component varying fastest. `scores` and each arm's `priors` have one entry for each cell.
     A continuous target (`normal`, `t`) scores a participant by `weights`. Its `priors` are (mean, sd)
-    beside a known `sd`, or else (mean, sd, n, df).
+    beside a known `sd`, or else (mean, sd, n, df). A target with a `regression` has no `priors`.
     """
 
     name: str
-    model: Model
+    model: Distribution
     higher: bool
     components: Mapping[str, Outcome]
     weights: tuple[float, ...] | None
@@ -41,14 +35,28 @@ class Target:
     scores: tuple[float, ...]
     priors: tuple[tuple[float, ...], ...]
     sd: float | None = None
+    regression: RegressionModel | None = None
 
     @property
     def categorical(self) -> bool:
         return bool(self.cells)
 
     @cached_property
+    def time_to_event(self) -> TimeToEvent | None:
+        outcome = self.components.get(self.name)
+        return outcome if isinstance(outcome, TimeToEvent) else None
+
+    @cached_property
     def follow_up_days(self) -> float:
         return max(outcome.follow_up_days for outcome in self.components.values())
+
+    @property
+    def adjusts_for_time(self) -> bool:
+        return bool(self.regression and self.regression.time)
+
+    @property
+    def has_subgroups(self) -> bool:
+        return bool(self.regression and self.regression.subgroups)
 
     @property
     def span(self) -> tuple[float, float]:
@@ -56,7 +64,7 @@ class Target:
         if self.categorical:
             return min(self.scores), max(self.scores)
         ends = [
-            sorted(weight * end for end in _span(outcome))
+            sorted(weight * end for end in outcome.span)
             for weight, outcome in zip(self.weights or (), self.components.values(), strict=True)
         ]
         return sum(low for low, _ in ends), sum(high for _, high in ends)
@@ -75,26 +83,53 @@ class Target:
             return self.cells[tuple(found)]
         return _weighted_score(self.weights or (), self.components, found)
 
+    @property
+    def unit(self) -> str:
+        outcome = self.components.get(self.name)
+        return "days" if self.time_to_event else outcome.unit if isinstance(outcome, Continuous) else ""
+
+    @property
+    def parameter_in_words(self) -> str:
+        if self.model == "beta":
+            return f"rate of {self.name}"
+        if self.time_to_event:
+            return f"mean time free of {self.name}"
+        scored = self.model == "dirichlet" and self.name != "utility"
+        return f"mean {self.name} score" if scored else f"mean {self.name}"
+
+    def level_in_words(self, level: float, digits: int = 10) -> str:
+        return percent(level, digits) if self.model == "beta" else f"{number(level, digits)} {self.unit}".rstrip()
+
+    def difference_in_words(self, amount: float) -> str:
+        return f"{number(100 * amount)} percentage points" if self.model == "beta" else self.level_in_words(amount)
+
 
 def outcome_target(name: str, outcome: Outcome, arms: Sequence[str]) -> Target:
-    higher = outcome.better == "higher"
-    given = [outcome.arm_priors.get(arm, outcome.prior) for arm in arms]
-    if isinstance(outcome, Continuous):
-        priors = tuple(_parameters(prior, 0) for prior in given)
-        model: Model = "t" if outcome.sd is None else "normal"
-        return Target(name, model, higher, {name: outcome}, (1.0,), {}, (), priors, outcome.sd)
     cells = _cells([outcome])
-    priors = tuple(_parameters(prior, len(cells)) for prior in given)
-    model = "beta" if isinstance(outcome, Binary) else "dirichlet"
-    return Target(name, model, higher, {name: outcome}, (1.0,), cells, tuple(outcome.scale.values()), priors)
+    sd = outcome.sd if isinstance(outcome, Continuous) else None
+    model: Distribution = "t" if sd is None else "normal"
+    if isinstance(outcome, TimeToEvent):
+        model = "survival"
+    elif cells:
+        model = "beta" if isinstance(outcome, Binary) else "dirichlet"
+    return Target(
+        name=name,
+        model=model,
+        higher=outcome.better == "higher",
+        components={name: outcome},
+        weights=(1.0,),
+        cells=cells,
+        scores=tuple(outcome.scale.values()),
+        priors=() if isinstance(outcome, TimeToEvent) else _priors(outcome, arms, len(cells)),
+        sd=sd,
+        regression=outcome.model,
+    )
 
 
 def utility_target(utility: Utility, outcomes: Mapping[str, Outcome], arms: Sequence[str]) -> Target:
     components = {name: outcomes[name] for name in utility.components}
     weights = tuple(utility.weights.values()) if utility.weights else None
-    categorical = [outcome for outcome in components.values() if not isinstance(outcome, Continuous)]
-    cells = _cells(categorical) if len(categorical) == len(components) else {}
-    priors = tuple(_parameters(utility.arm_priors.get(arm, utility.prior), len(cells)) for arm in arms)
+    cells = _cells(list(components.values()))
     if weights:
         scores = tuple(_weighted_score(weights, components, cell) for cell in cells)
     else:
@@ -103,22 +138,30 @@ def utility_target(utility: Utility, outcomes: Mapping[str, Outcome], arms: Sequ
             for row in utility.table or ()
         }
         scores = tuple(table[cell] for cell in cells)
-    return Target("utility", "dirichlet" if cells else "t", True, components, weights, cells, scores, priors)
+    return Target(
+        name="utility",
+        model="dirichlet" if cells else "t",
+        higher=True,
+        components=components,
+        weights=weights,
+        cells=cells,
+        scores=scores,
+        priors=_priors(utility, arms, len(cells)),
+        regression=utility.model,
+    )
 
 
-def _cells(outcomes: Sequence[Binary | Ordinal]) -> dict[tuple[Value, ...], int]:
+def _cells(outcomes: Sequence[Outcome]) -> dict[tuple[Value, ...], int]:
+    """Empty if the values of any outcome cannot be listed."""
     combinations = itertools.product(*(outcome.scale for outcome in outcomes))
     return {combination: cell for cell, combination in enumerate(combinations)}
 
 
-def _parameters(prior: BetaPrior | DirichletPrior | MeanPrior, cells: int) -> tuple[float, ...]:
-    if isinstance(prior, BetaPrior):
-        return prior.beta, prior.alpha
-    if isinstance(prior, DirichletPrior):
-        return tuple(prior.alpha) if isinstance(prior.alpha, list) else (prior.alpha,) * cells
-    if prior.n is None or prior.df is None:
-        return prior.mean, prior.sd
-    return prior.mean, prior.sd, prior.n, prior.df
+def _priors(
+    owner: Binary | Continuous | Ordinal | Utility, arms: Sequence[str], cells: int
+) -> tuple[tuple[float, ...], ...]:
+    given = (owner.arm_priors.get(arm, owner.prior) for arm in arms)
+    return tuple(prior.parameters(cells) for prior in given if prior)
 
 
 def _weighted_score(weights: Sequence[float], components: Mapping[str, Outcome], values: Sequence[Value]) -> float:
@@ -126,9 +169,3 @@ def _weighted_score(weights: Sequence[float], components: Mapping[str, Outcome],
         weight * (outcome.scale[value] if isinstance(outcome, Ordinal) else float(value))
         for weight, outcome, value in zip(weights, components.values(), values, strict=True)
     )
-
-
-def _span(outcome: Outcome) -> tuple[float, float]:
-    if isinstance(outcome, Continuous):
-        return outcome.range
-    return min(outcome.scale.values()), max(outcome.scale.values())

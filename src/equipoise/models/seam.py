@@ -4,29 +4,16 @@
 An arm outside it gets probability 0. An answer that cannot reach its stated accuracy is NaN.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
 from equipoise.arrays import Floats, Integers, Mask
+from equipoise.design.criteria.base import Forecast as Forecast
+from equipoise.design.criteria.base import Margin as Margin
+from equipoise.design.criteria.base import Scope as Scope
 from equipoise.models.dataset import LookData
-
-
-class Scope(NamedTuple):
-    """Whom a question is about, and whose outcomes may answer it."""
-
-    subgroup: int | None = None
-    """The place of a level in the subgroups' factor, or None for the overall effect."""
-    concurrent: bool = False
-    """Use only participants to whom all the compared arms were available: `among`, or an arm and the control."""
-
-
-class Margin(NamedTuple):
-    """A benefit on the outcome's own scale, or else as an odds or hazard ratio."""
-
-    amount: float
-    is_ratio: bool = False
 
 
 class Estimates(NamedTuple):
@@ -36,22 +23,6 @@ class Estimates(NamedTuple):
     sd: Floats
     low: Floats
     high: Floats
-
-
-class Forecast(NamedTuple):
-    """The final test whose result a predictive probability is about."""
-
-    probability: Callable[["Posterior", Integers], Floats]
-    """(a posterior at the end, the row of this batch that each of its rows continues) -> what is tested[row, arm]."""
-    bound: float
-    """An arm wins if its probability is above this."""
-    when: str
-    among: Mask
-    control: int | None
-    margin: Margin
-    value: float | None
-    recruit: bool
-    """Whether recruitment runs to its end. If not, only the pending outcomes come in."""
 
 
 class Fit(Struct, frozen=True, forbid_unknown_fields=True):

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from equipoise.design.checks.allocation import allocation_checks
-from equipoise.design.checks.names import Problems, name_checks
+from equipoise.design.checks.names import name_checks
 from equipoise.design.checks.stopping import stopping_checks
 from equipoise.design.checks.targets import target_checks
 from equipoise.design.model import Design
+from equipoise.design.problems import Problems
 
 
 def checks(design: Design) -> Iterator[Problems]:

@@ -1,12 +1,13 @@
 """The allocation rule: the keys that it needs, none that it ignores, and limits that can be kept."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from equipoise.design.checks.names import Problems, known
 from equipoise.design.checks.targets import on_the_scale, target_names
 from equipoise.design.files import shown
 from equipoise.design.model import Allocation, Design
+from equipoise.design.problems import Problems, known
 
 ADAPTIVE = ("target", "burn_in", "update_every", "min_share")
 REQUIRED = {
@@ -22,6 +23,7 @@ USED_BY = {
         ("posterior", "screen_below", "clip_probability", "power", "control_share", "min_share", "max_share"),
         ("best", "threshold"),
     ),
+    **dict.fromkeys(("weighting", "suspend_below"), ("best", "threshold")),
     "block_sizes": ("best", "threshold", "blocks"),
     "stratify_by_site": ("best", "threshold", "blocks", "minimization"),
     "p": ("minimization",),
@@ -34,16 +36,18 @@ ROUNDING = 1e-12
 def allocation_checks(design: Design) -> Iterator[Problems]:
     for name in Allocation.model_fields:
         yield _presence(design.allocation, name)
-    for name in ("ratio", "min_share", "max_share"):
+    for name in ("ratio", "min_share", "max_share", "max_per_arm"):
         yield _per_arm(design, name)
     for check in (_target, _threshold, _control, _burn_in, _blocks, _minimization, _screen, _clip, _limits):
+        yield check(design)
+    for check in (_updates, _suspension, _full_arms, _uploaded):
         yield check(design)
 
 
 def _presence(rule: Allocation, name: str) -> Problems:
     value = getattr(rule, name)
     if value is None:
-        if name in REQUIRED[rule.rule] and not (name == "update_every" and rule.posterior):
+        if name in REQUIRED[rule.rule] and not (name == "update_every" and (rule.posterior or rule.has_regular_looks)):
             yield f'allocation.{name}: is required with rule = "{rule.rule}"'
     elif name in OF_THE_BURN_IN and rule.burn_in is not None:
         return
@@ -96,6 +100,42 @@ def _burn_in(design: Design) -> Problems:
         yield "allocation.ratio: shapes only the burn-in of an adaptive rule, and burn_in is 0; leave it out"
 
 
+def _updates(design: Design) -> Problems:
+    rule = design.allocation
+    if sum(map(bool, (rule.update_every, rule.update_at, rule.update_every_days))) > 1:
+        yield "allocation: needs only one of update_every, update_at and update_every_days"
+    if rule.update_at:
+        if any(later <= earlier for earlier, later in itertools.pairwise(rule.update_at)):
+            yield "allocation.update_at: must be in ascending order, with no repeats"
+        if rule.update_at[0] < (rule.burn_in or 0):
+            yield f"allocation.update_at: cannot start before the burn-in ends, at {rule.burn_in:,}"
+        if rule.update_at[-1] >= design.max_participants:
+            yield "allocation.update_at: must stay under max_participants, after which nobody is allocated"
+    if isinstance(rule.power, list) and len(rule.power) != len(rule.update_at or ()):
+        yield "allocation.power: a list needs one number for each look in update_at"
+    elif rule.power == []:
+        yield "allocation.power: cannot be an empty list"
+
+
+def _suspension(design: Design) -> Problems:
+    least = design.allocation.suspend_below
+    if least and design.allocation.adaptive and least >= 1 / len(design.arms):
+        yield f"allocation.suspend_below: must be below {1 / len(design.arms):.4g}, or it could suspend every arm"
+
+
+def _full_arms(design: Design) -> Problems:
+    given = design.allocation.max_per_arm and not any(_per_arm(design, "max_per_arm"))
+    if given and min(design.max_per_arm) > design.max_participants:
+        yield "allocation.max_per_arm: is more than max_participants, so it would have no effect; leave it out"
+
+
+def _uploaded(design: Design) -> Problems:
+    name = design.allocation.target
+    owner = design.utility if name == "utility" else design.outcomes.get(name or "")
+    if design.allocation.posterior and owner and owner.model:
+        yield f"allocation.posterior: uploaded draws would replace the model of {name}; leave out one of the two"
+
+
 def _blocks(design: Design) -> Problems:
     if any(_per_arm(design, "ratio")):
         return
@@ -126,7 +166,8 @@ def _clip(design: Design) -> Problems:
     low, high = rule.clip_probability or (0, 1)
     if low >= high:
         yield "allocation.clip_probability: must be [lowest, highest]"
-    if rule.adaptive and (isinstance(rule.power, str) or rule.power < 0.5) and low < 1e-4:
+    powers = rule.power if isinstance(rule.power, list) else [rule.power]
+    if rule.adaptive and any(isinstance(power, str) or power < 0.5 for power in powers) and low < 1e-4:
         yield (
             f"allocation.clip_probability: must start at 0.0001 or more with power = {shown(rule.power)}, "
             "or the rounding of tiny probabilities would decide the weights"

@@ -1,44 +1,17 @@
 """Names that people, files and the command line can tell apart."""
 
-import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 
-from equipoise.design.files import key_of, nearest, shown
+from equipoise.design.files import key_of, shown
 from equipoise.design.model import Design
-
-Problems = Iterator[str]
-"""Each is "key: cause"."""
+from equipoise.design.problems import Problems, distinct, known, printable
 
 RESERVED = ("utility", "participant", "site", "arm", "randomized_at")
-CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\u200b\u2028-\u202e\u2066-\u2069\ufeff]")
 
 
 def name_checks(design: Design) -> Iterator[Problems]:
-    for check in (_title, _arms, _control, _sites, _eligibility, _strata, _outcome_names):
+    for check in (_title, _arms, _control, _sites, _eligibility, _strata, _covariates, _outcome_names, _outcome_fields):
         yield check(design)
-
-
-def distinct(key: str, names: Iterable[str], fold: Callable[[str], str] = str.casefold) -> Problems:
-    seen: dict[str, str] = {}
-    for name in names:
-        yield from printable(key, name)
-        if (first := seen.get(fold(name))) is None:
-            seen[fold(name)] = name
-        elif first == name:
-            yield f"{key}: {shown(name)} is given twice"
-        else:
-            yield f"{key}: {shown(first)} and {shown(name)} would be read as the same"
-
-
-def printable(key: str, text: str) -> Problems:
-    if CONTROL_CHARACTERS.search(text):
-        yield f"{key}: {shown(text)} has a control character in it"
-
-
-def known(key: str, names: Iterable[str], choices: Collection[str], what: str) -> Problems:
-    for name in names:
-        if name not in choices:
-            yield f"{key}: {shown(name)} is not {what}{nearest(name, choices)}"
 
 
 def _title(design: Design) -> Problems:
@@ -82,6 +55,28 @@ def _strata(design: Design) -> Problems:
     for factor in design.strata:
         if factor.casefold() in outcomes:
             yield f"{key_of('strata', factor)}: an outcome has the same name"
+
+
+def _covariates(design: Design) -> Problems:
+    yield from _column_names("covariates", design.covariates)
+    taken = {name.casefold() for name in (*design.outcomes, *design.strata)}
+    for name, covariate in design.covariates.items():
+        key, (low, high) = key_of("covariates", name), covariate.range
+        yield from printable(f"{key}.unit", covariate.unit)
+        if name.casefold() in taken:
+            yield f"{key}: an outcome or a stratification factor has the same name"
+        if low >= high:
+            yield f"{key}.range: must be [lowest, highest]"
+        elif not low <= covariate.centre <= high:
+            yield f"{key}.centre: must lie in the covariate's range, {low:g} to {high:g}"
+
+
+def _outcome_fields(design: Design) -> Problems:
+    taken = {name.casefold() for name in (*design.outcomes, *design.strata, *design.covariates)}
+    for name, outcome in design.outcomes.items():
+        for field in outcome.fields(name):
+            if field != name and field.casefold() in taken:
+                yield f"{key_of('outcomes', name)}: is reported with {field}, so nothing else can have that name"
 
 
 def _outcome_names(design: Design) -> Problems:

@@ -3,18 +3,18 @@
 import itertools
 from collections.abc import Iterator
 
-from equipoise.design.checks.names import Problems, known
 from equipoise.design.checks.targets import on_the_scale, target_names
 from equipoise.design.files import key_of
 from equipoise.design.model import Design, StoppingRule
+from equipoise.design.problems import Problems, distinct, known
 
-NEEDS = {"best": None, "beats_control": "margin", "beats_value": "value", "equivalent": "margin"}
+CRITERION_KEYS = ("margin", "margin_ratio", "value", "horizon")
 
 
 def stopping_checks(design: Design) -> Iterator[Problems]:
     yield _binding(design)
     for index, rule in enumerate(design.stopping):
-        for check in (_question, _scale, _bounds, _action, _schedule):
+        for check in (_question, _scale, _model, _arms, _bounds, _action, _schedule):
             yield check(key_of("stopping", index), design, rule)
 
 
@@ -24,18 +24,22 @@ def _binding(design: Design) -> Problems:
             "allocation.binding: is required with stopping rules; true acts on a verdict at once, "
             "and false waits for the committee"
         )
+    for name in ("min_reported", "while_waiting"):
+        if getattr(design.allocation, name) is not None and not design.stopping:
+            yield f"allocation.{name}: would have no effect without stopping rules; leave it out"
 
 
 def _question(key: str, design: Design, rule: StoppingRule) -> Problems:
-    for name in ("margin", "value"):
-        if name == NEEDS[rule.when] and getattr(rule, name) is None:
-            yield f'{key}.{name}: is required with when = "{rule.when}"'
-        elif name != NEEDS[rule.when] and getattr(rule, name) is not None:
+    keys = rule.criterion.keys
+    given = [name for name in CRITERION_KEYS if getattr(rule, name) is not None]
+    if keys and not set(keys) & set(given):
+        yield f'{key}.{keys[0]}: is required with when = "{rule.when}"'
+    elif len(set(keys) & set(given)) > 1:
+        yield f"{key}: needs only one of {' and '.join(keys)}"
+    for name in given:
+        if name not in keys:
             yield f'{key}.{name}: would have no effect with when = "{rule.when}"; leave it out'
-    if rule.when == "equivalent" and rule.margin is not None and rule.margin <= 0:
-        yield f"{key}.margin: must be above 0, the largest difference that counts as equivalent"
-    if rule.when == "beats_control" and design.control is None:
-        yield f"{key}.when: needs a control; name one with control = ... at the top of the file"
+    yield from rule.criterion.problems(key, design, rule)
 
 
 def _scale(key: str, design: Design, rule: StoppingRule) -> Problems:
@@ -45,8 +49,42 @@ def _scale(key: str, design: Design, rule: StoppingRule) -> Problems:
     elif design.allocation.target is None and len(names) > 1:
         yield f"{key}.target: is required, since it could be any of {', '.join(names)}"
         return
-    if (name := NEEDS[rule.when]) and (number := getattr(rule, name)) is not None:
-        yield from on_the_scale(f"{key}.{name}", design, rule.target, number, difference=name == "margin")
+    for name in ("margin", "value"):
+        if name in rule.criterion.keys and (number := getattr(rule, name)) is not None:
+            yield from on_the_scale(f"{key}.{name}", design, rule.target, number, difference=name == "margin")
+
+
+def _model(key: str, design: Design, rule: StoppingRule) -> Problems:
+    """The keys that ask something of the target's model."""
+    name = rule.target or design.allocation.target or target_names(design)[0]
+    owner = design.utility if name == "utility" else design.outcomes.get(name)
+    if owner is None:
+        return
+    model = owner.model
+    if rule.margin_ratio is not None and not (model and getattr(owner, "type", "continuous") != "continuous"):
+        yield f"{key}.margin_ratio: needs a regression model of a binary, ordinal or time-to-event outcome"
+    if rule.controls == "all" and not (model and model.time):
+        yield f'{key}.controls: "all" needs a model with time, or a drift in outcomes would pass for an effect'
+    if rule.scope and not (model and model.subgroups):
+        yield f"{key}.scope: would have no effect, since the model of {name} has no subgroups; leave it out"
+    if rule.then == "promote" and model and model.subgroups and rule.scope != "overall":
+        yield f'{key}.scope: must be "overall" with then = "promote", since all subgroups share one control'
+
+
+def _arms(key: str, design: Design, rule: StoppingRule) -> Problems:
+    yield from distinct(f"{key}.arms", rule.arms or ())
+    yield from known(f"{key}.arms", rule.arms or (), design.arms, "an arm")
+    judged = design.judged_arms(rule, design.control)
+    if rule.arms and design.control in rule.arms and design.control not in judged:
+        yield f"{key}.arms: this rule cannot judge the control, {design.control}; leave it out"
+    joint = rule.when == "equivalent" and design.control is None
+    if rule.then == "stop" and rule.needs is None and len(judged) > 1 and not joint:
+        yield (
+            f'{key}.needs: is required, since the rule judges {len(judged)} arms; "any" stops the trial when one of '
+            'them crosses the bound, and "all" only when every one does'
+        )
+    if rule.needs and rule.then not in ("win", "stop"):
+        yield f'{key}.needs: would have no effect with then = "{rule.then}", which acts on each arm; leave it out'
 
 
 def _bounds(key: str, design: Design, rule: StoppingRule) -> Problems:
@@ -65,15 +103,22 @@ def _bounds(key: str, design: Design, rule: StoppingRule) -> Problems:
 
 
 def _action(key: str, design: Design, rule: StoppingRule) -> Problems:
-    if rule.when == "equivalent" and design.control is None and rule.then != "stop":
-        yield f'{key}.then: with no control, equivalence is a verdict on all arms together; use "stop"'
-    elif rule.then == "win" and rule.above is None and rule.below is not None:
+    favourable, above = rule.criterion.favourable, rule.above is not None
+    if above == (rule.below is not None):
+        return
+    if rule.then == "promote" and design.control is None:
+        yield f"{key}.then: needs a control to replace; name one with control = ... at the top of the file"
+    if rule.wins and (favourable is False or rule.horizon):
+        yield f'{key}.then: when = "{rule.when}" cannot make a winner; use "drop" or "stop"'
+    elif rule.wins and not above:
         yield f"{key}.below: an arm would win for being unlikely to be good; use above"
-    elif rule.then == "drop" and rule.below is None and rule.above is not None and rule.when != "equivalent":
+    elif rule.then == "drop" and above and favourable:
         yield (
             f'{key}.above: would drop the arms that do well, since "best" and "beats" follow the '
             "outcome's better; use below"
         )
+    elif rule.then == "drop" and not above and favourable is False:
+        yield f"{key}.below: would drop the arms that are unlikely to be the worst; use above"
 
 
 def _schedule(key: str, design: Design, rule: StoppingRule) -> Problems:
@@ -86,5 +131,7 @@ def _schedule(key: str, design: Design, rule: StoppingRule) -> Problems:
             yield f"{key}.looks: must be in ascending order, with no repeats"
         if max(rule.looks) > design.max_participants:
             yield f"{key}.looks: {max(rule.looks):,} is more than max_participants, so it is never reached"
-    elif "interim" in rule.at and not design.allocation.adaptive and design.allocation.update_every is None:
+    elif "interim" in rule.at and not design.allocation.adaptive and not design.allocation.has_regular_looks:
         yield f"{key}.looks: is required for an interim rule, unless allocation.update_every is given"
+    if rule.count and not rule.looks:
+        yield f"{key}.count: would have no effect without looks; leave it out"

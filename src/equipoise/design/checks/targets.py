@@ -4,22 +4,14 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 
-from equipoise.design.checks.names import Problems, distinct, known, printable
 from equipoise.design.fields import Value
 from equipoise.design.files import key_of, shown
 from equipoise.design.model import Design
-from equipoise.design.outcomes import (
-    YES_NO,
-    BetaPrior,
-    Binary,
-    DirichletPrior,
-    MeanPrior,
-    Ordinal,
-    Outcome,
-    Utility,
-    label_of,
-)
+from equipoise.design.outcomes import Binary, Ordinal, Outcome, TimeToEvent, label_of
+from equipoise.design.priors import DirichletPrior, MeanPrior, Prior
+from equipoise.design.problems import Problems, distinct, known
 from equipoise.design.targets import Target, outcome_target, utility_target
+from equipoise.design.utility import Utility
 from equipoise.errors import Refused
 
 MAX_COMBINATIONS = 256
@@ -32,7 +24,8 @@ def target_checks(design: Design) -> Iterator[Problems]:
     yield _reward_for_harm(design)
     for name, outcome in design.outcomes.items():
         key = key_of("outcomes", name)
-        yield _scale(key, outcome)
+        yield outcome.problems(key)
+        yield _prior_or_model(key, outcome)
         yield _outcome_priors(key, outcome)
         yield _arms_with_priors(key, outcome, design)
         yield _labels(key, outcome)
@@ -59,29 +52,28 @@ def on_the_scale(key: str, design: Design, name: str | None, number: float, *, d
 def _scale_of(design: Design, name: str) -> Target | None:
     """The target without its priors, unless a fault that is reported elsewhere leaves it with no scale."""
     if name in design.outcomes:
-        return None if any(_scale("", design.outcomes[name])) else outcome_target(name, design.outcomes[name], [])
+        return None if any(design.outcomes[name].problems("")) else outcome_target(name, design.outcomes[name], [])
     if name != "utility" or not design.utility or any(_utility(design)):
         return None
-    if any(any(_scale("", design.outcomes[part])) for part in design.utility.components):
+    if any(any(design.outcomes[part].problems("")) for part in design.utility.components):
         return None
     return utility_target(design.utility, design.outcomes, [])
 
 
-def _scale(key: str, outcome: Outcome) -> Problems:
-    if outcome.type == "continuous":
-        if outcome.range[0] >= outcome.range[1]:
-            yield f"{key}.range: must be [lowest, highest]"
-        yield from printable(f"{key}.unit", outcome.unit)
-    elif outcome.type == "ordinal":
-        yield from distinct(f"{key}.levels", outcome.levels, label_of)
-        if len(outcome.scores) != len(outcome.levels):
-            yield f"{key}.scores: needs one for each of the {len(outcome.levels)} levels"
-        elif len(set(outcome.scores)) == 1:
-            yield f"{key}.scores: are all the same, so no arm could be better than another"
+def _prior_or_model(key: str, owner: Outcome | Utility) -> Problems:
+    if isinstance(owner, TimeToEvent):
+        return
+    if owner.model is None and owner.prior is None:
+        yield f"{key}.prior: is required, unless a regression is given in [{key}.model]"
+    if owner.model and (owner.prior or owner.arm_priors):
+        yield f"{key}.prior: would have no effect beside a model, which has its own priors; leave it out"
 
 
-def _priors(key: str, owner: Outcome | Utility) -> Iterator[tuple[str, BetaPrior | DirichletPrior | MeanPrior]]:
-    yield f"{key}.prior", owner.prior
+def _priors(key: str, owner: Outcome | Utility) -> Iterator[tuple[str, Prior]]:
+    if isinstance(owner, TimeToEvent):
+        return
+    if owner.prior:
+        yield f"{key}.prior", owner.prior
     for arm, prior in owner.arm_priors.items():
         yield key_of(f"{key}.arm_priors", arm), prior
 
@@ -97,10 +89,12 @@ def _outcome_priors(key: str, outcome: Outcome) -> Problems:
 
 
 def _dirichlet_prior(key: str, prior: object, cells: int, what: str) -> Problems:
-    if not isinstance(prior, DirichletPrior):
-        yield f"{key}: must be {{ alpha = ... }}, a weight for each of the {cells} {what}"
+    if not isinstance(prior, DirichletPrior) or (prior.alpha is None) == (prior.total is None):
+        yield f"{key}: must be {{ alpha = ... }}, a weight for each of the {cells} {what}, or else {{ total = ... }}"
     elif isinstance(prior.alpha, list) and len(prior.alpha) != cells:
         yield f"{key}.alpha: must be one number, or one for each of the {cells} {what}"
+    elif sum(prior.parameters(cells)) < 0.5 - 1e-9:
+        yield f"{key}.alpha: the weights of the {cells} {what} must total at least 0.5"
 
 
 def _unknown_variance_prior(key: str, prior: object, why: str) -> Problems:
@@ -109,7 +103,8 @@ def _unknown_variance_prior(key: str, prior: object, why: str) -> Problems:
 
 
 def _arms_with_priors(key: str, owner: Outcome | Utility, design: Design) -> Problems:
-    yield from known(f"{key}.arm_priors", owner.arm_priors, design.arms, "an arm")
+    if not isinstance(owner, TimeToEvent):
+        yield from known(f"{key}.arm_priors", owner.arm_priors, design.arms, "an arm")
 
 
 def _labels(key: str, outcome: Outcome) -> Problems:
@@ -118,9 +113,7 @@ def _labels(key: str, outcome: Outcome) -> Problems:
         yield from distinct(f"{key}.{part}", labels, label_of)
         if not all(label.strip() for label in labels):
             yield f"{key}.{part}: an empty label cannot be used, since an empty cell says nothing"
-    # Once a binary outcome has codes, 0 and 1 may mean something else in the source's own coding.
-    values = outcome.levels if outcome.type == "ordinal" else YES_NO if outcome.type == "binary" and not codes else ()
-    taken = codes | {label_of(value) for value in values}
+    taken = codes | {label_of(value) for value in outcome.own_labels}
     for label in outcome.missing:
         if label_of(label) in taken:
             yield f"{key}.missing: {shown(label)} also stands for a value"
@@ -149,6 +142,9 @@ def _utility(design: Design) -> Problems:
     key = "utility.weights" if utility.weights else "utility.table"
     if unknown := list(known(key, utility.components, design.outcomes, "an outcome")):
         yield from unknown
+        return
+    if timed := [name for name in utility.components if design.outcomes[name].type == "time_to_event"]:
+        yield f"{key}: cannot score a time to event, and {timed[0]} is one"
         return
     parts = _categorical(design, utility)
     if parts and (count := _combinations(parts)) > MAX_COMBINATIONS:
@@ -208,6 +204,7 @@ def _cell(names: dict[str, Binary | Ordinal], cell: tuple[Value, ...]) -> str:
 def _utility_priors(design: Design) -> Problems:
     if design.utility is None or any(_utility(design)):
         return
+    yield from _prior_or_model("utility", design.utility)
     parts = _categorical(design, design.utility)
     for key, prior in _priors("utility", design.utility):
         if parts:
