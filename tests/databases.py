@@ -19,6 +19,12 @@ def missing(reason):
     pytest.skip(reason)
 
 
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
 def postgres_binaries():
     """The folder that holds initdb, or None."""
     if on_path := shutil.which("initdb"):
@@ -38,13 +44,11 @@ class PostgresServer:
         self.log = self.folder / "log"
         self.password = secrets.token_hex(12)
         self._numbers = itertools.count(1)
-        self._account = {}
+        self.account = {}
         if os.geteuid() == 0:  # initdb refuses root.
-            self._account = {"user": "postgres", "group": "postgres", "extra_groups": []}
+            self.account = {"user": "postgres", "group": "postgres", "extra_groups": []}
             shutil.chown(self.folder, "postgres", "postgres")
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         try:
             password_file = self.folder / "password"
             password_file.write_text(self.password)
@@ -99,7 +103,7 @@ class PostgresServer:
 
     def _run(self, program, *arguments):
         command = [self.binaries / program, f"--pgdata={self.folder / 'data'}", *arguments]
-        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, **self._account)
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, **self.account)
         if done.returncode:
             log = self.log.read_text()[-2000:] if self.log.exists() else ""
             raise RuntimeError(f"{program} failed:\n{done.stderr}{log}")

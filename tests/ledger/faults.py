@@ -1,10 +1,8 @@
-"""Make one SQL statement fail: the ledger's own, or any that goes through its SQLAlchemy connections."""
+"""Make one SQL statement, or one commit, fail as the driver would."""
 
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 from unittest.mock import patch
-
-from sqlalchemy import event
 
 SECRET = "arm=placebo"
 
@@ -17,32 +15,23 @@ def failing(ledger, number=None, *, reply_lost=False):
     The driver's error quotes SECRET, as a real one may quote a row.
     """
     seen = SimpleNamespace(statements=[], struck=False)
-    database, real_send = ledger.database, ledger.database.send
 
-    def is_due(statement):
-        seen.statements.append(str(statement))
-        return len(seen.statements) - 1 == number
+    def faulty(run):
+        def run_or_fail(target, *arguments):
+            seen.statements.append(arguments[0] if arguments else "COMMIT")
+            if len(seen.statements) - 1 != number:
+                return run(target, *arguments)
+            if reply_lost:
+                run(target, *arguments)
+            seen.struck = True
+            raise ledger.database.Error(f"made to fail near {SECRET}")
 
-    def strike():
-        seen.struck = True
-        raise database.Error(f"made to fail near {SECRET}")
+        return run_or_fail
 
-    def send(pooled, steps):
-        for index, (statement, _) in enumerate(steps):
-            if is_due(statement):
-                if done := steps[: index + reply_lost]:
-                    real_send(pooled, done)
-                strike()
-        return real_send(pooled, steps)
-
-    def on_statement(connection, cursor, statement, *rest):
-        if is_due(statement):
-            strike()
-
-    moment = "after_cursor_execute" if reply_lost else "before_cursor_execute"
-    event.listen(ledger.engine, moment, on_statement)
-    try:
-        with patch.object(database, "send", send):
-            yield seen
-    finally:
-        event.remove(ledger.engine, moment, on_statement)
+    with ledger.emergency():
+        reserved = ledger.database.engine
+    with ExitStack() as patches:
+        for dialect in (ledger.engine.dialect, reserved.dialect):
+            for name in ("do_execute", "do_executemany", "do_commit"):
+                patches.enter_context(patch.object(dialect, name, faulty(getattr(dialect, name))))
+        yield seen

@@ -69,11 +69,11 @@ def test_a_database_that_holds_data_is_not_copied_into(on_sqlite, target):
         copy(on_sqlite, target)
 
 
-def test_a_stream_with_a_gap_is_named_and_nothing_is_copied(on_sqlite, target):
-    append(on_sqlite, "a", "x")
+def test_a_stream_with_a_gap_is_copied_as_it_is_and_the_copy_is_guarded(on_sqlite, target):
     append(on_sqlite, "b", "x", "y", "z")
     drop_trigger(on_sqlite, "events_no_delete")
     execute(on_sqlite, "DELETE FROM events WHERE seq = 2")
-    with pytest.raises(Conflict, match="b has a gap"):
-        copy(on_sqlite, target)
-    assert target.streams("") == []
+    copy(on_sqlite, target)
+    assert [record[:2] for record in target.read("b")] == [(1, "x"), (3, "z")]
+    assert target.head("b") == on_sqlite.head("b")
+    assert target.missing_guards() == []

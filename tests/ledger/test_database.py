@@ -8,8 +8,9 @@ import pytest
 from sqlalchemy import text
 
 from equipoise.ledger.chain import next_hash, origin
+from equipoise.ledger.database import locked
 from equipoise.ledger.schema import upgrade
-from equipoise.ledger.store import Ledger
+from equipoise.ledger.store import Ledger, insert
 from tests.ledger.writes import append, bodies
 
 forking = multiprocessing.get_context("fork")
@@ -39,10 +40,21 @@ def test_postgres_is_durable_and_read_committed_whatever_its_defaults(postgres, 
     postgres.execute(f"ALTER DATABASE {name} SET default_transaction_isolation = 'repeatable read'")
     upgrade(postgres_url)
     short_url = postgres_url.replace("postgresql://", "postgres://")
-    with Ledger(short_url) as ledger, ledger.connected() as reader, ledger.writing("s") as tx:
-        for connection in (reader, tx.connection):
-            assert connection.scalar(text("SHOW synchronous_commit")) == used
-            assert connection.scalar(text("SHOW transaction_isolation")) == "read committed"
+    with Ledger(short_url) as ledger, ledger.writing("s") as tx:
+        assert tx.connection.scalar(text("SHOW synchronous_commit")) == used
+        assert tx.connection.scalar(text("SHOW transaction_isolation")) == "read committed"
+
+
+def test_a_large_write_to_sqlite_does_not_shut_readers_out(on_sqlite):
+    with on_sqlite.writing("s") as tx:
+        tx.append(tx.head, ["x" * 100_000] * 100)
+        assert on_sqlite.head("s").seq == 0
+
+
+def test_a_bulk_write_to_sqlite_goes_to_the_file_instead_of_filling_memory(on_sqlite):
+    with locked(on_sqlite.database, "copy", bulk=True) as connection:
+        insert(connection, "s", [(seq, "x" * 100_000, "") for seq in range(1, 101)])
+        assert on_sqlite.database.path.stat().st_size > 7_000_000
 
 
 def test_postgres_locks_each_stream_apart(on_postgres):

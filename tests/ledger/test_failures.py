@@ -45,7 +45,7 @@ def test_whichever_statement_fails_all_or_nothing_is_stored(ledger, reply_lost):
 
     with failing(ledger) as seen:
         write("rehearsal")
-    assert len(seen.statements) >= 8
+    assert len(seen.statements) >= 7
     for number, statement in enumerate(seen.statements):
         with refused("same request again"), failing(ledger, number, reply_lost=reply_lost):
             write("s")
@@ -56,11 +56,11 @@ def test_whichever_statement_fails_all_or_nothing_is_stored(ledger, reply_lost):
 def test_a_failure_that_the_caller_swallows_still_commits_nothing(ledger):
     with (
         refused("nothing of this request"),
-        failing(ledger, 4),
         ledger.writing("s") as tx,
-        suppress(Unavailable),
+        failing(ledger, 1),
+        suppress(DBAPIError),
     ):
-        tx.append(tx.head, ["x"] * 400)
+        tx.append(tx.head, ["x"] * 1400)
     assert bodies(ledger, "s") == []
 
 
@@ -82,11 +82,32 @@ def test_a_lock_that_is_never_released_ends_in_a_refusal(impatient, ledger):
     assert append(ledger, "s", "a").seq == 1
 
 
+def test_a_commit_that_a_reader_blocks_leaves_no_open_transaction(impatient, on_sqlite):
+    append(on_sqlite, "s", "a")
+    with on_sqlite.connected() as reader:
+        on_sqlite.database.begin_snapshot(reader)
+        reader.scalar(text("SELECT count(*) FROM events"))
+        with refused("busy"):
+            append(on_sqlite, "s", "never committed")
+        assert bodies(on_sqlite, "s") == ["a"]
+    assert append(on_sqlite, "s", "b").seq == 2
+
+
 def test_an_exhausted_pool_ends_in_a_refusal(impatient, monkeypatch, database_url):
     monkeypatch.setattr(database, "POOL_SIZE", 2)
     upgrade(database_url)
     with Ledger(database_url) as ledger, ledger.connected(), ledger.connected(), refused("in use"):
         ledger.head("s")
+
+
+def test_an_emergency_has_connections_of_its_own_and_soon_gives_up_on_a_lock(monkeypatch, database_url):
+    monkeypatch.setattr(database, "POOL_SIZE", 1)
+    monkeypatch.setattr(failures, "PATIENCE_SECONDS", 10_000)
+    upgrade(database_url)
+    with Ledger(database_url) as ledger, ledger.writing("s"), ledger.emergency():
+        assert ledger.head("s").seq == 0
+        with refused("busy"):
+            append(ledger, "s", "a")
 
 
 def test_a_missing_file_is_not_created(tmp_path):
@@ -104,6 +125,8 @@ def test_a_full_or_read_only_file_loses_nothing(on_sqlite, pragma, words):
         connection.execute(text(f"PRAGMA {pragma}"))
     with refused(words):
         append(on_sqlite, "s", SECRET * 100_000)
+    with refused(words):
+        on_sqlite.check_writable()
     assert bodies(on_sqlite, "s") == ["a"]
 
 

@@ -2,16 +2,24 @@
 
 import pickle
 from collections.abc import Iterator
+from contextlib import nullcontext
+from functools import partial
+from itertools import islice
 from tempfile import TemporaryFile
 from typing import IO, Any
 
 from sqlalchemy import Connection, MetaData, Table, func, select
 
 from equipoise.errors import Conflict
+from equipoise.ledger import guards
 from equipoise.ledger import statements as sql
-from equipoise.ledger.database import Lease, locked
+from equipoise.ledger.chain import Record
+from equipoise.ledger.database import locked
 from equipoise.ledger.schema import revision_of
-from equipoise.ledger.store import Ledger, head_of, inserts, stream_names
+from equipoise.ledger.store import Ledger, fetch, head_of, insert, stream_names
+
+_NOT_COPIED = ("alembic_version", "timelines")
+"""These describe the database itself, and not what it holds."""
 
 
 def copy(source: Ledger, target: Ledger) -> None:
@@ -23,40 +31,44 @@ def copy(source: Ledger, target: Ledger) -> None:
     revision = revision_of(source)
     if revision_of(target) != revision:
         raise Conflict("The two databases have different schemas. Run `equipoise db upgrade` on the older.")
-    with locked(target.database, "equipoise copy") as writer, TemporaryFile() as spool:
-        tables = _tables(writer.connection)
-        if any(writer.connection.execute(select(table).limit(1)).first() for table in tables.values()):
+    with locked(target.database, "equipoise copy", bulk=True) as writer, TemporaryFile() as spool:
+        tables = {name: table for name, table in _tables(writer).items() if name not in _NOT_COPIED}
+        if any(writer.execute(select(table).limit(1)).first() for table in tables.values()):
             raise Conflict("The database to copy into already holds data. Choose an empty one.")
 
-        with Lease(source.database) as reader:
-            reader.send(*source.database.snapshot())
-            heads = {
-                stream: head_of(stream, reader.send((sql.LAST, {"stream": stream})))
-                for stream in stream_names(reader.send, "")
-            }
-            hashes = reader.connection.scalars(select(sql.uploads.c.hash)).all()
-            _set_aside(reader.connection, [name for name in tables if name not in ("events", "uploads")], spool)
+        with source.connected() as reader:
+            source.database.begin_snapshot(reader)
+            streams = stream_names(partial(fetch, reader), "")
+            heads = {stream: head_of(stream, fetch(reader, sql.LAST, {"stream": stream})) for stream in streams}
+            hashes = reader.scalars(select(sql.uploads.c.hash)).all()
+            _set_aside(reader, [name for name in tables if name not in ("events", "uploads")], spool)
 
         for digest in hashes:
-            writer.write((sql.STORE, {"hash": digest, "content": source.upload(digest)}))
+            writer.execute(sql.STORE, {"hash": digest, "content": source.upload(digest)})
         for stream, head in heads.items():
-            try:
-                for step in inserts(stream, source.read(stream, upto=head.seq)):
-                    writer.write(step)
-            except Conflict:
-                raise Conflict(f"{stream} has a gap, so nothing was copied. Run `equipoise audit`.") from None
+            _copy_stream(writer, stream, source.read(stream, upto=head.seq))
         for name, rows in _take_back(spool):
-            writer.connection.execute(tables[name].insert(), rows)
-        if writer.connection.dialect.name == "postgresql":
+            writer.execute(tables[name].insert(), rows)
+        if writer.dialect.name == "postgresql":
             for table in tables.values():
-                _continue_numbering(writer.connection, table)
+                _continue_numbering(writer, table)
+
+
+def _copy_stream(writer: Connection, stream: str, records: Iterator[Record]) -> None:
+    """A gap is copied as it is, so that a log that has lost an event can still be backed up and restored."""
+    previous = 0
+    while page := list(islice(records, sql.PAGE_ROWS)):
+        has_gap = [seq for seq, _, _ in page] != list(range(previous + 1, previous + 1 + len(page)))
+        with guards.allowing_gaps(writer) if has_gap else nullcontext():
+            insert(writer, stream, page)
+        previous = page[-1][0]
 
 
 def _tables(connection: Connection) -> dict[str, Table]:
     """Each table after those that it refers to."""
     metadata = MetaData()
     metadata.reflect(connection)
-    return {table.name: table for table in metadata.sorted_tables if table.name != "alembic_version"}
+    return {table.name: table for table in metadata.sorted_tables}
 
 
 def _set_aside(connection: Connection, names: list[str], spool: IO[bytes]) -> None:

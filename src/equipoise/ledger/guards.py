@@ -3,6 +3,9 @@
 The first migration installs exactly this text, so a change here needs a migration of its own.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from sqlalchemy import Connection, text
 
 _SQLITE = {
@@ -67,6 +70,18 @@ def definitions(dialect: str) -> list[str]:
         # Without ALWAYS, a session in replica mode would pass the trigger by.
         statements += [sql, f"ALTER TABLE {table} ENABLE ALWAYS TRIGGER {name}"]
     return statements
+
+
+@contextmanager
+def allowing_gaps(connection: Connection) -> Iterator[None]:
+    """Suspend the trigger that keeps events in order, within one transaction. Only the tables' owner can."""
+    if connection.dialect.name == "sqlite":
+        suspend, restore = "DROP TRIGGER events_in_order", _SQLITE["events_in_order"]
+    else:
+        suspend, restore = (f"ALTER TABLE events {to} TRIGGER events_in_order" for to in ("DISABLE", "ENABLE ALWAYS"))
+    connection.execute(text(suspend))
+    yield
+    connection.execute(text(restore))
 
 
 def missing(connection: Connection) -> list[str]:

@@ -1,30 +1,25 @@
-"""PostgreSQL: durable commits, a lock for each stream, and several statements in one round trip."""
+"""PostgreSQL: durable commits, a lock for each stream, and no wait without an end.
+
+Nothing is set or prepared for a whole session, so that a pooler such as PgBouncer may share the server's
+connections between clients.
+"""
 
 import selectors
-from collections.abc import Sequence
+import time
+from collections.abc import Generator
 from hashlib import sha256
 from typing import Any
 
 import psycopg
-from psycopg.adapt import Transformer
-from psycopg.pq import ExecStatus, Format, TransactionStatus
-from psycopg.pq.abc import PGresult
-from sqlalchemy import Engine, create_engine, event, make_url, text
-from sqlalchemy.dialects.postgresql.base import PGDialect
+from psycopg.conninfo import conninfo_to_dict
+from sqlalchemy import URL, Connection, Engine, Integer, create_engine, event, literal_column, make_url, text
 from sqlalchemy.exc import ArgumentError, DisconnectionError
-from sqlalchemy.pool import ConnectionPoolEntry, PoolProxiedConnection
 
 from equipoise.errors import Refused
 from equipoise.ledger import failures
-from equipoise.ledger.statements import Step, render
 
-SILENCE_SECONDS = 30.0
+SILENCE_SECONDS = 20.0
 
-_DIALECT = PGDialect(paramstyle="numeric_dollar")  # type: ignore[no-untyped-call]
-# Under any stricter isolation, the statement after the lock would not see what its last holder wrote.
-_BEGIN = text("BEGIN ISOLATION LEVEL READ COMMITTED")
-_LOCK = text("SELECT pg_advisory_xact_lock(:key)")
-_SNAPSHOT = text("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
 _CONNECTION_DEFAULTS = {
     "application_name": "equipoise",
     "connect_timeout": "10",
@@ -32,24 +27,32 @@ _CONNECTION_DEFAULTS = {
     "keepalives_interval": "5",
     "tcp_user_timeout": "30000",
 }
-# The keepalives free the lock of a node that vanished. The planner is held to the primary key, because
-# a plan kept from when a stream was short would scan all of it for every page and every append.
-_SETTINGS = """
-    SELECT set_config(
-        'synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false);
-    SET default_transaction_isolation = 'read committed';
-    SET lock_timeout = {patience_ms};
-    SET timezone = 'UTC';
-    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4;
-    SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off;
-    SET plan_cache_mode = force_generic_plan
+_TIMELINE = """CASE WHEN NOT pg_is_in_recovery()
+    THEN ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::integer END"""
+# Under any stricter isolation, the statement after the lock would not see what its last holder wrote.
+# The keepalives free the lock of a node that vanished. The trigger on events keeps its query plan, and is held
+# to the primary key, because a plan from when the table was small would scan all of it for every append.
+_LOCK = """
+    BEGIN ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL lock_timeout = {milliseconds};
+    SET LOCAL tcp_keepalives_idle = 10; SET LOCAL tcp_keepalives_interval = 5; SET LOCAL tcp_keepalives_count = 4;
+    SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off;
+    SELECT pg_advisory_xact_lock({key}),
+        set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true)
 """
-_TYPE_IDS = {bytes: 17, int: 20, str: 25}
+_LOGS_PARAMETERS = text("""
+    SELECT current_setting('log_parameter_max_length_on_error') <> '0'
+        OR current_setting('log_parameter_max_length') <> '0' AND (
+            current_setting('log_statement') IN ('mod', 'all')
+            OR current_setting('log_min_duration_statement') <> '-1'
+            OR current_setting('log_min_duration_sample') <> '-1'
+            OR current_setting('log_transaction_sample_rate') <> '0')
+""")
 _CAUSES = {  # By SQLSTATE, or by its first two characters.
     "08": "unreachable",
     "22": "value",
     "23": "constraint",
-    "25006": "read-only",
+    "25006": "read_only",
     "25P02": "abandoned",
     "28": "login",
     "40": "busy",
@@ -67,10 +70,13 @@ _CAUSES = {  # By SQLSTATE, or by its first two characters.
     "XX002": "corrupt",
 }
 _CAUSES_AT_LOGIN = {  # libpq gives no SQLSTATE for a connection that was refused.
+    "root certificate file": "no_root_certificate",
+    "certificate": "certificate",
+    "does not support SSL": "no_tls",
     "password": "login",
     "pg_hba.conf": "login",
     'role "': "login",
-    'database "': "no database",
+    'database "': "no_database",
     "too many": "busy",
 }
 
@@ -79,17 +85,16 @@ class Postgres:
     """A database on a server, which must exist already."""
 
     Error = psycopg.Error
+    timeline = literal_column(_TIMELINE, Integer)
 
-    def __init__(self, url: str, **options: Any) -> None:
+    def __init__(self, url: str, lock_seconds: float, **options: Any) -> None:
+        self._lock_seconds = lock_seconds
         try:
-            address = make_url(url).set(drivername="postgresql+psycopg")
-            defaults = {key: value for key, value in _CONNECTION_DEFAULTS.items() if key not in address.query}
-            arguments = {**defaults, "client_encoding": "utf8", "prepare_threshold": None}
-            self.engine: Engine = create_engine(address, connect_args=arguments, use_native_hstore=False, **options)
-        except (ArgumentError, ValueError):
+            self.engine: Engine = create_engine(_parse(url), use_native_hstore=False, **options)
+        except (ArgumentError, ValueError, psycopg.Error):
             example = "postgresql://USER:PASSWORD@HOST:PORT/NAME"
             failures.raise_alone(Refused(f"The database URL is malformed. Write it as {example}."))
-        event.listen(self.engine, "connect", _configure)
+        event.listen(self.engine, "do_connect", _connect)
         event.listen(self.engine, "checkout", _replace_if_closed)
 
     def create(self) -> None:
@@ -98,21 +103,24 @@ class Postgres:
     def is_absent(self) -> bool:
         return False
 
-    def lock(self, name: str) -> list[Step]:
+    def require_utf8(self, connection: Connection) -> None:
+        if (encoding := connection.scalar(text("SHOW server_encoding"))) != "UTF8":
+            raise Refused(
+                f"The database's encoding is {encoding}, which cannot hold every name and reason. Create one with "
+                "`createdb --encoding UTF8 --template template0`, and move any data there with pg_dump."
+            )
+
+    def lock(self, connection: Connection, name: str, *, bulk: bool) -> None:
+        """Begins the transaction and takes the lock, in one round trip."""
         key = int.from_bytes(sha256(name.encode()).digest()[:8], signed=True)
-        return [(_BEGIN, {}), (_LOCK, {"key": key})]
+        statements = _LOCK.format(milliseconds=round(1000 * self._lock_seconds), key=key)
+        connection.exec_driver_sql(statements)
 
-    def snapshot(self) -> list[Step]:
-        return [(_SNAPSHOT, {})]
+    def begin_snapshot(self, connection: Connection) -> None:
+        connection.exec_driver_sql("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
 
-    def send(self, pooled: PoolProxiedConnection, steps: Sequence[Step]) -> list[Any]:
-        pipeline: _Pipeline = pooled.info["pipeline"]
-        return pipeline.run([render(step, _DIALECT) for step in steps])
-
-    def in_transaction(self, pooled: PoolProxiedConnection) -> bool:
-        """False after a failed statement too, when COMMIT would roll back and report no error."""
-        connection: Any = pooled.dbapi_connection
-        return connection is not None and connection.pgconn.transaction_status == TransactionStatus.INTRANS
+    def logs_parameters(self, connection: Connection) -> bool:
+        return bool(connection.scalar(_LOGS_PARAMETERS))
 
     def explain(self, error: BaseException) -> Refused:
         if state := getattr(error, "sqlstate", None):
@@ -123,85 +131,43 @@ class Postgres:
         return failures.refusal(next(causes, "unreachable"))
 
 
-def _configure(connection: Any, entry: ConnectionPoolEntry) -> None:
-    connection.execute(_SETTINGS.format(patience_ms=round(1000 * failures.PATIENCE_SECONDS)))
-    connection.commit()
-    entry.info["pipeline"] = _Pipeline(connection)
+def _parse(url: str) -> URL:
+    try:
+        return make_url(url).set(drivername="postgresql+psycopg")
+    except ValueError:  # SQLAlchemy does not read libpq's host1:port,host2:port
+        return URL.create("postgresql+psycopg", query={key: str(value) for key, value in conninfo_to_dict(url).items()})
 
 
-def _replace_if_closed(connection: Any, entry: ConnectionPoolEntry, pooled: PoolProxiedConnection) -> None:
-    """A server speaks unasked when it hangs up, so a restart shows without a round trip."""
-    if connection.closed or entry.info["pipeline"].has_input(0):
-        raise DisconnectionError("The server closed the connection.")
+def _connect(dialect: object, entry: object, arguments: list[Any], given: dict[str, Any]) -> "_Connection":
+    own: dict[str, Any] = {"autocommit": True, "client_encoding": "utf8", "prepare_threshold": None}
+    return _Connection.connect(*arguments, **(_CONNECTION_DEFAULTS | given | own))
 
 
-class _Pipeline:
-    """Prepared statements, sent together through libpq's pipeline mode.
-
-    This halves the round trips of a write. Values stay bound parameters, and so out of the server's log.
-    After any exception the connection must be closed.
-    """
-
-    def __init__(self, connection: psycopg.Connection[Any]) -> None:
-        self._libpq = connection.pgconn
-        self._loader = Transformer(connection)
-        self._prepared: dict[str, bytes] = {}
-        self._selector = getattr(selectors, "PollSelector", selectors.SelectSelector)()
-        self._selector.register(self._libpq.socket, selectors.EVENT_READ)
-
-    def has_input(self, seconds: float) -> bool:
-        return bool(self._selector.select(seconds))
-
-    def run(self, statements: list[tuple[str, list[Any]]]) -> list[Any]:
-        """The rows of the last statement. The server skips whatever follows a failure."""
-        libpq = self._libpq
-        libpq.enter_pipeline_mode()
-        for sql, values in statements:
-            if (name := self._prepared.get(sql)) is None:
-                name = self._prepared[sql] = b"ledger_%d" % len(self._prepared)
-                libpq.send_prepare(name, sql.encode(), [_TYPE_IDS[type(value)] for value in values])
-            binary = [_binary(value) for value in values]
-            libpq.send_query_prepared(name, binary, [Format.BINARY] * len(binary), Format.BINARY)
-        libpq.pipeline_sync()
-        self._flush()
-        result = self._last_result()
-        libpq.exit_pipeline_mode()
-        if not result.ntuples:
-            return []
-        self._loader.set_pgresult(result)
-        rows = self._loader.load_rows(0, result.ntuples, tuple)
-        self._loader.set_pgresult(None)
-        return rows
-
-    def _flush(self) -> None:
-        if self._libpq.flush():
-            self._selector.modify(self._libpq.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
-            while self._libpq.flush():
-                self._wait()
-            self._selector.modify(self._libpq.socket, selectors.EVENT_READ)
-
-    def _last_result(self) -> PGresult:
-        results: list[PGresult] = []
-        while True:
-            while self._libpq.is_busy():
-                self._wait()
-            if (result := self._libpq.get_result()) is None:
-                if self._libpq.transaction_status == TransactionStatus.UNKNOWN:
-                    raise psycopg.OperationalError("The connection broke.")
-            elif result.status == ExecStatus.PIPELINE_SYNC:
-                return results[-1]
-            elif result.status == ExecStatus.FATAL_ERROR:
-                raise psycopg.errors.error_from_result(result)
-            else:
-                results.append(result)
-
-    def _wait(self) -> None:
-        if not self.has_input(SILENCE_SECONDS):
-            raise psycopg.OperationalError("The server does not answer.")
-        self._libpq.consume_input()
+def _replace_if_closed(connection: "_Connection", *_: object) -> None:
+    """A server sends a message when it hangs up, so a restart shows without a round trip."""
+    if not connection.closed:
+        with selectors.PollSelector() as selector:
+            selector.register(connection.fileno(), selectors.EVENT_READ)
+            if not selector.select(0):
+                return
+    raise DisconnectionError("The server closed the connection.")
 
 
-def _binary(value: str | int | bytes) -> bytes:
-    if isinstance(value, str):
-        return value.encode()
-    return value.to_bytes(8, signed=True) if isinstance(value, int) else value
+class _Connection(psycopg.Connection[Any]):
+    """Gives up on a server that has gone silent. Keepalives do not notice one that hangs on its disk."""
+
+    def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
+        return super().wait(self._until_silence(gen), *arguments, **options)
+
+    def _until_silence(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+        """psycopg's steps are told what the socket is ready for, or ten times a second that it is not ready."""
+        ready, heard_at = None, time.monotonic()
+        while time.monotonic() < heard_at + SILENCE_SECONDS:
+            try:
+                ready = yield steps.send(ready)
+            except StopIteration as finished:
+                return finished.value
+            if ready:
+                heard_at = time.monotonic()
+        self.close()
+        raise psycopg.OperationalError("The server does not answer.")

@@ -25,9 +25,10 @@ def upgrade(url: str, revision: str = "head") -> None:
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
     with Ledger(url) as ledger, _alembic_in_use:
         ledger.database.create()
-        with locked(ledger.database, "equipoise schema") as lease:
-            _refuse_if_unknown(_stored_revision(lease.connection))
-            config.attributes["connection"] = lease.connection
+        with locked(ledger.database, "equipoise schema") as connection:
+            ledger.database.require_utf8(connection)
+            _refuse_if_unknown(_stored_revision(connection))
+            config.attributes["connection"] = connection
             command.upgrade(config, revision)
 
 
@@ -64,6 +65,7 @@ def _find_revision(ledger: Ledger) -> str | None:
     if ledger.database.is_absent():
         return None
     with ledger.connected() as connection:
+        ledger.database.require_utf8(connection)
         return _stored_revision(connection)
 
 

@@ -3,31 +3,27 @@
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from random import random
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from sqlalchemy import Engine, create_engine, text
-from sqlalchemy.dialects.sqlite import dialect
-from sqlalchemy.pool import PoolProxiedConnection, QueuePool
+from sqlalchemy import Connection, Engine, Integer, create_engine, literal_column
+from sqlalchemy.pool import QueuePool
 
 from equipoise.errors import Refused, Unavailable
 from equipoise.ledger import failures
-from equipoise.ledger.statements import Step, render
 
 T = TypeVar("T")
 
-_DIALECT = dialect(paramstyle="qmark")
-_BEGIN = text("BEGIN IMMEDIATE")
-_SNAPSHOT = text("BEGIN")
+_BEGIN_WRITING = "BEGIN IMMEDIATE"
 _SETTINGS = (
     "PRAGMA journal_mode = DELETE",  # WAL is reported to corrupt under two writers before SQLite 3.51.3.
     "PRAGMA synchronous = EXTRA",
     "PRAGMA fullfsync = ON",  # On macOS a plain fsync stops at the drive's cache.
     "PRAGMA foreign_keys = ON",
-    "PRAGMA cache_spill = 16384",  # A large write shuts readers out only once it passes 64 MB.
 )
 _CAUSES = {
     sqlite3.SQLITE_BUSY: "busy",
@@ -36,8 +32,8 @@ _CAUSES = {
     sqlite3.SQLITE_FULL: "full",
     sqlite3.SQLITE_NOMEM: "full",
     sqlite3.SQLITE_IOERR: "disk",
-    sqlite3.SQLITE_READONLY: "read-only",
-    sqlite3.SQLITE_PERM: "read-only",
+    sqlite3.SQLITE_READONLY: "read_only",
+    sqlite3.SQLITE_PERM: "read_only",
     sqlite3.SQLITE_CORRUPT: "corrupt",
     sqlite3.SQLITE_NOTADB: "corrupt",
     sqlite3.SQLITE_CONSTRAINT: "constraint",
@@ -49,9 +45,10 @@ class SQLite:
     """The file at `path`. Only `create` makes it."""
 
     Error = sqlite3.Error
+    timeline = literal_column("NULL", Integer)
 
-    def __init__(self, path: Path, **options: Any) -> None:
-        self.path = path.absolute()
+    def __init__(self, path: Path, lock_seconds: float, **options: Any) -> None:
+        self.path, self._lock_seconds = path.absolute(), lock_seconds
         self.engine: Engine = create_engine("sqlite://", creator=self._connect, poolclass=QueuePool, **options)
 
     def create(self) -> None:
@@ -66,24 +63,22 @@ class SQLite:
     def is_absent(self) -> bool:
         return not os.path.exists(self.path)  # noqa: PTH110 (never raises)
 
-    def lock(self, name: str) -> list[Step]:
-        """There is one write lock. It is taken at once, since a read that turns into a write cannot wait."""
-        return [(_BEGIN, {})]
+    def require_utf8(self, connection: Connection) -> None:
+        """SQLite holds any text."""
 
-    def snapshot(self) -> list[Step]:
-        return [(_SNAPSHOT, {})]
+    def lock(self, connection: Connection, name: str, *, bulk: bool) -> None:
+        """There is one write lock. It is taken at once, since a read that turns into a write cannot wait.
 
-    def send(self, pooled: PoolProxiedConnection, steps: Sequence[Step]) -> list[Any]:
-        connection: Any = pooled.dbapi_connection
-        rows: list[Any] = []
-        for step in steps:
-            sql, values = render(step, _DIALECT)
-            rows = connection.rows(sql, values)
-        return rows
+        A write that spills from memory to the file shuts out every reader, even an emergency unblinding.
+        """
+        connection.exec_driver_sql(f"PRAGMA cache_spill = {'ON' if bulk else 'OFF'}")
+        connection.exec_driver_sql(_BEGIN_WRITING)
 
-    def in_transaction(self, pooled: PoolProxiedConnection) -> bool:
-        connection: Any = pooled.dbapi_connection
-        return connection is not None and connection.in_transaction
+    def begin_snapshot(self, connection: Connection) -> None:
+        connection.exec_driver_sql("BEGIN")
+
+    def logs_parameters(self, connection: Connection) -> bool:
+        return False
 
     def explain(self, error: BaseException) -> Refused:
         cause = "schema" if str(error).startswith("no such ") else _CAUSES.get(_code(error), "other")
@@ -94,14 +89,16 @@ class SQLite:
             f"{self.path.as_uri()}?mode=rw",
             uri=True,
             timeout=0,
-            isolation_level="IMMEDIATE",
+            isolation_level=None,
             check_same_thread=False,
             factory=_Connection,
         )
-        connection.cursors = WeakSet()
+        connection.cursors, connection.lock_seconds = WeakSet(), self._lock_seconds
+        # A damaged byte must reach the audit, which names the event, and not make its page unreadable.
+        connection.text_factory = partial(str, encoding="utf-8", errors="replace")
         try:
             for setting in _SETTINGS:
-                connection.rows(setting, ())
+                connection.cursor().execute(setting).fetchall()
         except BaseException:
             connection.close()
             raise
@@ -109,9 +106,10 @@ class SQLite:
 
 
 class _Connection(sqlite3.Connection):
-    """A connection whose statements wait their turn, SQLAlchemy's as well as the ledger's own."""
+    """A connection whose statements wait their turn. `lock_seconds` limits the wait to begin or commit a write."""
 
     cursors: "WeakSet[_Cursor]"
+    lock_seconds: float
 
     def cursor(self, factory: Any = None) -> Any:
         cursor = super().cursor(_Cursor)
@@ -124,39 +122,31 @@ class _Connection(sqlite3.Connection):
             self.cursors.pop().close()
         super().rollback()
 
-    def commit(self) -> None:
-        _patiently(super().commit)
-
-    def rows(self, sql: str, values: Sequence[Any]) -> list[Any]:
-        cursor = _patiently(self.execute, sql, values)
+    def close(self) -> None:
         try:
-            return cursor.fetchall()
-        except sqlite3.OperationalError as error:
-            if not str(error).startswith("Could not decode"):
-                raise
-        # A damaged byte must reach the audit, which names the event, and not make its page unreadable.
-        self.text_factory = lambda raw: raw.decode(errors="replace")
-        try:
-            return _patiently(cursor.execute, sql, values).fetchall()
+            self.rollback()
         finally:
-            self.text_factory = str
+            super().close()
+
+    def commit(self) -> None:
+        _retry_while_locked(self.lock_seconds, super().commit)
 
 
 class _Cursor(sqlite3.Cursor):
-    def execute(self, *arguments: Any) -> Any:
-        return _patiently(super().execute, *arguments)
+    connection: _Connection
 
-    def executemany(self, *arguments: Any) -> Any:
-        return _patiently(super().executemany, *arguments)
+    def execute(self, statement: str, parameters: Any = ()) -> Any:
+        seconds = self.connection.lock_seconds if statement == _BEGIN_WRITING else failures.PATIENCE_SECONDS
+        return _retry_while_locked(seconds, super().execute, statement, parameters)
 
 
-def _patiently(action: Callable[..., T], *arguments: Any) -> T:
+def _retry_while_locked(seconds: float, action: Callable[..., T], *arguments: Any) -> T:
     """Retry while the file is locked, about once a millisecond and at random moments.
 
     SQLite's own wait backs off to a tenth of a second, so whoever has waited longest is the least
     likely to get in, and busy writers starve the rest. Here every waiter has the same chance.
     """
-    deadline = time.monotonic() + failures.PATIENCE_SECONDS
+    deadline = time.monotonic() + seconds
     while True:
         try:
             return action(*arguments)
