@@ -121,12 +121,11 @@ def test_a_missing_file_is_not_created(tmp_path):
 @pytest.mark.parametrize(("pragma", "words"), [("max_page_count = 1", "disk space"), ("query_only = 1", "read-only")])
 def test_a_full_or_read_only_file_loses_nothing(on_sqlite, pragma, words):
     append(on_sqlite, "s", "a")
-    with on_sqlite.connected() as connection:
-        connection.execute(text(f"PRAGMA {pragma}"))
-    with refused(words):
-        append(on_sqlite, "s", SECRET * 100_000)
-    with refused(words):
-        on_sqlite.check_writable()
+    for write in (lambda: append(on_sqlite, "s", SECRET * 100_000), on_sqlite.check_writable):
+        with on_sqlite.connected() as connection:
+            connection.execute(text(f"PRAGMA {pragma}"))
+        with refused(words):
+            write()
     assert bodies(on_sqlite, "s") == ["a"]
 
 
