@@ -34,6 +34,7 @@ def dated(text, **options):
             for text in (
                 *("2026-03-04T14:30:00Z", "2026-03-04 15:30+01:00", "2026-03-04 14:30:00 UTC"),
                 *("04MAR2026:14:30:00", "Mar 4, 2026, 2:30 pm", "46085.6041666667", "4 Mar 2026 09:30 -0500"),
+                "4 Mar 2026 15:30 GMT+1",
             )
         ],
         ("04/03/2026", {"dates": "dmy"}, MARCH_4),
@@ -55,6 +56,9 @@ def test_dates_are_read_however_they_are_spelt(text, options, expected):
         ("26-03-04", {}, "--dates dmy or --dates mdy"),
         ("25/03/2026", {"dates": "mdy"}, "not a date under --dates mdy"),
         ("2026-02-30", {}, "not a date"),
+        ("March 2026", {}, "not a date"),
+        ("4 March", {}, "not a date"),
+        ("2026-03-04 14:30 CST", {}, "not a date"),
         ("20516", {}, "not a date"),
         ("2026-10-25 01:30", {"timezone": "Europe/London"}, "change of the clocks"),
         ("", {}, "no value for randomized_at"),
@@ -78,7 +82,7 @@ def test_an_assignment_on_one_of_a_participants_rows_serves_them_all():
         HistoryRow(2, "p", "NA", "None", {"region": "NA"}, {"response": "1"}, MARCH_4, "R7"),
         HistoryRow(3, "P", "NA", "None", {"region": "NA"}, {}, MARCH_4, "R7"),
     ]
-    assert rows.problems == [(4, "there is no value for arm")]
+    assert [(line, cause.split(";")[0]) for line, cause in rows.problems] == [(4, "there is no value for arm")]
     assert rows.ignored == ["kit"]
 
 

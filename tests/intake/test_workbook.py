@@ -1,4 +1,5 @@
 import io
+import re
 import zipfile
 from datetime import UTC, date, datetime
 
@@ -8,7 +9,7 @@ import pytest
 from equipoise.errors import Refused, TooLarge
 from equipoise.intake import Reading, read_history, read_outcomes
 from equipoise.intake import workbook as reader
-from tests.intake.files import DESIGN, outcomes_in, saved, workbook
+from tests.intake.files import DESIGN, design_with, outcomes_in, saved, workbook
 
 HEADER = ["Participant", "Response", "Change"]
 
@@ -59,10 +60,11 @@ def test_two_sheets_that_fit_need_a_choice():
     assert outcomes_in(read_outcomes(content, DESIGN, Reading(sheet="New"))) == {"p": {"response": 1}}
 
 
-def test_a_workbook_that_would_fill_the_memory_is_refused_unopened(monkeypatch):
+def test_a_workbook_past_the_limits_is_refused(monkeypatch):
     book = openpyxl.Workbook()
     book.active.append(HEADER)
-    book.active["XFD1048576"] = 1
+    book.active["XFD9"] = 1
+    monkeypatch.setattr(reader, "MAX_CELLS", 10_000)
     with pytest.raises(TooLarge, match="stray cells"):
         read_outcomes(saved(book), DESIGN)
 
@@ -84,12 +86,61 @@ def test_a_workbook_that_cannot_be_opened_says_why(content, cause):
         read_outcomes(content, DESIGN)
 
 
-def test_one_huge_text_in_very_many_cells_is_refused_unopened():
+@pytest.mark.parametrize(
+    ("number", "number_format", "text"),
+    [
+        (93, "0000", "0093"),
+        (12345, "0000", "12345"),
+        (1004, r"00\-000", "01-004"),
+        (1004, "00-000", "01-004"),
+        (7, '"K"000', "K007"),
+        (7, '"P-"General', "P-7"),
+        (1.1, "0.00", "1.10"),
+        (1234, "#,##0_);[Red](#,##0)", "1,234"),
+        (17, "@", "17"),
+    ],
+)
+def test_an_id_is_read_as_the_sheet_shows_it(number, number_format, text):
+    rows = read_outcomes(formatted_row((number, number_format), (1, "0.00"), (1.26, "0.0")), DESIGN)
+    assert outcomes_in(rows) == {text: {"response": 1, "change": 1.26}}
+
+
+@pytest.mark.parametrize(("number", "number_format"), [(123456789, "0.00E+00"), (1.6, "0"), (1, '[=1]"A";0')])
+def test_an_id_whose_format_hides_its_value_is_a_problem(number, number_format):
+    rows = read_outcomes(formatted_row((number, number_format), (1, "General")), DESIGN)
+    assert ([line for line, _ in rows.problems], rows.rows) == ([2], [])
+
+
+def test_a_percentage_is_read_as_shown_and_only_where_the_unit_is_one():
+    content = formatted_row(("p", "General"), (1, "General"), (0.155, "0%"))
+    outcomes = DESIGN.document()["outcomes"]
+    outcomes["change"]["unit"] = "%"
+    for source in (content, b"participant;change\np;15,5 %\n"):
+        assert read_outcomes(source, design_with(outcomes=outcomes)).rows[0].values["change"] == "15.5"
+    with pytest.raises(Refused, match=r"'15.5%' is not a number"):
+        outcomes_in(read_outcomes(content, DESIGN))
+
+
+def test_the_zero_that_a_program_stores_for_an_uncalculated_formula_is_refused():
+    def with_result(result, calculated):
+        changed = io.BytesIO()
+        with (
+            zipfile.ZipFile(io.BytesIO(workbook(data=[HEADER, ["p", "=2-1"]]))) as old,
+            zipfile.ZipFile(changed, "w") as new,
+        ):
+            for name in old.namelist():
+                part = re.sub(rb"<v ?/>|<v></v>", b"<v>%d</v>" % result, old.read(name))
+                new.writestr(name, part.replace(b'fullCalcOnLoad="1"', b"") if calculated else part)
+        return changed.getvalue()
+
+    with pytest.raises(Refused, match="formulas with no result"):
+        read_outcomes(with_result(0, calculated=False), DESIGN)
+    assert outcomes_in(read_outcomes(with_result(1, calculated=True), DESIGN)) == {"p": {"response": 1}}
+
+
+def formatted_row(*cells):
     book = openpyxl.Workbook()
     book.active.append(HEADER)
-    book.active["C400000"] = 1
-    content = io.BytesIO(saved(book))
-    with zipfile.ZipFile(content, "a", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("xl/sharedStrings2.xml", b"<si><t>" + b"x" * 30_000 + b"</t></si>")
-    with pytest.raises(TooLarge, match="as long as its longest"):
-        read_outcomes(content.getvalue(), DESIGN)
+    for column, (value, number_format) in enumerate(cells, 1):
+        book.active.cell(2, column, value).number_format = number_format
+    return saved(book)

@@ -19,9 +19,16 @@ if TYPE_CHECKING:
 
 File = Annotated[Path, Argument(metavar="FILE", help="A CSV or xlsx file.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Check the file and say what would change. Store nothing.")]
+ListAll = Annotated[bool, Option("--all", help="With --dry-run, list every change.")]
+Plan = Annotated[
+    str | None, Option("--plan", metavar="DIGEST", help="From a dry run. Refuse if the import would now differ.")
+]
 READING_OPTIONS = {
     "column": Annotated[list[str] | None, Option(metavar="FIELD=HEADER", help="Where a field is in the file.")],
     "recode": Annotated[list[str] | None, Option(metavar="FIELD:OLD=NEW", help="Replace a value. No NEW empties it.")],
+    "where": Annotated[
+        list[str] | None, Option(metavar="HEADER=VALUE", help="Read only these rows. HEADER!=VALUE leaves them out.")
+    ],
     "dates": Annotated[str | None, Option(metavar="dmy|mdy", help="How to read 03/04/2027.")],
     "decimal": Annotated[str | None, Option(metavar="MARK", help="The decimal mark: '.' or ','.")],
     "timezone": Annotated[str | None, Option(metavar="ZONE", help="Of times that have no offset. UTC by default.")],
@@ -35,7 +42,6 @@ STORED_AS = {
     "KitsAdded": "Batches of kits",
     "DrawsUploaded": "Sets of draws",
 }
-PREVIEWED = 20
 
 imports = Typer(help="Load outcomes, history, posterior draws or kits from a file.")
 
@@ -70,16 +76,23 @@ def outcomes(
     file: File,
     reason: Annotated[str | None, Option(metavar="TEXT", help="Needed if recorded values change.")] = None,
     dry_run: DryRun = False,
+    list_all: ListAll = False,
+    plan: Plan = None,
 ) -> Answer:
-    """Outcomes, a row a participant or a visit."""
-    return _import(context, trial_of(context, trial).import_outcomes, file, reason=reason, dry_run=dry_run)
+    """Outcomes, with a row for each participant or visit."""
+    page = {"preview_limit": None} if list_all else {}
+    load = trial_of(context, trial).import_outcomes
+    return _import(context, load, file, reason=reason, dry_run=dry_run, plan=plan, **page)
 
 
 @imports.command()
 @reads_a_file
-def history(context: Context, trial: TrialId, file: File, dry_run: DryRun = False) -> Answer:
+def history(
+    context: Context, trial: TrialId, file: File, dry_run: DryRun = False, list_all: ListAll = False, plan: Plan = None
+) -> Answer:
     """Assignments that were made elsewhere. Only before the first draw."""
-    return _import(context, trial_of(context, trial).import_history, file, dry_run=dry_run)
+    page = {"preview_limit": None} if list_all else {}
+    return _import(context, trial_of(context, trial).import_history, file, dry_run=dry_run, plan=plan, **page)
 
 
 @imports.command()
@@ -97,9 +110,9 @@ def draws(
 
 @imports.command()
 @reads_a_file
-def kits(context: Context, trial: TrialId, file: File, dry_run: DryRun = False) -> Answer:
+def kits(context: Context, trial: TrialId, file: File, dry_run: DryRun = False, plan: Plan = None) -> Answer:
     """A list of kits: code, arm and site."""
-    return _import(context, trial_of(context, trial).import_kits, file, dry_run=dry_run)
+    return _import(context, trial_of(context, trial).import_kits, file, dry_run=dry_run, plan=plan)
 
 
 def _import(context: Context, load: "Callable[..., Imported]", file: Path, **options: object) -> Answer:
@@ -115,13 +128,20 @@ def _import(context: Context, load: "Callable[..., Imported]", file: Path, **opt
     page.fields(
         {STORED_AS.get(kind, kind): count for kind, count in done.changes.items()}
         | {"Corrections": done.corrections or None, "Columns not used": done.ignored or None, "Receipt": done.receipt}
+        | {"Plan": done.plan if done.changes else None}
     )
+    for note in done.notes:
+        page.line(note, NOTE)
+    if done.kits:
+        page.heading("New kits")
+        page.table(["Site", "Arm", "Kits"], ([each.site, each.arm, each.count] for each in done.kits), left=2)
     if done.preview:
         changes = (
             [each.participant, each.outcome, _value(each.before) if each.correction else None, _value(each.value)]
-            for each in done.preview[:PREVIEWED]
+            for each in done.preview
         )
-        page.heading("The first changes" if len(done.preview) > PREVIEWED else "The changes")
+        partly = f"The first {len(done.preview):,} of {done.values:,} changes (--all lists every one)"
+        page.heading("The changes" if len(done.preview) == done.values else partly)
         page.table(["Participant", "Outcome", "Now", "Would be"], changes, left=2)
     return Answer(done, page.extend(status_page(done.status)) if done.status else page)
 

@@ -4,15 +4,16 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from datetime import datetime
+from datetime import date, datetime
 from functools import partial
 
 from equipoise.design import Design
 from equipoise.design.files import shown
 from equipoise.design.outcomes import label_of
-from equipoise.intake.dates import moment_of
-from equipoise.intake.numbers import decimals_of
-from equipoise.intake.reading import Cell, Reading, text_of
+from equipoise.intake.cells import Cell, Formatted, text_of
+from equipoise.intake.dates import expiry_of, moment_of
+from equipoise.intake.numbers import Decimals, decimals_of
+from equipoise.intake.reading import Reading
 from equipoise.intake.table import Table
 from equipoise.trial.text import folded
 
@@ -24,8 +25,9 @@ MANGLED = re.compile(
     r"|#(?:REF!|NAME\?|VALUE!|DIV/0!|NUM!|N/A|#+))$",
     re.MULTILINE,
 )
-AS_DATE = re.compile(r"^(?:19|20)\d\d-\d\d-\d\d$", re.MULTILINE)
+AS_DATE = re.compile(r"^(?:19|20)\d\d-\d\d-\d\d(?: \d\d:.*)?$", re.MULTILINE)
 AS_FORMULA = re.compile(r'="(.*)"')
+LEADING_ZEROS = re.compile(r"(?<![0-9])(?<![0-9][.,])0+(?=[0-9])")
 AS_FLOAT = re.compile(r"\d+\.0")
 
 
@@ -37,7 +39,9 @@ def names(table: Table, field: str, known: Collection[str] = ()) -> list[str]:
     if all(AS_FLOAT.fullmatch(text) for text in texts if text):
         texts = [text if text in known else text.removesuffix(".0") for text in texts]
     patterns = [MANGLED] if table.separator else [MANGLED, AS_DATE]
-    if mangled := {text for each in patterns for text in each.findall("\n".join(texts))}.difference(known):
+    mangled = {text for each in patterns for text in each.findall("\n".join(texts))}
+    mangled |= {cell.text for cell in table.columns[field] if isinstance(cell, Formatted) and not cell.is_exact}
+    if mangled := mangled.difference(known):
         cause = "looks like what a spreadsheet made of it; format the column as text, and fill it in again"
         numbered = zip(table.lines, texts, strict=True)
         table.problems += [(line, f"{field}: {shown(text)} {cause}") for line, text in numbered if text in mangled]
@@ -45,12 +49,12 @@ def names(table: Table, field: str, known: Collection[str] = ()) -> list[str]:
 
 
 def refuse_misspelt_sites(table: Table, sites: Sequence[str], known: Collection[str]) -> None:
-    """History may name new sites, so a slip in typing one would otherwise split a site in two."""
+    """History may name new sites, so a typing slip or a lost leading zero would otherwise split a site in two."""
     usual: dict[str, str] = {}
     slips = {}
     for site in (*known, *(site for site, _ in Counter(sites).most_common())):
         plain = " ".join(unicodedata.normalize("NFKC", site).casefold().split()).rstrip(".,;:")
-        first = usual.setdefault(plain, site)
+        first = usual.setdefault(LEADING_ZEROS.sub("", plain), site)
         if site not in known and folded(first) != folded(site):
             slips[site] = f"site: {shown(site)} is very like {shown(first)}; correct it, or use --recode"
     if slips:
@@ -73,6 +77,10 @@ def moments(table: Table, field: str, reading: Reading) -> list[datetime | None]
     )
 
 
+def expiry_dates(table: Table, reading: Reading) -> list[date | None]:
+    return table.convert("expiry", lambda cell: expiry_of(text, reading.dates) if (text := text_of(cell)) else None)
+
+
 def outcome_values(table: Table, design: Design, reading: Reading) -> list[dict[str, str]]:
     """Each row's outcomes, without those that are empty."""
     outcomes = {name: outcome for name, outcome in design.outcomes.items() if name in table.columns}
@@ -82,7 +90,7 @@ def outcome_values(table: Table, design: Design, reading: Reading) -> list[dict[
     for name, outcome in outcomes.items():
         levels = outcome.levels if outcome.type == "ordinal" else ()
         labels = {label_of(label) for label in (*outcome.codes, *outcome.missing, *levels)}
-        spell = decimals.plain if outcome.type == "continuous" else text_of
+        spell = partial(_measurement, decimals, outcome.unit) if outcome.type == "continuous" else text_of
         columns[name] = table.convert(name, partial(_outcome, labels, spell))
     return by_row(columns, len(table.lines))
 
@@ -94,6 +102,14 @@ def by_row(columns: Mapping[str, Sequence[str | None]], count: int) -> list[dict
             if text:
                 row[name] = text
     return rows
+
+
+def _measurement(decimals: Decimals, unit: str, cell: Cell) -> str:
+    """55% is 55 where the unit is a percentage. Anywhere else it keeps its sign, and is refused as no number."""
+    text = text_of(cell)
+    if text.endswith("%") and unit.strip().casefold().startswith(("%", "percent", "per cent")):
+        return decimals.plain(text[:-1]) if isinstance(cell, str) else text[:-1]
+    return decimals.plain(cell)
 
 
 def _outcome(labels: set[str], spell: Callable[[Cell], str], cell: Cell) -> str | None:

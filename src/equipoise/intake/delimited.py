@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator, Sequence
 
 from equipoise.design.files import shown
-from equipoise.errors import Refused, TooLarge
+from equipoise.errors import TooLarge
 from equipoise.intake.headers import HEADER_WITHIN, Header, NumberedRow, Wanted
-from equipoise.intake.reading import MAX_ROWS
+from equipoise.intake.reading import MAX_ROWS, bad_file, bad_option
 
 SEPARATORS = ",;\t|"
 BLANK = SEPARATORS + ' "\n'
@@ -21,17 +21,21 @@ def lines_of(content: bytes, encoding: str) -> list[str]:
         text = content.decode(encoding).removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        raise Refused(
+        raise bad_option(
+            "encoding",
             f"line {line} is not {error.encoding} text; save the file as CSV UTF-8 or xlsx, or give its "
-            "encoding, such as --encoding cp1252 or --encoding utf-16"
+            "encoding, such as --encoding cp1252 or --encoding utf-16",
         ) from None
     except (LookupError, ValueError):
-        raise Refused(f"--encoding must be a text encoding such as cp1252, not {shown(encoding)}") from None
+        message = f"--encoding must be a text encoding such as cp1252, not {shown(encoding)}"
+        raise bad_option("encoding", message) from None
     if max(text.count("\n"), text.count("\r")) > 3 * MAX_ROWS:
-        raise TooLarge(f"the file has more lines than the limit of {MAX_ROWS:,} rows")
+        raise TooLarge(f"the file has more lines than the limit of {MAX_ROWS:,} rows", field="file")
     lines = io.StringIO(text, newline=None).readlines()
     if max(map(len, lines), default=0) > LONGEST_LINE:
-        raise TooLarge(f"the file has a line that is longer than the limit of {LONGEST_LINE:,} characters")
+        raise TooLarge(
+            f"the file has a line that is longer than the limit of {LONGEST_LINE:,} characters", field="file"
+        )
     return lines
 
 
@@ -41,7 +45,38 @@ def find_header(lines: list[str], wanted: Wanted) -> tuple[Header, str]:
     declared = re.fullmatch(r'"?sep=(.)"?[,;\t ]*\n?', lines[top[0]], re.IGNORECASE) if top else None
     separators = declared[1] if declared and declared[1] != '"' else SEPARATORS
     found = [(wanted.header(_candidates(lines, top, each)), each) for each in separators]
-    return max(found, key=lambda pair: wanted.merit(pair[0]))
+    header, separator = max(found, key=lambda pair: wanted.merit(pair[0]))
+    if wanted.lacking(header) and len(header.names) == 1:
+        spaced = wanted.header(_candidates(lines, top, " "))
+        if len(spaced.names) > 1 and (spaced.matches or len(spaced.names) > 2):
+            raise bad_file(
+                "the cells seem to be separated by spaces, which are not taken as separators; "
+                "save the file with commas or tabs (in R, use write.csv)"
+            )
+    return header, separator
+
+
+def refuse_row_names(header: Header, lines: list[str], separator: str) -> None:
+    """R's write.table starts each row with a name that has no header, which shifts every column by one.
+
+    Rows that merely end in a separator are as long, so the first cells must also look like R's: distinct, and
+    either quoted, or numbers that count the rows or are followed by what could be an id.
+    """
+    names, following = [], []
+    for line, row in rows_below(header, lines, separator, []):
+        if len(row) != len(header.names) + 1:
+            return
+        names.append((str(row[0]), lines[line - 1].startswith('"')))
+        following.append(row[1])
+    if not names or len(set(names)) < len(names):
+        return
+    counted = [name for name, _ in names] == [str(number + 1) for number in range(len(names))]
+    numbered = all(re.fullmatch(r"[1-9][0-9]*", name) for name, _ in names) and len(set(following)) == len(names)
+    if all(quoted for _, quoted in names) or (all(following) and (counted or numbered)):
+        raise bad_file(
+            "every row has one more cell than there are headings, so the first may be R's row names; "
+            "write the file with row.names = FALSE, or add a heading for the extra column"
+        )
 
 
 def filled(lines: Sequence[str]) -> Iterator[int]:

@@ -1,6 +1,7 @@
 """Joint posterior draws from a model that was fitted elsewhere."""
 
 import math
+import re
 from contextlib import suppress
 from functools import partial
 
@@ -10,38 +11,91 @@ from equipoise.allocation.ppb import Floats
 from equipoise.design import Design
 from equipoise.design.files import shown
 from equipoise.errors import Refused
+from equipoise.intake.cells import Cell, text_of
 from equipoise.intake.headers import Wanted
 from equipoise.intake.numbers import Decimals, decimals_of
-from equipoise.intake.reading import Cell, Progress, Reading, Source, text_of
-from equipoise.intake.rows import AS_IT_IS
+from equipoise.intake.reading import DEFAULT_READING, Progress, Reading, Source, bad_file
 from equipoise.intake.table import Table, read_table
 from equipoise.trial.requests import DrawTable
 
 MAX_DRAWS = 100_000
+DRAWS_IN_THE_TAIL = 5
+"""A bound needs enough draws for this many to lie beyond it, so 0.975 needs 200."""
+SUMMARY = re.compile(r"mean|median|mode|sd|std|stddev|se|mcse|estimate|lower|upper|q\d+(?:\.\d+)?|[\d.]+ ?%")
 
 
 def read_draws(
-    source: Source, design: Design, reading: Reading = AS_IT_IS, progress: Progress | None = None
+    source: Source, design: Design, reading: Reading = DEFAULT_READING, progress: Progress | None = None
 ) -> DrawTable:
-    """The file's ARM.OUTCOME and ARM.utility columns. The trial checks that they are enough, and possible."""
+    """The file's ARM.OUTCOME and ARM.utility columns. The trial then checks their arms and their range."""
     wanted = Wanted(reading, some=[f"{arm}.{name}" for arm in design.arms for name in design.targets])
-    table = read_table(source, wanted, progress, most=MAX_DRAWS, comments=True)
+    table = read_table(source, wanted, progress, most=MAX_DRAWS, beside=lambda at, _: at == 0, prepare=_only_draws)
+    for labels in table.beside.values():
+        if label := next(filter(SUMMARY.fullmatch, (text_of(cell).casefold() for cell in labels[:100])), None):
+            raise _not_draws(f"the file is a table of summaries, with a row for {shown(label)}")
     values = None if reading.decimal == "," else _as_written(table)
     if values is None:
         decimals = decimals_of(table.columns.values(), table.separator, reading.decimal)
         values = np.array([table.convert(name, partial(_draw, decimals)) for name in table.columns], float)
     if table.problems:
         problems = [f"line {line}: {cause}" for line, cause in sorted(table.problems)]
-        raise Refused("the draws were refused, and nothing was stored", problems)
+        raise bad_file("the draws were refused, and nothing was stored", problems)
     if not table.lines:
-        raise Refused("the file has no draws below its header")
+        raise bad_file("the file has no draws below its header")
+    _require_enough(design, values.T)
     return DrawTable(list(table.columns), values.T, table.lines)
+
+
+def _require_enough(design: Design, draws: Floats) -> None:
+    rule = design.allocation
+    bounds = [rule.screen_below, rule.fallback.below if rule.fallback else None]
+    for stopping in design.stopping:
+        if design.target_of(stopping) is design.target:
+            bounds += [stopping.bound(look) for look in range(len(stopping.looks or [None]))]
+    tail, bound = min(((min(b, 1 - b), b) for b in bounds if b and b < 1), default=(None, None))
+    needed = min(math.ceil(round(DRAWS_IN_THE_TAIL / tail, 6)), MAX_DRAWS) if tail else 2
+    distinct = len(np.unique(draws, axis=0))
+    if distinct < needed:
+        need = f", and the design's bound of {bound:g} needs at least {needed:,}" if tail else ""
+        rows = "one distinct row" if distinct == 1 else f"{distinct:,} distinct rows"
+        raise _not_draws(f"the file has only {rows}{need}")
+
+
+def _only_draws(lines: list[str]) -> list[str]:
+    """Blank CmdStan's comments, each chain's warm-up, and the mean that comes first in variational output."""
+    kept = list(lines)
+    header, saves_warmup, awaits_mean = None, False, False
+    for at, line in enumerate(lines):
+        if not line.startswith("#"):
+            if "lp__" in line:
+                header, awaits_mean = at, "log_g__" in line
+            elif awaits_mean and line.strip():
+                awaits_mean = False
+                if re.match(r"(?:0(?:\.0*)?[,;\t]){3}", line):
+                    kept[at] = "\n"
+            continue
+        kept[at] = "\n"
+        if re.match(r"#\s*method\s*=\s*optimi[sz]e", line):
+            raise _not_draws("the file is the output of an optimizer (method = optimize)")
+        if re.match(r"#\s*save_warmup\s*=\s*(?:1|true)", line, re.IGNORECASE):
+            saves_warmup = True
+        elif re.match(r"#\s*Adaptation terminated", line) and header is not None:
+            kept[header + 1 : at] = ["\n"] * (at - header - 1)
+            header, saves_warmup = None, False
+    if saves_warmup:
+        raise bad_file("the file has warm-up rows, and does not show where they end; run it without save_warmup")
+    return kept
+
+
+def _not_draws(cause: str) -> Refused:
+    advice = "Upload a sample from the posterior, with a row for each draw, and not an estimate or a summary."
+    return Refused(f"{cause}. {advice}", code="not_draws", field="file")
 
 
 def _as_written(table: Table) -> Floats | None:
     """values[column, draw], if every cell is a finite number as a program writes it."""
-    with suppress(ValueError):
-        values = np.array([np.fromiter(map(float, cells), float, len(cells)) for cells in table.columns.values()])
+    with suppress(ValueError, TypeError):
+        values = np.array([np.array(cells, float) for cells in table.columns.values()])
         if np.isfinite(values).all():
             return values
     return None

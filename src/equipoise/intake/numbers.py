@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from equipoise.design.files import shown
 from equipoise.errors import Refused
-from equipoise.intake.reading import Cell, text_of
+from equipoise.intake.cells import Cell, Formatted, text_of
 
 TYPOGRAPHIC = str.maketrans("\u2212\u2013", "--") | {0xFEE0 + ord(sign): ord(sign) for sign in "+,-.0123456789"}
 """Minus signs, and the full-width forms of East Asian keyboards."""
@@ -27,6 +27,8 @@ class Decimals:
 
     def plain(self, cell: Cell) -> str:
         """With a decimal point and no grouping. What is no number at all is left for the trial to refuse."""
+        if isinstance(cell, Formatted) and cell.amount is not None:
+            return text_of(cell.amount)
         if not isinstance(cell, str):
             return text_of(cell)
         text = cell.strip().translate(TYPOGRAPHIC)

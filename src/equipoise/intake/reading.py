@@ -1,6 +1,6 @@
 """The options that say how to read a file, and the limits on any file."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, tzinfo
 from pathlib import Path
@@ -17,13 +17,16 @@ Source = str | Path | bytes
 """A file's path, or its content."""
 Progress = Callable[[int, int], object]
 """Called with the lines done and their total."""
-Cell = str | float
-"""A float is a number that a workbook stored as one, so it has no spelling to misread."""
 
 
 @dataclass(frozen=True)
 class Reading:
-    """`columns` gives a field's header. `recode` replaces a field's cells, and "" empties them."""
+    """How to read a file.
+
+    `columns` gives a field's header, or its position such as "#3"; an empty header leaves the field out.
+    `recode` replaces a field's cells, and "" empties them.
+    A row is read if it has one of the `where` values under each of those headers, and none of the `exclude` values.
+    """
 
     columns: Mapping[str, str] = field(default_factory=dict)
     recode: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
@@ -32,25 +35,32 @@ class Reading:
     timezone: str = "UTC"
     sheet: str | None = None
     encoding: str = "utf-8-sig"
+    where: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
+    exclude: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.dates not in (None, "dmy", "mdy"):
-            raise Refused(f"--dates must be dmy or mdy, not {shown(self.dates)}")
+            raise bad_option("dates", f"--dates must be dmy or mdy, not {shown(self.dates)}")
         if self.decimal not in (None, ".", ","):
-            raise Refused(f'--decimal must be "." or ",", not {shown(self.decimal)}')
+            raise bad_option("decimal", f'--decimal must be "." or ",", not {shown(self.decimal)}')
         self.zone()
 
     def zone(self) -> tzinfo:
         try:
             return UTC if self.timezone.upper() == "UTC" else ZoneInfo(self.timezone)
         except (KeyError, ValueError, OSError):
-            raise Refused(f"--timezone must be a name like Europe/London, not {shown(self.timezone)}") from None
+            message = f"--timezone must be a name like Europe/London, not {shown(self.timezone)}"
+            raise bad_option("timezone", message) from None
 
 
-def text_of(cell: Cell) -> str:
-    """A number that is too long for a workbook to have kept its digits keeps its exponent."""
-    if isinstance(cell, str):
-        return cell.strip()
-    if abs(cell) >= 1e15:
-        return f"{cell:.16e}"
-    return str(int(cell)) if cell.is_integer() else repr(cell)
+DEFAULT_READING = Reading()
+
+
+def bad_option(option: str, message: str, problems: Sequence[str] = ()) -> Refused:
+    """A refusal that the user can mend by giving or changing this option."""
+    return Refused(message, problems, code="reading_option", field=option)
+
+
+def bad_file(message: str, problems: Sequence[str] = ()) -> Refused:
+    """A refusal that the user can mend only by changing the file."""
+    return Refused(message, problems, code="unreadable_file", field="file")

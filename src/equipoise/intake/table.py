@@ -1,4 +1,4 @@
-"""Any file, reduced to the columns that are wanted."""
+"""Any file, reduced to the rows and columns that are wanted."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -6,29 +6,40 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import TypeVar
 
-from equipoise.design.files import read_bytes
+from equipoise.design.files import read_bytes, shown
 from equipoise.design.outcomes import label_of
 from equipoise.errors import Refused, TooLarge
 from equipoise.intake import delimited, workbook
+from equipoise.intake.cells import Cell, text_of
 from equipoise.intake.headers import Header, NumberedRow, Wanted
-from equipoise.intake.reading import MAX_BYTES, MAX_ROWS, Cell, Progress, Source, text_of
+from equipoise.intake.reading import MAX_BYTES, MAX_ROWS, Progress, Source, bad_option
+from equipoise.intake.selection import conditions
 
 T = TypeVar("T")
 PROGRESS_EVERY = 20_000
+CHECKBOX = re.compile(r"\w+___\w+|.*\(choice=.*\)", re.DOTALL)
+FORM_STATUS = re.compile(r"\w+_complete|complete\?", re.IGNORECASE)
 
 
 @dataclass
 class Table:
-    """columns[field][row], each row's line, and a (line, cause) for all that could not be read."""
+    """columns[field][row], with each row's line, and each field's header.
+
+    `beside` holds the unused columns that the reader asked to see, by header. `problems` has a (line, cause)
+    for all that could not be read, and `notes` says what was left out.
+    """
 
     separator: str | None = None
     lines: list[int] = field(default_factory=list)
     columns: dict[str, Sequence[Cell]] = field(default_factory=dict)
+    headers: dict[str, str] = field(default_factory=dict)
+    beside: dict[str, Sequence[Cell]] = field(default_factory=dict)
     problems: list[tuple[int, str]] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     def convert(self, name: str, read: Callable[[Cell], T]) -> list[T | None]:
-        """`read` once for each distinct cell. A cell that it refuses is None, and a problem on its line."""
+        """Call `read` once for each distinct cell. A cell that it refuses is None, and a problem on its line."""
         cells = self.columns[name]
         found: dict[Cell, T] = {}
         refused: dict[Cell, str] = {}
@@ -44,48 +55,78 @@ class Table:
 
 
 def read_table(
-    source: Source, wanted: Wanted, progress: Progress | None, *, most: int = MAX_ROWS, comments: bool = False
+    source: Source,
+    wanted: Wanted,
+    progress: Progress | None,
+    *,
+    most: int = MAX_ROWS,
+    beside: Callable[[int, str], bool] = lambda position, header: False,
+    prepare: Callable[[list[str]], list[str]] | None = None,
 ) -> Table:
-    """`most` limits the rows. With `comments`, lines that start with # are passed over."""
-    content = source if isinstance(source, bytes) else read_bytes(source, MAX_BYTES)
-    if len(content) > MAX_BYTES:
-        raise TooLarge(f"the file is larger than the limit of {MAX_BYTES // 10**6} MB")
+    """`most` limits the rows. `beside` chooses unused columns to keep. `prepare` may blank a text file's lines."""
     table = Table()
-    if content.startswith((workbook.ZIP, workbook.OLD_EXCEL)):
-        header, rows, total = workbook.find_sheet(content, wanted)
-    else:
-        lines = delimited.lines_of(content, wanted.reading.encoding)
-        if comments:
-            lines = ["\n" if line.startswith("#") else line for line in lines]
-        header, table.separator = delimited.find_header(lines, wanted)
-        total = len(lines)
-        if total - header.line > most and sum(1 for _ in delimited.filled(lines[header.line :])) > most:
-            raise _too_many(most)
-        rows = delimited.rows_below(header, lines, table.separator, table.problems)
+    header, rows, total = _open(source, wanted, table, most, prepare)
     positions = wanted.positions(header)
-    table.ignored = [name for at, name in enumerate(header.names) if name and at not in positions.values()]
+    filters = conditions(header, wanted.reading)
+    used = {*positions.values(), *(each.position for each in filters)}
+    unused = {at: name for at, name in enumerate(header.names) if at not in used}
+    mixed = {each.position: header.names[each.position] for each in filters if each.keeps and len(each.values) > 1}
+    watched = {at: name for at, name in (unused | mixed).items() if beside(at, name)}
+    statuses = {
+        name: _form_status(header, at) for name, at in positions.items() if CHECKBOX.fullmatch(header.names[at])
+    }
+    kept = [*positions.values(), *watched, *filter(None, statuses.values())]
 
-    pick, picked = itemgetter(*positions.values(), 0), []
-    for line, row in _aligned(rows, header, table):
-        table.lines.append(line)
-        picked.append(pick(row))
-        if len(picked) % PROGRESS_EVERY == 1:
-            if len(picked) > most:
-                break
-            if progress:
-                progress(line - 1, total)
-    if len(picked) > most:
-        raise _too_many(most)
-    table.columns = {name: list(map(itemgetter(at), picked)) for at, name in enumerate(positions)}
+    pick, picked, count = itemgetter(*kept, 0), [], 0
+    for count, (line, row) in enumerate(_aligned(rows, header, table), 1):
+        if count > most:
+            raise _too_many(most)
+        if not filters or min([each.passes(row) for each in filters]):  # each must see every row
+            table.lines.append(line)
+            picked.append(pick(row))
+        if progress and count % PROGRESS_EVERY == 1:
+            progress(line - 1, max(total, line))
+    for each in filters:
+        each.require_met()
+    if count > len(picked):
+        table.notes.append(f"Rows left out by --where: {count - len(picked):,}.")
+
+    cells = {at: list(map(itemgetter(index), picked)) for index, at in enumerate(kept)}
+    table.columns = {name: cells[at] for name, at in positions.items()}
+    table.headers = {name: header.names[at] for name, at in positions.items()}
+    table.beside = {name: cells[at] for at, name in watched.items()}
+    table.ignored = list(filter(None, unused.values()))
+    for name, status in statuses.items():
+        _clear_unseen_checkboxes(table, name, cells[status] if status else None)
     for name, changes in wanted.reading.recode.items():
-        _recode(table, wanted.field("--recode", name), changes)
+        _recode(table, wanted.field("recode", name), changes)
     if progress:
         progress(total, total)
     return table
 
 
+def _open(
+    source: Source, wanted: Wanted, table: Table, most: int, prepare: Callable[[list[str]], list[str]] | None
+) -> tuple[Header, Iterator[NumberedRow], int]:
+    """The header, the rows below it, and the number of lines."""
+    content = source if isinstance(source, bytes) else read_bytes(source, MAX_BYTES)
+    if len(content) > MAX_BYTES:
+        raise TooLarge(f"the file is larger than the limit of {MAX_BYTES // 10**6} MB", field="file")
+    if content.startswith((workbook.ZIP, workbook.OLD_EXCEL)):
+        return workbook.find_sheet(content, wanted)
+    lines = delimited.lines_of(content, wanted.reading.encoding)
+    if prepare:
+        lines = prepare(lines)
+    header, table.separator = delimited.find_header(lines, wanted)
+    if len(lines) - header.line > most and sum(1 for _ in delimited.filled(lines[header.line :])) > most:
+        raise _too_many(most)
+    if not wanted.lacking(header):
+        delimited.refuse_row_names(header, lines, table.separator)
+    return header, delimited.rows_below(header, lines, table.separator, table.problems), len(lines)
+
+
 def _aligned(rows: Iterator[NumberedRow], header: Header, table: Table) -> Iterator[NumberedRow]:
-    """Rows with a cell under every heading. One that runs past the last heading has lost its alignment."""
+    """Rows with a cell under every header. One that runs past the last header has lost its alignment."""
     width = max(at for at, name in enumerate(header.names) if name) + 1
     first = header.names[0]
     usual, overlong = False, []
@@ -112,9 +153,33 @@ def _overrun(separator: str | None) -> str:
     return f"the row has more cells than there are headings{hint}"
 
 
+def _form_status(header: Header, checkbox: int) -> int | None:
+    """REDCap puts each form's status after that form's fields."""
+    return next((at for at in range(checkbox + 1, len(header.names)) if FORM_STATUS.fullmatch(header.names[at])), None)
+
+
+def _clear_unseen_checkboxes(table: Table, name: str, statuses: Sequence[Cell] | None) -> None:
+    """REDCap exports 0 for a checkbox on a form that nobody has opened, and gives that form the status Incomplete."""
+    cells = list(table.columns[name])
+    unticked = [row for row, cell in enumerate(cells) if label_of(text_of(cell)) in ("0", "unchecked")]
+    if unticked and statuses is None:
+        raise bad_option(
+            "column",
+            f"{shown(table.headers[name])} is a REDCap checkbox, which is 0 even on a form that nobody has opened; "
+            "export the form's status (FORM_complete) with it",
+        )
+    saved = ("1", "2", "unverified", "complete")
+    unseen = [row for row in unticked if statuses and label_of(text_of(statuses[row])) not in saved]
+    for row in unseen:
+        cells[row] = ""
+    table.columns[name] = cells
+    if unseen:
+        table.notes.append(f"Unticked boxes of {name} that were left out, on incomplete forms: {len(unseen):,}.")
+
+
 def _recode(table: Table, name: str, changes: Mapping[str, str]) -> None:
     if name not in table.columns:
-        raise Refused(f"--recode: the file has no column for {name}; name it with --column {name}=HEADER")
+        raise bad_option("recode", f"--recode: the file has no column for {name}; name it with --column {name}=HEADER")
     by_label = {label_of(old): new for old, new in changes.items()}
     cells = table.columns[name]
     recoded = {cell: changes.get(text_of(cell), by_label.get(label_of(text_of(cell)), cell)) for cell in set(cells)}
@@ -122,4 +187,4 @@ def _recode(table: Table, name: str, changes: Mapping[str, str]) -> None:
 
 
 def _too_many(most: int) -> TooLarge:
-    return TooLarge(f"the file has more than the limit of {most:,} rows")
+    return TooLarge(f"the file has more than the limit of {most:,} rows", field="file")

@@ -1,125 +1,120 @@
-"""The rows of an Excel workbook."""
+"""The rows of an Excel workbook, with each cell as the sheet shows it."""
 
 import io
 import itertools
 import re
+import warnings
 import zipfile
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime, time
 from typing import Any
 
 from equipoise.design.files import nearest, shown
 from equipoise.errors import Refused, TooLarge
+from equipoise.intake.cells import Cell, formatted
 from equipoise.intake.headers import HEADER_WITHIN, Header, NumberedRow, Wanted
-from equipoise.intake.reading import Cell
+from equipoise.intake.reading import bad_file, bad_option
 
 ZIP, OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 MAX_UNPACKED = 500_000_000
 MAX_CELLS = 25_000_000
-MAX_EXPANDED = 5_000_000_000
+EXCEL_ROWS = 1_048_576
 CHUNK = 1 << 22
-FILLED_CELL = re.compile(rb"""r=["']([A-Za-z]{1,9})([0-9]{1,12})["'][^<>/]{0,200}>""")
-UNCALCULATED = re.compile(rb'<c (?![^<>]*t="str")[^<>]*><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
-END_OF_STRING = re.compile(rb"</(?:\w{1,20}:)?si>")
-STRING_COUNT = re.compile(rb"""uniqueCount=["']([0-9]{1,30})""")
+FORMULA = re.compile(rb"<(?:\w{1,20}:)?f[ />]")
+NO_RESULT = re.compile(rb'<c (?![^<>]*t="str")[^<>]*><f(?: [^<>]*)?(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>')
+NEVER_CALCULATED = re.compile(rb"""fullCalcOnLoad=["'](?:1|true)""")
 
 
 def find_sheet(content: bytes, wanted: Wanted) -> tuple[Header, Iterator[NumberedRow], int]:
     """The header, the rows below it and the last row's number, from the one sheet that has what is wanted."""
-    from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+    from openpyxl import load_workbook
 
+    # Its warnings are about features that it would lose in saving, which is never done.
+    warnings.filterwarnings("ignore", module="openpyxl")
     if content.startswith(OLD_EXCEL):
-        raise Refused("the file is an old .xls workbook or has a password; save it as plain xlsx or CSV")
-    with _opening():
+        raise bad_file("the file is an old .xls workbook or has a password; save it as plain xlsx or CSV")
+    with _refusing_damage():
         _check_archive(content)
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
-        names = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
-        if (asked := wanted.reading.sheet) is not None:
-            names = [s.name for s in sheets if s.name.strip().casefold() == asked.strip().casefold()]
-            if not names:
-                known = nearest(asked, [sheet.name for sheet in sheets])
-                raise Refused(f"--sheet: the workbook has no sheet {shown(asked)}{known}")
-        best: tuple[Header, Any] = Header(0, [], {}), None
-        fitting = []
-        for name in names:
-            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
-            header = wanted.header(itertools.islice(_rows(sheet), HEADER_WITHIN))
-            fitting += [] if wanted.lacking(header) else [name]
-            best = max(best, (header, sheet), key=lambda pair: wanted.merit(pair[0]))
-    if len(fitting) > 1:
-        raise Refused(f"the sheets {', '.join(map(shown, fitting))} all fit; choose one with --sheet")
-    header, sheet = best
-    if sheet is None:
-        return header, iter(()), 0
-    return header, (row for row in _rows(sheet) if row[0] > header.line), sheet.end[0] + 1
+        book: Any = load_workbook(io.BytesIO(content), read_only=True, data_only=True, keep_links=False)
+    sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+    if (asked := wanted.reading.sheet) is not None:
+        sheets = [sheet for sheet in book.worksheets if sheet.title.strip().casefold() == asked.strip().casefold()]
+        if not sheets:
+            known = nearest(asked, book.sheetnames)
+            raise bad_option("sheet", f"--sheet: the workbook has no sheet {shown(asked)}{known}")
+    if not sheets:
+        return Header(0, [], {}), iter(()), 0
+    heights = {sheet: sheet.max_row or 0 for sheet in sheets}
+    headers = {sheet: wanted.header(itertools.islice(_rows(sheet), HEADER_WITHIN)) for sheet in sheets}
+    if len(fitting := [sheet.title for sheet in sheets if not wanted.lacking(headers[sheet])]) > 1:
+        raise bad_option("sheet", f"the sheets {', '.join(map(shown, fitting))} all fit; choose one with --sheet")
+    best, header = max(headers.items(), key=lambda pair: wanted.merit(pair[1]))
+    return header, (row for row in _rows(best) if row[0] > header.line), heights[best]
 
 
 def _rows(sheet: Any) -> Iterator[NumberedRow]:
-    if sheet.end is None:
-        return
-    with _opening():
-        for line, stored in enumerate(sheet.iter_rows(preserve_errors=True), 1):
-            row: Sequence[Cell] = [c if type(c) in (str, float) else _spelled(c) for c in stored]
+    sheet.reset_dimensions()  # some programs understate them, and the rows beyond would be lost
+    cells = 0
+    with _refusing_damage():
+        for line, stored in enumerate(sheet.iter_rows(), 1):
+            cells += len(stored)
+            if cells > MAX_CELLS or line > EXCEL_ROWS:
+                raise _too_many_cells()
+            row = list(map(_cell, stored))
             if row.count("") < len(row):
                 yield line, row
 
 
-def _spelled(cell: object) -> str:
-    """A date, a truth value or an error such as #DIV/0!, as a CSV file would have it."""
-    return str(getattr(cell, "value", cell))
+def _cell(cell: Any) -> Cell:
+    """Dates, truth values and errors such as #DIV/0! are spelt as a CSV file would have them."""
+    value = cell.value
+    if value is None:
+        return ""
+    if type(value) in (int, float):
+        number_format = cell.number_format
+        return float(value) if number_format == "General" else formatted(float(value), number_format)
+    return str(value.date() if isinstance(value, datetime) and value.time() == time() else value)
 
 
 def _check_archive(content: bytes) -> None:
-    """Refuse what the reader would run out of memory on, or take for an empty cell.
-
-    It unpacks whole sheets, and sets memory aside for every cell up to the farthest one.
-    """
+    """Refuse a workbook that is too large, or whose formulas have no true result, before any of it is parsed."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         methods = {member.compress_type for member in archive.infolist()}
         if "xl/workbook.xml" not in archive.namelist() or methods - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
-            raise Refused("the file is not an xlsx workbook; save it as xlsx or CSV")
+            raise bad_file("the file is not an xlsx workbook; save it as xlsx or CSV")
         if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED:
-            raise TooLarge(f"the workbook unpacks to more than the limit of {MAX_UNPACKED // 10**6} MB")
-        most_cells = longest_text = 0
-        for member in archive.infolist():
-            # Reading to the end also catches a member that understates its size.
-            with archive.open(member) as part:
-                height, width, tail = 0, 0, b""
+            raise TooLarge(f"the workbook unpacks to more than the limit of {MAX_UNPACKED // 10**6} MB", field="file")
+        # A program that cannot calculate sets this flag, and stores 0 or nothing as each formula's result.
+        doubtful = FORMULA if NEVER_CALCULATED.search(archive.read("xl/workbook.xml")) else NO_RESULT
+        for name in archive.namelist():
+            if "worksheets/" not in name:
+                continue
+            with archive.open(name) as part:
+                cells, tail = 0, b""
                 while chunk := part.read(CHUNK):
-                    if cells := FILLED_CELL.findall(tail + chunk):
-                        columns, rows = zip(*cells, strict=True)
-                        height = max(height, *map(int, set(rows)))
-                        width = max(width, *map(_column_number, set(columns)))
-                    if max([height * width, *map(int, STRING_COUNT.findall(chunk))]) > MAX_CELLS:
-                        raise TooLarge(
-                            f"a sheet spans more than the limit of {MAX_CELLS:,} cells; delete any stray "
-                            "cells far from the table, or save it as CSV"
-                        )
-                    if b"</f>" in chunk and UNCALCULATED.search(tail + chunk):
-                        raise Refused("the workbook has formulas with no result yet; open it in Excel and save it")
-                    if "sharedstrings" in member.filename.lower():
-                        longest_text = max(longest_text, *map(len, END_OF_STRING.split(chunk)))
-                    tail = chunk[-256:]
-                most_cells = max(most_cells, height * width)
-        if most_cells * longest_text > MAX_EXPANDED:  # the reader copies a shared text into each cell that has it
-            raise TooLarge("the workbook has too many cells for texts as long as its longest; save it as CSV")
+                    cells += chunk.count(b"<c ")
+                    if cells > MAX_CELLS:
+                        raise _too_many_cells()
+                    if doubtful.search(tail + chunk):
+                        raise bad_file("the workbook has formulas with no result yet; open it in Excel and save it")
+                    tail = chunk[-10_000:]
 
 
-def _column_number(letters: bytes) -> int:
-    return sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(letters.upper()[::-1]))
+def _too_many_cells() -> TooLarge:
+    return TooLarge(
+        f"a sheet has more than the limit of {MAX_CELLS:,} cells; delete any stray cells far from the table, "
+        "or save it as CSV",
+        field="file",
+    )
 
 
 @contextmanager
-def _opening() -> Iterator[None]:
-    from python_calamine import CalamineError
-
-    damaged = (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError)
+def _refusing_damage() -> Iterator[None]:
+    """openpyxl has no error class for a damaged file: it raises whatever its parsing runs into."""
     try:
         yield
-    except BaseException as error:
-        # The reader's own failures arrive as a PanicException, which has no importable class.
-        if isinstance(error, damaged) or type(error).__name__ == "PanicException":
-            raise Refused("the workbook is damaged or incomplete; save it again as xlsx or CSV") from None
+    except (Refused, MemoryError):
         raise
+    except Exception:
+        raise bad_file("the workbook is damaged or incomplete; save it again as xlsx or CSV") from None

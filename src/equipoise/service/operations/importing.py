@@ -1,32 +1,43 @@
-"""Files into a trial: all of a file or none of it, safe to repeat, and with a preview that stores nothing."""
+"""Importing files. An import stores all of a file or none of it, and is safe to repeat.
 
+`source` is a CSV or xlsx file, as a path or as its bytes, and `reading` says how to read it. The file is read with
+no lock held. A dry run stores nothing, and gives a `plan`. An import that is given that plan is refused if it would
+now do anything else.
+"""
+
+import dataclasses
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
+from hashlib import sha256
 from typing import Any, TypeVar
 
+import msgspec
 from msgspec import Struct
 
 from equipoise.design import Design, Value
+from equipoise.errors import Conflict
 from equipoise.intake import Reading, read_draws, read_history, read_kits, read_outcomes
 from equipoise.intake.reading import Progress, Source
+from equipoise.intake.rows import FileRows
+from equipoise.service.operations.context import TrialContext
 from equipoise.service.operations.handle import Handle
 from equipoise.service.permissions import Action
 from equipoise.trial import events as ev
 from equipoise.trial.commands import history, looks, outcomes, supply
-from equipoise.trial.requests import Rows
+from equipoise.trial.requests import OutcomeRow
 from equipoise.trial.state.external import stored_form
 from equipoise.trial.state.trial_state import TrialState
 from equipoise.trial.views.status import Status, status
 
-Plan = Callable[[TrialState, datetime], Sequence[ev.TrialFact]]
+Planner = Callable[[TrialState, datetime], Sequence[ev.TrialFact]]
 Read = TypeVar("Read")
 
 PREVIEWED = 200
 
 
 class OutcomeChange(Struct, frozen=True):
-    """A value of None is one that was declared missing. `before` means something only in a correction."""
+    """A value of None is one that was declared missing. `before` has a meaning only in a correction."""
 
     participant: str
     outcome: str
@@ -35,128 +46,208 @@ class OutcomeChange(Struct, frozen=True):
     before: Value | None
 
 
-class Imported(Struct, frozen=True):
-    """`changes` counts events by type; it is empty if the trial had it all already. `ignored` are columns.
+class KitTotal(Struct, frozen=True):
+    site: str
+    arm: str
+    count: int
 
-    A dry run also counts the `corrections`, and gives a `preview` of the first outcomes, corrections first.
-    For draws it gives the `status` that they would lead to.
+
+class Imported(Struct, frozen=True):
+    """`changes` counts events by type, and is empty if the trial had it all already.
+
+    `ignored` lists the unused columns, and `notes` says what else in the file was left out.
+
+    Only a dry run fills in the rest. `values` counts the outcome values that would change, and `corrections` those
+    that would replace another. `preview` is one page of them, corrections first. `kits` counts the new kits.
+    `status` is what uploaded draws would lead to.
     """
 
     rows: int
     dry_run: bool
     changes: dict[str, int]
     ignored: list[str] = []
+    notes: list[str] = []
     receipt: str | None = None
+    plan: str | None = None
+    values: int | None = None
     corrections: int | None = None
     preview: list[OutcomeChange] = []
+    kits: list[KitTotal] = []
     status: Status | None = None
 
 
-class Importing(Handle):
-    """`source` is a CSV or xlsx file, as a path or as its bytes. `reading` maps columns and settles doubts."""
+def import_history(
+    trial: TrialContext,
+    source: Source,
+    reading: Reading | None = None,
+    *,
+    dry_run: bool = False,
+    plan: str | None = None,
+    preview_offset: int = 0,
+    preview_limit: int | None = PREVIEWED,
+    progress: Progress | None = None,
+) -> Imported:
+    """Take over a trial that began elsewhere. This is allowed only before the first draw."""
+    rows = _read(trial, Action.STEER, read_history, source, reading, progress)
 
-    def import_history(
-        self,
-        source: Source,
-        reading: Reading | None = None,
-        *,
-        dry_run: bool = False,
-        progress: Progress | None = None,
-    ) -> Imported:
-        """Take over a trial that began elsewhere. Only before the first draw."""
-        rows = self._read(Action.STEER, read_history, source, reading, progress)
-        return self._import(Action.STEER, rows, lambda state, now: history.planned_history(state, now, rows), dry_run)
+    def planner(state: TrialState, now: datetime) -> Sequence[ev.TrialFact]:
+        return history.planned_history(state, now, rows)
 
-    def import_outcomes(
-        self,
-        source: Source,
-        reading: Reading | None = None,
-        *,
-        reason: str | None = None,
-        dry_run: bool = False,
-        progress: Progress | None = None,
-    ) -> Imported:
-        """A file that changes recorded values needs a `reason`."""
-        action = Action.UPLOAD_OUTCOMES
-        rows = self._read(action, read_outcomes, source, reading, progress)
-        return self._import(action, rows, lambda state, _: outcomes.planned_outcomes(state, rows, reason), dry_run)
-
-    def import_kits(
-        self,
-        source: Source,
-        reading: Reading | None = None,
-        *,
-        dry_run: bool = False,
-        progress: Progress | None = None,
-    ) -> Imported:
-        rows = self._read(Action.DISPENSE, read_kits, source, reading, progress)
-        own = self._at_own_sites(Action.DISPENSE)
-        foreign = [
-            (row.line, f"You may not manage kits at {row.site!r:.70}.") for row in rows.rows if not own(row.site)
-        ]
-        rows = Rows([row for row in rows.rows if own(row.site)], [*rows.problems, *foreign], rows.ignored)
-        return self._import(Action.DISPENSE, rows, lambda state, _: supply.planned_kits(state, rows), dry_run)
-
-    def import_draws(
-        self,
-        source: Source,
-        reading: Reading | None = None,
-        *,
-        data_as_of: int | None = None,
-        dry_run: bool = False,
-        progress: Progress | None = None,
-    ) -> Imported:
-        """`data_as_of` is the seq of the export that the model was fitted to; by default, the log's head."""
-        table = self._read(Action.STEER, read_draws, source, reading, progress)
-        if dry_run:
-            with self._log.current() as state:
-                looks.check_upload(state, table, data_as_of)
-                preview = status(state, self._log.clock(), table=table)
-            self._log_read("preview of draws")
-            return Imported(len(table.values), True, {"DrawsUploaded": 1}, status=preview)
-        content = stored_form(table)
-        stored, _ = self._log.write(
-            self.caller,
-            None,
-            lambda state, now: looks.upload_draws(state, now, table, content, data_as_of),
-            content,
-        )
-        return Imported(len(table.values), False, stored.changes, receipt=stored.receipt)
-
-    def _import(self, action: Action, rows: Rows[Any], plan: Plan, dry_run: bool) -> Imported:
-        if dry_run:
-            with self._log.current() as state:
-                planned = plan(state, self._log.clock())
-                changed = sorted(_outcome_changes(state, planned), key=lambda change: not change.correction)
-            counts = dict(Counter(type(fact).__name__ for fact in planned))
-            corrections = sum(change.correction for change in changed)
-            return Imported(len(rows.rows), True, counts, list(rows.ignored), None, corrections, changed[:PREVIEWED])
-
-        def command(state: TrialState, now: datetime) -> Iterable[ev.TrialFact]:
-            yield from plan(state, now)
-            yield from looks.due_analysis(state, now)
-
-        stored = self._write(action, command)
-        return Imported(len(rows.rows), False, stored.changes, list(rows.ignored), stored.receipt)
-
-    def _read(
-        self,
-        action: Action,
-        reader: Callable[[Source, Design, Reading, Progress | None], Read],
-        source: Source,
-        reading: Reading | None,
-        progress: Progress | None,
-    ) -> Read:
-        self._require(action)
-        with self._log.current() as state:
-            design = state.design
-        return reader(source, design, reading or Reading(), progress)
+    if dry_run:
+        return _preview(trial, rows, planner, preview_offset, preview_limit)
+    return _store(trial, Action.STEER, rows, planner, plan)
 
 
-def _outcome_changes(state: TrialState, planned: Iterable[ev.TrialFact]) -> Iterable[OutcomeChange]:
+def import_outcomes(
+    trial: TrialContext,
+    source: Source,
+    reading: Reading | None = None,
+    *,
+    reason: str | None = None,
+    dry_run: bool = False,
+    plan: str | None = None,
+    preview_offset: int = 0,
+    preview_limit: int | None = PREVIEWED,
+    progress: Progress | None = None,
+) -> Imported:
+    """A file that changes recorded values needs a `reason`, which is logged with those corrections alone."""
+    rows = _read(trial, Action.UPLOAD_OUTCOMES, read_outcomes, source, reading, progress)
+
+    def planner(state: TrialState, _: datetime) -> Sequence[ev.TrialFact]:
+        return outcomes.planned_outcomes(state, _of_randomized(state, rows), reason)
+
+    if dry_run:
+        return _preview(trial, rows, planner, preview_offset, preview_limit)
+    return _store(trial, Action.UPLOAD_OUTCOMES, rows, planner, plan)
+
+
+def import_kits(
+    trial: TrialContext,
+    source: Source,
+    reading: Reading | None = None,
+    *,
+    dry_run: bool = False,
+    plan: str | None = None,
+    progress: Progress | None = None,
+) -> Imported:
+    """Add kits to the stock of the caller's own sites."""
+    rows = _read(trial, Action.DISPENSE, read_kits, source, reading, progress)
+    own = trial.at_own_sites(Action.DISPENSE)
+    foreign = [(row.line, f"You may not manage kits at {row.site!r:.70}.") for row in rows.rows if not own(row.site)]
+    rows = dataclasses.replace(
+        rows, rows=[row for row in rows.rows if own(row.site)], problems=[*rows.problems, *foreign]
+    )
+
+    def planner(state: TrialState, _: datetime) -> Sequence[ev.TrialFact]:
+        return supply.planned_kits(state, rows)
+
+    return _preview(trial, rows, planner, 0, 0) if dry_run else _store(trial, Action.DISPENSE, rows, planner, plan)
+
+
+def import_draws(
+    trial: TrialContext,
+    source: Source,
+    reading: Reading | None = None,
+    *,
+    data_as_of: int | None = None,
+    dry_run: bool = False,
+    progress: Progress | None = None,
+) -> Imported:
+    """`data_as_of` is the seq of the export that the model was fitted to; by default, the log's head."""
+    table = _read(trial, Action.STEER, read_draws, source, reading, progress)
+    if dry_run:
+        with trial.log.current() as state:
+            looks.check_upload(state, table, data_as_of)
+            preview = status(state, trial.log.clock(), table=table)
+        trial.log_read("preview of draws")
+        return Imported(len(table.values), True, {"DrawsUploaded": 1}, status=preview)
+    content = stored_form(table)
+    stored, _ = trial.log.write(
+        trial.caller, None, lambda state, now: looks.upload_draws(state, now, table, content, data_as_of), content
+    )
+    return Imported(len(table.values), False, stored.changes, receipt=stored.receipt)
+
+
+def _read(
+    trial: TrialContext,
+    action: Action,
+    reader: Callable[[Source, Design, Reading, Progress | None], Read],
+    source: Source,
+    reading: Reading | None,
+    progress: Progress | None,
+) -> Read:
+    """The reader is told of every site, including those that were added after the design was written."""
+    trial.require(action)
+    with trial.log.current() as state:
+        design = state.design.model_copy(update={"sites": list(state.sites.values())})
+    return reader(source, design, reading or Reading(), progress)
+
+
+def _of_randomized(state: TrialState, rows: FileRows[OutcomeRow]) -> FileRows[OutcomeRow]:
+    """Pass over people who were screened but not randomized. An outcome for one of them is a problem."""
+    known, problems = [], list(rows.problems)
+    advice = "If they were never randomized, leave them out with --where HEADER!=VALUE."
+    for row in rows.rows:
+        if state.roster.find(row.participant):
+            known.append(row)
+        elif row.values:
+            problems.append((row.line, f"Unknown participant {row.participant!r:.70}. {advice}"))
+    return dataclasses.replace(rows, rows=known, problems=problems)
+
+
+def _preview(trial: TrialContext, rows: FileRows[Any], planner: Planner, offset: int, limit: int | None) -> Imported:
+    with trial.log.current() as state:
+        planned = planner(state, trial.log.clock())
+        changed = list(_outcome_changes(state, planned))
+    kits = Counter((kit.site, kit.arm) for fact in planned if isinstance(fact, ev.KitsAdded) for kit in fact.kits)
+    return Imported(
+        rows=len(rows.rows),
+        dry_run=True,
+        changes=dict(Counter(type(fact).__name__ for fact in planned)),
+        ignored=list(rows.ignored),
+        notes=list(rows.notes),
+        plan=_digest(planned, changed),
+        values=len(changed),
+        corrections=sum(change.correction for change in changed),
+        preview=sorted(changed, key=lambda change: not change.correction)[offset:][:limit],
+        kits=[KitTotal(site, arm, count) for (site, arm), count in sorted(kits.items())],
+    )
+
+
+def _store(trial: TrialContext, action: Action, rows: FileRows[Any], planner: Planner, plan: str | None) -> Imported:
+    def command(state: TrialState, now: datetime) -> Iterator[ev.TrialFact]:
+        planned = planner(state, now)
+        if planned and plan is not None and _digest(planned, list(_outcome_changes(state, planned))) != plan:
+            message = "The trial has changed since the preview, so nothing was stored. Preview the file again."
+            raise Conflict(message, code="stale", field="plan")
+        yield from planned
+        yield from looks.due_analysis(state, now)
+
+    stored = trial.write(action, command)
+    return Imported(len(rows.rows), False, stored.changes, list(rows.ignored), list(rows.notes), stored.receipt)
+
+
+def _digest(planned: Iterable[ev.TrialFact], changed: list[OutcomeChange]) -> str:
+    """Covers all that would be stored and each value that it would replace, but no reason or random nonce."""
+    others = [
+        msgspec.structs.replace(fact, nonce=None) if isinstance(fact, ev.ParticipantRandomized) else fact
+        for fact in planned
+        if not isinstance(fact, ev.OutcomesRecorded)
+    ]
+    return sha256(msgspec.json.encode([others, changed])).hexdigest()
+
+
+def _outcome_changes(state: TrialState, planned: Iterable[ev.TrialFact]) -> Iterator[OutcomeChange]:
     for fact in planned:
         if isinstance(fact, ev.OutcomesRecorded):
             known = state.roster.find(fact.participant)
             before = known.values if known else {}
             for name, value in fact.values.items():
                 yield OutcomeChange(fact.participant, name, value, name in before, before.get(name))
+
+
+class Importing(Handle):
+    import_history = lambda self, *a, **k: import_history(self._context, *a, **k)  # noqa: E731
+    import_outcomes = lambda self, *a, **k: import_outcomes(self._context, *a, **k)  # noqa: E731
+    import_kits = lambda self, *a, **k: import_kits(self._context, *a, **k)  # noqa: E731
+    import_draws = lambda self, *a, **k: import_draws(self._context, *a, **k)  # noqa: E731

@@ -1,0 +1,94 @@
+"""Which rows of a file are read: the `--where` conditions, and the refusal of a file that mixes visits."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from equipoise.design.files import nearest, shown
+from equipoise.design.outcomes import label_of
+from equipoise.intake.cells import Cell, text_of
+from equipoise.intake.headers import Header, loose_spelling
+from equipoise.intake.reading import Reading, bad_option
+
+VISIT = re.compile(r"(?:redcap)?(?:eventname|repeatinstance)|a?visit(?:n|no|num|number|name|id|code)?|timepoint")
+PERHAPS_VISIT = re.compile(r"event|day|week|month|year|time|period|cycle|assessment|followup|session|instance")
+"""These headers are taken to name visits only in a file that has several rows for one participant."""
+REDCAP_ARM = re.compile(r"_arm_\d+[a-z]?$| \(Arm \d+:.*\)$")
+NAMED_TIME = re.compile(r"(day|week|month)[ _-]*(\d{1,4})|(\d{1,4})[ _-]*(day|week|month)", re.IGNORECASE)
+DAYS_IN = {"day": 1, "week": 7, "month": 30}
+
+
+@dataclass
+class Condition:
+    """One header's `--where` values. With `keeps`, a row needs one of them; otherwise it must have none."""
+
+    header: str
+    position: int
+    values: set[str]
+    keeps: bool
+    _labels: dict[Cell, str] = field(default_factory=dict)
+
+    def passes(self, row: Sequence[Cell]) -> bool:
+        cell = row[self.position]
+        if cell not in self._labels:
+            self._labels[cell] = label_of(text_of(cell))
+        return (self._labels[cell] in self.values) == self.keeps
+
+    def require_met(self) -> None:
+        """A value that no row has is probably mistyped."""
+        seen = sorted(filter(None, set(self._labels.values())))
+        for value in sorted(self.values.difference(self._labels.values())) if self.keeps else ():
+            choices = f"; it has {', '.join(map(shown, seen[:20]))}" if seen else ""
+            raise bad_option("where", f"--where: no row has {shown(value)} under {shown(self.header)}{choices}")
+
+
+def conditions(header: Header, reading: Reading) -> list[Condition]:
+    found = []
+    for keeps, given in ((True, reading.where), (False, reading.exclude)):
+        for name, values in given.items():
+            columns = header.columns_named(name)
+            if not columns:
+                hint = nearest(name, filter(None, header.names))
+                raise bad_option("where", f"--where: no column is headed {shown(name)}{hint}")
+            if len(columns) > 1:
+                message = f"--where: several columns are headed {shown(name)}; give a position: #{columns[0] + 1}"
+                raise bad_option("where", message)
+            labels = set(map(label_of, [values] if isinstance(values, str | int) else values))
+            found.append(Condition(name, columns[0], labels, keeps))
+    return found
+
+
+def may_name_visits(_: int, header: str) -> bool:
+    return any(pattern.fullmatch(loose_spelling(header)) for pattern in (VISIT, PERHAPS_VISIT))
+
+
+def require_one_visit(
+    visit_columns: Mapping[str, Sequence[Cell]],
+    ids: Sequence[str],
+    values: Sequence[Mapping[str, str]],
+    follow_up_days: Mapping[str, float],
+) -> None:
+    """Refuse a file in which it is not plain which visit holds an outcome.
+
+    It is plain if the file has one visit, or an enrolment visit and then one more with the outcome.
+    Even then, the visit's name must not put it well before the end of the outcome's follow-up.
+    """
+    for header, cells in visit_columns.items():
+        if not VISIT.fullmatch(loose_spelling(header)) and len(set(ids)) == len(ids):
+            continue
+        visit_of = {cell: REDCAP_ARM.sub("", text_of(cell)) for cell in dict.fromkeys(cells)}
+        visits = list(dict.fromkeys(filter(None, visit_of.values())))
+        for outcome, days in follow_up_days.items():
+            holding = {visit_of[cell] for cell, row in zip(cells, values, strict=True) if outcome in row} - {""}
+            if holding and (len(visits) > 2 or holding != {visits[-1]} or _named_day(visits[-1]) < 0.8 * days):
+                names = ", ".join(map(shown, list(filter(None, map(text_of, visit_of)))[:12]))
+                raise bad_option(
+                    "where",
+                    f"the file has rows for visits or events ({names}); say which of them holds {outcome}, "
+                    f'with --where "{header}=VALUE"',
+                )
+
+
+def _named_day(visit: str) -> float:
+    found = NAMED_TIME.search(visit)
+    return DAYS_IN[(found[1] or found[4]).lower()] * int(found[2] or found[3]) if found else float("inf")
