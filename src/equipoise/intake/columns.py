@@ -83,7 +83,7 @@ def expiry_dates(table: Table, reading: Reading) -> list[date | None]:
 
 def outcome_values(table: Table, design: Design, reading: Reading) -> list[dict[str, str]]:
     """Each row's outcomes, without those that are empty."""
-    outcomes = {name: outcome for name, outcome in design.outcomes.items() if name in table.columns}
+    outcomes = {name: outcome for name, outcome in design.fields.items() if name in table.columns}
     measured = [table.columns[name] for name, outcome in outcomes.items() if outcome.type == "continuous"]
     decimals = decimals_of(measured, table.separator, reading.decimal)
     columns = {}

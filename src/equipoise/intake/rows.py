@@ -32,7 +32,7 @@ class FileRows(Rows[Row]):
 def read_outcomes(
     source: Source, design: Design, reading: Reading = DEFAULT_READING, progress: Progress | None = None
 ) -> FileRows[OutcomeRow]:
-    wanted = Wanted(reading, ["participant"], some=list(design.outcomes))
+    wanted = Wanted(reading, ["participant"], some=list(design.fields))
     chosen = set(map(loose_spelling, reading.where))
     table = read_table(
         source,
@@ -51,9 +51,9 @@ def read_history(
     """A participant may have several rows, with the assignment on only one of them."""
     extras = {"pharmacist": ["number"], "kit": ["kit"]}.get(design.masking, [])
     extras += ["eligible"] * bool(design.eligibility)
-    extras = [name for name in extras if name not in map(str.casefold, (*design.outcomes, *design.strata))]
+    extras = [name for name in extras if name not in map(str.casefold, (*design.fields, *design.strata))]
     required = ["participant", *_site_field(design), "arm", *design.strata]
-    wanted = Wanted(reading, required, optional=["site", "randomized_at", *extras, *design.outcomes])
+    wanted = Wanted(reading, required, optional=["site", "randomized_at", *extras, *design.fields])
     table = read_table(source, wanted, progress, beside=may_name_visits)
     _fill_in_the_only_site(table, wanted, design)
 
@@ -93,7 +93,7 @@ def read_kits(
 
 def _outcomes(table: Table, ids: Sequence[str], design: Design, reading: Reading) -> list[dict[str, str]]:
     values = columns.outcome_values(table, design, reading)
-    follow_up = {name: outcome.follow_up_days for name, outcome in design.outcomes.items() if name in table.columns}
+    follow_up = {name: outcome.follow_up_days for name, outcome in design.fields.items() if name in table.columns}
     require_one_visit(table.beside, ids, values, follow_up)
     return values
 
