@@ -95,7 +95,7 @@ def test_an_unreadable_line_is_a_finding_at_that_event_alone(tmp_path, files, da
     assert (seq + 1, "hash") not in findings
 
 
-@pytest.mark.parametrize("field", ["events", "head", "reads", "reads_head", "checkpoints", "trial"])
+@pytest.mark.parametrize("field", ["events", "head", "reads", "reads_head", "accounts", "accounts_head", "checkpoints", "trial"])
 def test_every_claim_of_the_manifest_is_checked(tmp_path, files, field):
     value = json.loads(files["manifest.json"])[field]
     assert found(tmp_path, with_manifest(files, **{field: value + 1 if isinstance(value, int) else value[::-1]}))
@@ -144,7 +144,7 @@ def test_a_stray_file_is_named_as_unverified(tmp_path, files):
         (lambda files: files | {"manifest.json": b"[" * 100_000}, "manifest.json cannot be read"),
         (lambda files: files | {"events.jsonl": None}, "lacks events.jsonl"),
         (lambda files: files | {"Events.jsonl": b""}, "two files of the same name"),
-        (lambda files: with_manifest(files, version=2, more=1), "later release"),
+        (lambda files: with_manifest(files, version=3, more=1), "later release"),
         (lambda files: with_manifest(files, verified=True), "unknown field"),
     ],
 )

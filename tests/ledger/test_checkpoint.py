@@ -38,9 +38,15 @@ def test_a_checkpoint_signs_the_documented_message_and_survives_json():
     assert msgspec.json.decode(msgspec.json.encode(checkpoint), type=Checkpoint).is_authentic()
 
 
+def test_the_other_streams_are_signed_in_order_of_their_names():
+    checkpoint = issue("trial/x", Head(12, "abcd"), "2027", SEED, {"system": Head(3, "ef"), "access/x": Head(0, "01")})
+    message = b"equipoise checkpoint 2\ntrial/x\n12\nabcd\n2027\naccess/x\n0\n01\nsystem\n3\nef\n"
+    assert signing.verify(PUBLIC, message, checkpoint.signature)
+
+
 @pytest.mark.parametrize("field", Checkpoint.__struct_fields__)
 def test_changing_any_field_spoils_a_checkpoint(field):
-    checkpoint = issue("trial/x", Head(12, "abcd"), AT, SEED)
+    checkpoint = issue("trial/x", Head(12, "abcd"), AT, SEED, {"system": Head(3, "ef")})
     other = issue("trial/y", Head(13, "dcba"), "2028", bytes(32))
     assert not msgspec.structs.replace(checkpoint, **{field: getattr(other, field)}).is_authentic()
 

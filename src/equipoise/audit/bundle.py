@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Self, TypeVar
@@ -11,14 +12,16 @@ import msgspec
 from msgspec import structs
 
 from equipoise.audit import bundle_format as layout
+from equipoise.audit.accounts import accounts_stream
 from equipoise.audit.bundle_archive import MB, Archive
-from equipoise.audit.bundle_format import Citations, Key, Line, Manifest, upload_name, write_bundle
+from equipoise.audit.bundle_format import Citations, Key, Line, Manifest, stream_files, upload_name, write_bundle
 from equipoise.audit.log import Log
-from equipoise.audit.reads import Access, follow_reads
+from equipoise.audit.reads import access_stream
 from equipoise.audit.seals import Anchors
+from equipoise.audit.streams import last_head, stream_faults, title_of
 from equipoise.audit.verify import Audit, Auditor
 from equipoise.errors import NotFound, Refused, TooLarge
-from equipoise.ledger.chain import Head, Record, content_hash
+from equipoise.ledger.chain import Head, Record, content_hash, origin
 from equipoise.ledger.checkpoint import Checkpoint
 from equipoise.trial.state.projection import MOST_FINDINGS, Finding, Observer
 from equipoise.trial.state.trial_state import TrialState
@@ -29,8 +32,9 @@ LONGEST_EVENT = 16 * MB
 LONGEST_OTHER_LINE = MB // 16
 LARGEST_UPLOAD = 256 * MB
 MOST_CHECKPOINTS = 100_000
+LONGEST_LISTED = 2048
 
-LISTS = (layout.ACCESS, layout.CHECKPOINTS, layout.KEYS)
+LISTS = (layout.ACCESS, layout.ACCOUNTS, layout.CHECKPOINTS, layout.KEYS)
 UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
 Item = TypeVar("Item")
 
@@ -52,11 +56,10 @@ class Bundle(Log):
 
 @dataclass(frozen=True)
 class Examined:
-    """An audit, with the state that it rebuilt and the access log that it read."""
+    """An audit, with the state that it rebuilt and the keys that the log names."""
 
     audit: Audit
     state: TrialState | None
-    access: Access
     keys: list[Key]
 
 
@@ -75,15 +78,18 @@ def open_bundle(path: str | Path) -> Bundle:
         archive.close()
         raise
     return Bundle(
-        manifest.trial,
-        manifest.events,
-        lambda: _records(archive, layout.EVENTS, LONGEST_EVENT),
-        upload,
-        [checkpoint for checkpoint in listed if checkpoint],
-        lambda: _records(archive, layout.ACCESS, LONGEST_OTHER_LINE),
-        manifest,
-        archive,
-        listed.count(None),
+        trial=manifest.trial,
+        length=manifest.events,
+        records=partial(_records, archive, layout.EVENTS, LONGEST_EVENT),
+        uploads=upload,
+        checkpoints=[checkpoint for checkpoint in listed if checkpoint],
+        streams={
+            stream: partial(_records, archive, name, LONGEST_OTHER_LINE)
+            for name, stream in stream_files(manifest.trial).items()
+        },
+        manifest=manifest,
+        archive=archive,
+        unreadable_checkpoints=listed.count(None),
     )
 
 
@@ -93,37 +99,51 @@ def audit_bundle(path: str | Path, anchors: Anchors | None = None) -> Audit:
 
 
 def examine(log: Log, anchors: Anchors | None = None, also: Observer | None = None) -> Examined:
-    """Audit the events and the access log; and, in a bundle, check every other file against them.
+    """Audit the trial's events and the other streams. In a bundle, also check every other file against them.
 
     A finding that concerns no one event is put at the last.
     """
     anchors, cited = anchors or Anchors(), Citations()
     auditor = Auditor(log.trial, log.uploads, replace(anchors, checkpoints=[*log.checkpoints, *anchors.checkpoints]))
     auditor.follow(cited.watch(log.records()), also)
-    audit, access = auditor.result(), follow_reads(log.trial, log.reads())
-    findings = [*audit.findings, *(Finding(audit.events, "access", fault) for fault in access.faults)]
-    warnings = list(audit.warnings)
+    auditor.compare_streams(log.streams)
+    audit = auditor.result()
+    findings, warnings = list(audit.findings), list(audit.warnings)
+    for stream, records in log.streams.items():
+        kind = "access" if stream == access_stream(log.trial) else "accounts"
+        faults = islice(stream_faults(stream, records()), MOST_FINDINGS)
+        findings += (Finding(audit.events, kind, fault) for fault in faults)
     if isinstance(log, Bundle):
-        findings += _disagreements(log, Head(audit.events, audit.head), access.head, cited)
+        findings += _disagreements(log, Head(audit.events, audit.head), cited)
         known = {layout.MANIFEST, layout.EVENTS, *LISTS, *map(upload_name, cited.uploads)}
         for name in sorted(log.archive.names.keys() - known)[:MOST_FINDINGS]:
             message = f"The file {name!r:.200} is no part of the log, and nothing vouches for it."
             warnings.append(Finding(audit.events, "bundle", message))
     findings = sorted(findings, key=lambda finding: finding.seq)[:MOST_FINDINGS]
     audit = structs.replace(audit, ok=not findings, findings=findings, warnings=warnings)
-    return Examined(audit, auditor.projection.state, access, cited.keys)
+    return Examined(audit, auditor.projection.state, cited.keys)
 
 
-def _disagreements(bundle: Bundle, head: Head, reads: Head, cited: Citations) -> Iterator[Finding]:
+def _disagreements(bundle: Bundle, head: Head, cited: Citations) -> Iterator[Finding]:
     manifest, archive = bundle.manifest, bundle.archive
     if manifest.events != head.seq:
         message = f"The manifest counts {manifest.events:,} events, and the last in the bundle is {head.seq:,}."
         yield Finding(max(min(manifest.events, head.seq), 0) + 1, "bundle", message)
-    faults = {f"The bundle lacks {name}.": name not in archive.names for name in LISTS} | {
+    claimed = {
+        layout.ACCESS: (manifest.reads, manifest.reads_head),
+        layout.ACCOUNTS: (manifest.accounts, manifest.accounts_head),
+    }
+    required = set(LISTS)
+    if manifest.version == 1:
+        required.remove(layout.ACCOUNTS)
+        claimed[layout.ACCOUNTS] = origin(accounts_stream(bundle.trial))
+    for name, stream in stream_files(bundle.trial).items():
+        if claimed[name] != last_head(stream, bundle.streams[stream]()):
+            yield Finding(head.seq, "bundle", f"The {title_of(stream)} does not end where the manifest says.")
+    faults = {f"The bundle lacks {name}.": name not in archive.names for name in sorted(required)} | {
         "The manifest names another head than the last event's.": (
             manifest.events == head.seq and manifest.head != head.hash
         ),
-        "The access log does not end where the manifest says.": (manifest.reads, manifest.reads_head) != reads,
         f"A line of {layout.CHECKPOINTS} is not a checkpoint.": bundle.unreadable_checkpoints > 0,
         f"The manifest counts {manifest.checkpoints:,} checkpoints, and the bundle has {len(bundle.checkpoints):,}.": (
             manifest.checkpoints != len(bundle.checkpoints)
@@ -141,7 +161,7 @@ def _disagreements(bundle: Bundle, head: Head, reads: Head, cited: Citations) ->
 def _manifest(archive: Archive) -> Manifest:
     try:
         fields = msgspec.json.decode(archive.whole(layout.MANIFEST, MB), type=dict)
-        if fields.get("format") == "equipoise bundle" and fields.get("version") != layout.VERSION:
+        if fields.get("format") == "equipoise bundle" and fields.get("version") not in (1, layout.VERSION):
             raise Refused(f"{archive.path} is in a version of the format that needs a later release of Equipoise.")
         manifest = msgspec.convert(fields, Manifest)
     except UNREADABLE as error:
@@ -155,7 +175,7 @@ def _listed(archive: Archive, name: str, kind: type[Item]) -> list[Item | None]:
     """None stands for a line that cannot be read."""
     decode = msgspec.json.Decoder(kind).decode
     items: list[Item | None] = []
-    for line in islice(archive.lines(name, 1024), MOST_CHECKPOINTS + 1):
+    for line in islice(archive.lines(name, LONGEST_LISTED), MOST_CHECKPOINTS + 1):
         try:
             items.append(decode(line))
         except UNREADABLE:

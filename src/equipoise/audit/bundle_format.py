@@ -9,6 +9,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 import msgspec
 from msgspec import Meta, Struct
 
+from equipoise.audit.accounts import accounts_stream
 from equipoise.audit.log import Log
 from equipoise.audit.reads import access_stream
 from equipoise.errors import NotFound
@@ -17,14 +18,16 @@ from equipoise.ledger.chain import Head, Record, origin
 from equipoise.trial import events as ev
 from equipoise.trial.state.projection import stream_of
 
-VERSION = 1
-MANIFEST, EVENTS, ACCESS = "manifest.json", "events.jsonl", "access.jsonl"
+VERSION = 2
+MANIFEST, EVENTS, ACCESS, ACCOUNTS = "manifest.json", "events.jsonl", "access.jsonl", "accounts.jsonl"
 CHECKPOINTS, KEYS = "checkpoints.jsonl", "keys.jsonl"
 
 Seq = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 
 
 class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
+    """The length and last hash of each stream. Version 1 had no account history."""
+
     format: Literal["equipoise bundle"]
     version: int
     trial: Annotated[str, Meta(max_length=64)]
@@ -33,6 +36,8 @@ class Manifest(Struct, frozen=True, forbid_unknown_fields=True):
     reads: Seq
     reads_head: str
     checkpoints: int
+    accounts: Seq | None = None
+    accounts_head: str | None = None
 
 
 class Line(Struct, gc=False, forbid_unknown_fields=True):
@@ -71,6 +76,11 @@ class Citations:
             yield record
 
 
+def stream_files(trial: str) -> dict[str, str]:
+    """The stream that each file holds, other than the trial's own."""
+    return {ACCESS: access_stream(trial), ACCOUNTS: accounts_stream(trial)}
+
+
 def upload_name(digest: str) -> str:
     return f"uploads/{digest}.json"
 
@@ -80,13 +90,16 @@ def write_bundle(log: Log, file: IO[bytes]) -> Manifest:
     cited = Citations()
     with ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive:
         head = _write_stream(archive, EVENTS, stream_of(log.trial), cited.watch(log.records()))
-        reads = _write_stream(archive, ACCESS, access_stream(log.trial), log.reads())
+        reads, accounts = (
+            _write_stream(archive, name, stream, log.streams.get(stream, tuple)())
+            for name, stream in stream_files(log.trial).items()
+        )
         _write(archive, CHECKPOINTS, _as_lines(log.checkpoints))
         _write(archive, KEYS, _as_lines(cited.keys))
         for digest in filter(str.isalnum, cited.uploads):  # a forged hash must not become a path
             with suppress(NotFound):
                 _write(archive, upload_name(digest), log.uploads(digest))
-        manifest = Manifest("equipoise bundle", VERSION, log.trial, *head, *reads, len(log.checkpoints))
+        manifest = Manifest("equipoise bundle", VERSION, log.trial, *head, *reads, len(log.checkpoints), *accounts)
         _write(archive, MANIFEST, msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
     return manifest
 

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import msgspec
 
+from equipoise.audit.streams import title_of
 from equipoise.errors import NotFound, Refused
 from equipoise.ledger import signing
-from equipoise.ledger.chain import Record
+from equipoise.ledger.chain import Record, origin
 from equipoise.ledger.checkpoint import Checkpoint
 from equipoise.trial import events as ev
 from equipoise.trial.state.projection import Finding, stream_of
@@ -38,9 +39,13 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
 
 
 class Seals:
+    """Checks a log against its anchors, as its records go by."""
+
     def __init__(self, trial: str, anchors: Anchors) -> None:
         self._trial, self._anchors = trial, anchors
         self._hashes: dict[int, str] = {}
+        self._other_hashes: dict[str, dict[int, str]] = {}
+        """By stream, the hash of each entry that a checkpoint names."""
         self.recoveries: list[datetime] = []
         self._trusted = {fingerprint.strip().lower() for fingerprint in anchors.fingerprints}
         self.keys: list[tuple[int, str]] = []
@@ -63,6 +68,13 @@ class Seals:
                 yield record
 
         return watched() if lengths or self.receipts else records
+
+    def note_stream(self, stream: str, records: Iterable[Record]) -> None:
+        """Have the checkpoints compared with another stream that they cover."""
+        checkpoints = (*self._anchors.checkpoints, *self._anchors.kept)
+        lengths = {checkpoint.also[stream][0] for checkpoint in checkpoints if stream in checkpoint.also}
+        hashes = {seq: digest for seq, _, digest in records if seq in lengths}
+        self._other_hashes[stream] = hashes | {0: origin(stream).hash}
 
     def key_changed(self, seq: int, commitment: str, fact: ev.KeyChanged) -> None:
         old, fingerprint = self.keys[-1][1], signing.fingerprint(fact.public_key)
@@ -99,6 +111,9 @@ class Seals:
             problem = "has another head: the log was rewritten at or before this event"
         elif checkpoint.public_key != key:
             problem = "is signed by a key that is not the log's"
+        elif stream := self._contradicted_stream(checkpoint):
+            covered = checkpoint.also[stream][0]
+            problem = f"covers {covered:,} entries of the {title_of(stream)}, which has since been cut or rewritten"
         else:
             self.verified += 1
             self.covered = max(self.covered, checkpoint.length)
@@ -110,6 +125,12 @@ class Seals:
             (self.findings if kept else self.headlines).append(Finding(seq, "checkpoint", message))
         else:
             self.findings.append(Finding(seq, "checkpoint", message))
+
+    def _contradicted_stream(self, checkpoint: Checkpoint) -> str | None:
+        for stream, (length, head) in checkpoint.also.items():
+            if stream in self._other_hashes and self._other_hashes[stream].get(length) != head:
+                return stream
+        return None
 
     def _abandoned(self, checkpoint: Checkpoint) -> bool:
         try:

@@ -2,7 +2,7 @@
 
 import gc
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 
@@ -13,6 +13,7 @@ from equipoise.audit import conduct
 from equipoise.audit.draws import DrawChecker
 from equipoise.audit.looks import LookChecker
 from equipoise.audit.seals import Anchors, Seals
+from equipoise.audit.streams import Stream
 from equipoise.audit.tolerance import BATCH
 from equipoise.ledger import signing
 from equipoise.ledger.chain import Record
@@ -98,6 +99,11 @@ class Auditor:
             self.projection.follow(self._seals.watch(records), both if also else self._observe)
             self._looks.flush()
             self._draws.flush()
+
+    def compare_streams(self, streams: Mapping[str, Stream]) -> None:
+        """Hold the other streams to what the checkpoints say of them."""
+        for name, records in streams.items():
+            self._seals.note_stream(name, records())
 
     def result(self) -> Audit:
         projection, seals, state = self.projection, self._seals, self.projection.state

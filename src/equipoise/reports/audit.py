@@ -9,9 +9,11 @@ from typing import NamedTuple, TypeVar
 from markupsafe import Markup
 
 from equipoise.allocation.ppb import PPB
+from equipoise.audit.accounts import AccountChange, accounts_stream, read_change
 from equipoise.audit.bundle import Bundle, examine, open_bundle
 from equipoise.audit.corrected import Revision, revisions
 from equipoise.audit.log import Log
+from equipoise.audit.reads import access_stream, readers
 from equipoise.audit.seals import Anchors
 from equipoise.audit.timeline import Timeline, plotted, point_of, shares
 from equipoise.audit.verify import ODD_Z, Audit
@@ -29,7 +31,7 @@ from equipoise.trial.views.summary import ArmSummary, add_posterior
 
 PLOTTED_POINTS = 1000
 KINDS = {"best": "P(best)", "threshold": "P(beats threshold)"}
-BESIDE_THE_EVENTS = {"access", "bundle", "checkpoint", "key", "receipt"}
+BESIDE_THE_EVENTS = {"access", "accounts", "bundle", "checkpoint", "key", "receipt"}
 """Findings of these kinds leave the events themselves consistent."""
 
 Result = TypeVar("Result")
@@ -77,7 +79,8 @@ def audit_report(log: Log, anchors: Anchors | None, now: datetime) -> tuple[Audi
         audit=audit,
         state=state,
         story=story,
-        access=examined.access,
+        readers=readers(log.streams[access_stream(log.trial)]()),
+        accounts=_accounts(log),
         keys=examined.keys,
         bundle=log.archive.path.name if isinstance(log, Bundle) else None,
         checkpoints=log.checkpoints,
@@ -116,6 +119,14 @@ class _Corrected(NamedTuple):
             sum(len(each.changed) for each in found),
             max(shifts, default=0) / PPB,
         )
+
+
+def _accounts(log: Log) -> list[AccountChange] | None:
+    """Returns None for a bundle of format 1, which has no account history."""
+    if isinstance(log, Bundle) and log.manifest.version == 1:
+        return None
+    records = log.streams.get(accounts_stream(log.trial), tuple)()
+    return [change for _, body, _ in records if (change := read_change(body))]
 
 
 def _plot(log: Log, state: TrialState, story: Story) -> Markup:
