@@ -72,7 +72,7 @@ class Seals:
     def note_stream(self, stream: str, records: Iterable[Record]) -> None:
         """Have the checkpoints compared with another stream that they cover."""
         checkpoints = (*self._anchors.checkpoints, *self._anchors.kept)
-        lengths = {checkpoint.also[stream][0] for checkpoint in checkpoints if stream in checkpoint.also}
+        lengths = {length for checkpoint in checkpoints for name, length, _ in checkpoint.also if name == stream}
         hashes = {seq: digest for seq, _, digest in records if seq in lengths}
         self._other_hashes[stream] = hashes | {0: origin(stream).hash}
 
@@ -112,8 +112,7 @@ class Seals:
         elif checkpoint.public_key != key:
             problem = "is signed by a key that is not the log's"
         elif stream := self._contradicted_stream(checkpoint):
-            covered = checkpoint.also[stream][0]
-            problem = f"covers {covered:,} entries of the {title_of(stream)}, which has since been cut or rewritten"
+            problem = f"covers entries of the {title_of(stream)} that are missing or were rewritten"
         else:
             self.verified += 1
             self.covered = max(self.covered, checkpoint.length)
@@ -127,7 +126,7 @@ class Seals:
             self.findings.append(Finding(seq, "checkpoint", message))
 
     def _contradicted_stream(self, checkpoint: Checkpoint) -> str | None:
-        for stream, (length, head) in checkpoint.also.items():
+        for stream, length, head in checkpoint.also:
             if stream in self._other_hashes and self._other_hashes[stream].get(length) != head:
                 return stream
         return None

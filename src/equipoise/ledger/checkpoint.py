@@ -9,7 +9,7 @@ The Ed25519 signature covers these lines in UTF-8, each ended by one line feed:
     <at, exactly as the checkpoint spells it>
 
 A checkpoint that `also` covers other streams has a 2 in its first line, and the stream, length and head of each
-after the last, in order of their names. No field may hold a line feed, so a message can be read in one way only.
+after the last, in the order listed. No field may hold a line feed, so a message can be read in one way only.
 """
 
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ from equipoise.ledger.chain import Head
 
 
 class Checkpoint(msgspec.Struct, frozen=True, omit_defaults=True):
-    """`also` gives the length and the last hash of each other stream that the signature covers."""
+    """`also` gives the name, length and last hash of each other stream that the signature covers."""
 
     stream: str
     length: int
@@ -31,12 +31,12 @@ class Checkpoint(msgspec.Struct, frozen=True, omit_defaults=True):
     at: str
     public_key: str
     signature: str
-    also: dict[str, tuple[int, str]] = {}
+    also: tuple[tuple[str, int, str], ...] = ()
 
     @property
     def file_name(self) -> str:
         """The same for checkpoints that cover the same events. Those that cover more sort later."""
-        others = sum(length for length, _ in self.also.values())
+        others = sum(length for _, length, _ in self.also)
         return f"{self.length:09d}-{self.head[:12]}-{others:09d}.json"
 
     def is_authentic(self) -> bool:
@@ -53,7 +53,7 @@ def issue(
     """Sign a head. A datetime is spelled in UTC, as in 2027-01-02T03:04:05.000000Z."""
     if isinstance(at, datetime):
         at = at.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    others = {name: (other.seq, other.hash) for name, other in (also or {}).items()}
+    others = tuple((name, *other) for name, other in sorted((also or {}).items()))
     unsigned = Checkpoint(stream, head.seq, head.hash, at, signing.public_key(seed), "", others)
     return replace(unsigned, signature=signing.sign(seed, _message(unsigned)))
 
@@ -62,7 +62,7 @@ def _message(checkpoint: Checkpoint) -> bytes:
     version = 2 if checkpoint.also else 1
     lines = [f"equipoise checkpoint {version}", checkpoint.stream, str(checkpoint.length), checkpoint.head]
     lines.append(checkpoint.at)
-    for stream, (length, head) in sorted(checkpoint.also.items()):
+    for stream, length, head in checkpoint.also:
         lines += stream, str(length), head
     if any("\n" in line for line in lines):
         raise ValueError("A checkpoint's fields cannot hold a line feed.")
