@@ -12,8 +12,11 @@ from equipoise.ledger.envelope import Envelope, EventData
 
 
 class UnblindedRead(EventData, frozen=True):
+    """An unblinding for a safety report is signed, and gives its `reason`."""
+
     what: str
     participant: str | None = None
+    reason: str | None = None
 
 
 decode = msgspec.json.Decoder(Envelope[UnblindedRead]).decode
@@ -30,6 +33,7 @@ class Reader:
     first: datetime
     last: datetime
     reads: dict[str, int] = field(default_factory=dict)
+    signed: list[Envelope[UnblindedRead]] = field(default_factory=list)
 
 
 def readers(records: Iterable[Record]) -> dict[str, Reader]:
@@ -41,4 +45,6 @@ def readers(records: Iterable[Record]) -> dict[str, Reader]:
             reader = found.setdefault(event.actor.name, Reader(event.at, event.at))
             reader.last = event.at
             reader.reads[event.data.what] = reader.reads.get(event.data.what, 0) + 1
+            if event.actor.signature:
+                reader.signed.append(event)
     return found
