@@ -95,7 +95,9 @@ def test_an_unreadable_line_is_a_finding_at_that_event_alone(tmp_path, files, da
     assert (seq + 1, "hash") not in findings
 
 
-@pytest.mark.parametrize("field", ["events", "head", "reads", "reads_head", "accounts", "accounts_head", "checkpoints", "trial"])
+@pytest.mark.parametrize(
+    "field", ["events", "head", "reads", "reads_head", "accounts", "accounts_head", "checkpoints", "trial"]
+)
 def test_every_claim_of_the_manifest_is_checked(tmp_path, files, field):
     value = json.loads(files["manifest.json"])[field]
     assert found(tmp_path, with_manifest(files, **{field: value + 1 if isinstance(value, int) else value[::-1]}))
