@@ -109,6 +109,7 @@ def examine(log: Log, anchors: Anchors | None = None, also: Observer | None = No
     auditor.compare_streams(log.streams)
     audit = auditor.result()
     findings, warnings = list(audit.findings), list(audit.warnings)
+    warnings += (Finding(audit.events, "checkpoint", note) for note in log.notes)
     for stream, records in log.streams.items():
         kind = "access" if stream == access_stream(log.trial) else "accounts"
         faults = islice(stream_faults(stream, records()), MOST_FINDINGS)

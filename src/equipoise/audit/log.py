@@ -1,10 +1,9 @@
 """A trial's log as evidence, wherever it is kept: in a live database or in a bundle."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from equipoise.audit.reads import access_stream
 from equipoise.audit.streams import Stream, other_streams
 from equipoise.ledger.checkpoint import Checkpoint
 from equipoise.trial.state.external import Uploads
@@ -24,13 +23,13 @@ class Log:
     uploads: Uploads
     checkpoints: Sequence[Checkpoint]
     streams: Mapping[str, Stream]
-
-    def __post_init__(self) -> None:
-        if callable(self.streams):
-            object.__setattr__(self, "streams", {access_stream(self.trial): self.streams})
+    notes: Sequence[str] = field(default=(), kw_only=True)
+    """Anything that was passed over when the log was opened."""
 
 
-def stored_log(ledger: "Ledger", trial: str, length: int, checkpoints: Sequence[Checkpoint]) -> Log:
+def stored_log(
+    ledger: "Ledger", trial: str, length: int, checkpoints: Sequence[Checkpoint], notes: Sequence[str] = ()
+) -> Log:
     """The trial's first `length` events, as the database holds them. The other streams are read whole."""
     return Log(
         trial=trial,
@@ -39,4 +38,5 @@ def stored_log(ledger: "Ledger", trial: str, length: int, checkpoints: Sequence[
         uploads=ledger.upload,
         checkpoints=checkpoints,
         streams=other_streams(ledger, trial),
+        notes=notes,
     )

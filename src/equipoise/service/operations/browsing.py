@@ -67,10 +67,13 @@ def events(
         participant = known.id if known else None
 
         def fits(event: LoggedEvent) -> bool:
-            by_actor = not actor or (event.actor is not None and event.actor.name == actor)
+            by_actor = not actor or (event.actor is not None and folded(event.actor.name) == folded(actor))
             return by_actor and (type or event.type) == event.type and participant in (None, event.participant)
 
-        texts = [_member(*pair) for pair in (("participant", participant), ("type", type), ("name", actor)) if pair[1]]
+        members = {"participant": participant, "type": type}
+        texts = [table.c.body.contains(_member(*pair), autoescape=True) for pair in members.items() if pair[1]]
+        if actor and actor.isascii():  # SQLite ignores the case of ASCII letters only
+            texts.append(table.c.body.icontains(_member("name", actor), autoescape=True))
         found = list(islice(_search(trial, known.seq if known else 1, last, texts, fits, limit + 1), limit + 1))
     trial.log_read("event log", known.id if known else None)
     return EventPage(found[:limit], found[limit - 1].seq if len(found) > limit else None)
@@ -92,10 +95,14 @@ def weights_over_time(trial: TrialContext, as_of: int | None = None, points: int
 
 
 def _search(
-    trial: TrialContext, first: int, last: int, texts: list[str], fits: Callable[[LoggedEvent], bool], page: int
+    trial: TrialContext,
+    first: int,
+    last: int,
+    holding: list[ColumnElement[bool]],
+    fits: Callable[[LoggedEvent], bool],
+    page: int,
 ) -> Iterator[LoggedEvent]:
-    """The database finds the bodies that hold the `texts`, and `fits` has the last word."""
-    holding = [table.c.body.contains(text, autoescape=True) for text in texts]
+    """The database finds the bodies that meet the conditions in `holding`, and `fits` checks each one."""
     while last >= first:
         low = max(first, last - SEARCH_WINDOW + 1)
         rows = _select(trial, table.c.seq.between(low, last), *holding, limit=page)

@@ -8,15 +8,14 @@ from typing import IO
 from equipoise.audit.bundle import examine
 from equipoise.audit.bundle_format import write_bundle
 from equipoise.audit.export import Exported, write_csv
-from equipoise.audit.log import Log
-from equipoise.audit.reads import access_stream
-from equipoise.audit.seals import Anchors, read_checkpoint
+from equipoise.audit.log import Log, stored_log
+from equipoise.audit.seals import Anchors
 from equipoise.audit.verify import Audit
 from equipoise.errors import Refused
 from equipoise.files import output_file
 from equipoise.service.operations.context import TrialContext
 from equipoise.service.permissions import Action
-from equipoise.service.store.checkpoints import take_checkpoint
+from equipoise.service.store.checkpoints import kept_checkpoints, take_checkpoint
 
 Destination = str | Path | IO[bytes]
 
@@ -24,19 +23,12 @@ Destination = str | Path | IO[bytes]
 def open_log(trial: TrialContext, purpose: str, as_of: int | None = None) -> Log:
     """The events up to the present head or `as_of`, for a report, an export or an analysis."""
     trial.require(Action.READ_UNBLINDED)
-    ledger, stream = trial.log.ledger, trial.log.stream
     # Checkpoints first: one that is signed meanwhile would cover more than was read.
-    checkpoints = [read_checkpoint(path) for path in sorted(trial.checkpoints.glob("*.json"))]
-    length = ledger.head(stream).seq if as_of is None else trial.existing_seq(as_of)
+    checkpoints, refusals = kept_checkpoints(trial.checkpoints)
+    length = trial.log.ledger.head(trial.log.stream).seq if as_of is None else trial.existing_seq(as_of)
     trial.log_read(purpose)
-    return Log(
-        trial.id,
-        length,
-        lambda: ledger.read(stream, upto=length),
-        ledger.upload,
-        [checkpoint for checkpoint in checkpoints if as_of is None or checkpoint.length <= as_of],
-        lambda: ledger.read(access_stream(trial.id)),
-    )
+    earlier = [checkpoint for checkpoint in checkpoints if as_of is None or checkpoint.length <= as_of]
+    return stored_log(trial.log.ledger, trial.id, length, earlier, [f"{why} It was left out." for why in refusals])
 
 
 def audit(trial: TrialContext, anchors: Anchors | None = None) -> Audit:
@@ -61,7 +53,9 @@ def export_bundle(trial: TrialContext, file: Destination, as_of: int | None = No
                 take_checkpoint(trial.log, trial.keys.keyring(), trial.checkpoints)
             except Refused as refusal:
                 notes.append(f"No fresh checkpoint was signed. {refusal}")
-        made = write_bundle(open_log(trial, "bundle export", as_of), opened)
+        log = open_log(trial, "bundle export", as_of)
+        made = write_bundle(log, opened)
+    notes += log.notes
     return Exported(trial=trial.id, events=made.events, head=made.head, checkpoints=made.checkpoints, notes=notes)
 
 

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import msgspec
 
-from equipoise.errors import Conflict, Unavailable
+from equipoise.audit.seals import read_checkpoint
+from equipoise.audit.streams import covered_heads
+from equipoise.errors import Conflict, Refused, Unavailable
 from equipoise.files import write_whole
 from equipoise.ledger.checkpoint import Checkpoint, issue
 from equipoise.service.alerts import Alert, enqueue
@@ -13,7 +15,20 @@ from equipoise.service.store.trial_log import TrialLog
 from equipoise.trial.keyring import Keyring
 
 
+def kept_checkpoints(folder: Path) -> tuple[list[Checkpoint], list[str]]:
+    """The checkpoints in a trial's folder, and a sentence about each file that is not one."""
+    readable, refusals = [], []
+    for path in sorted(folder.glob("*.json")):
+        try:
+            readable.append(read_checkpoint(path))
+        except Refused as refusal:
+            refusals.append(str(refusal).rstrip(".") + ".")
+    return readable, refusals
+
+
 def take_checkpoint(log: TrialLog, keyring: Keyring, folder: Path) -> Checkpoint:
+    """Sign the heads of the trial's log, its access log, the accounts' history and the sign-ins."""
+    others = covered_heads(log.ledger, log.trial)
     log.write(SYSTEM, None, lambda state, now: ())  # finds out whether the database was restored
     with log.current() as state, log.cached() as projection:
         assert projection is not None
@@ -22,8 +37,8 @@ def take_checkpoint(log: TrialLog, keyring: Keyring, folder: Path) -> Checkpoint
         seed = keyring.signing_seed(state.public_key)
         if seed is None:
             raise Conflict("This home's key is not the trial's. Put it back, or run `equipoise trial rekey`.")
-        checkpoint = issue(log.stream, projection.head, log.clock(), seed)
-    path = folder / f"{checkpoint.length:09d}-{checkpoint.head[:12]}.json"
+        checkpoint = issue(log.stream, projection.head, log.clock(), seed, others)
+    path = folder / checkpoint.file_name
     try:
         folder.mkdir(parents=True, exist_ok=True)
         write_whole(path, msgspec.json.encode(checkpoint) + b"\n", replace=False)
