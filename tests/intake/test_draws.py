@@ -2,6 +2,7 @@ import pytest
 
 from equipoise.errors import Refused, TooLarge
 from equipoise.intake import read_draws
+from equipoise.intake.draws import require_enough_draws
 from tests.intake.files import DESIGN, design_with, workbook
 
 
@@ -66,12 +67,13 @@ def sample(count, start=0):
 )
 def test_what_is_not_a_large_enough_posterior_sample_is_refused(content, design, cause):
     with pytest.raises(Refused, match=cause):
-        read_draws(content, design)
+        require_enough_draws(design, read_draws(content, design))
 
 
 def test_each_chains_warm_up_is_left_out():
     top = b"#  save_warmup = 1\nlp__,A.response,B.response\n" + sample(50, 9000) + b"# Adaptation terminated\n"
     table = read_draws(top + sample(100) + top + sample(100, 100), WIN)
+    require_enough_draws(WIN, table)
     assert table.values[:, 0].tolist() == [number / 10_000 for number in range(200)]
 
 

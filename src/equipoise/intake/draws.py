@@ -42,11 +42,11 @@ def read_draws(
         raise bad_file("the draws were refused, and nothing was stored", problems)
     if not table.lines:
         raise bad_file("the file has no draws below its header")
-    _require_enough(design, values.T)
     return DrawTable(list(table.columns), values.T, table.lines)
 
 
-def _require_enough(design: Design, draws: Floats) -> None:
+def require_enough_draws(design: Design, table: DrawTable) -> None:
+    """Refuse a sample with too few distinct rows to test the design's most extreme bound."""
     rule = design.allocation
     bounds = [rule.screen_below, rule.fallback.below if rule.fallback else None]
     for stopping in design.stopping:
@@ -54,7 +54,7 @@ def _require_enough(design: Design, draws: Floats) -> None:
             bounds += [stopping.bound(look) for look in range(len(stopping.looks or [None]))]
     tail, bound = min(((min(b, 1 - b), b) for b in bounds if b and b < 1), default=(None, None))
     needed = min(math.ceil(round(DRAWS_IN_THE_TAIL / tail, 6)), MAX_DRAWS) if tail else 2
-    distinct = len(np.unique(draws, axis=0))
+    distinct = len(np.unique(table.values, axis=0))
     if distinct < needed:
         need = f", and the design's bound of {bound:g} needs at least {needed:,}" if tail else ""
         rows = "one distinct row" if distinct == 1 else f"{distinct:,} distinct rows"

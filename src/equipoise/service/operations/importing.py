@@ -18,6 +18,7 @@ from msgspec import Struct
 from equipoise.design import Design, Value
 from equipoise.errors import Conflict
 from equipoise.intake import Reading, read_draws, read_history, read_kits, read_outcomes
+from equipoise.intake.draws import require_enough_draws
 from equipoise.intake.reading import Progress, Source
 from equipoise.intake.rows import FileRows
 from equipoise.service.operations.context import TrialContext
@@ -155,9 +156,12 @@ def import_draws(
 ) -> Imported:
     """`data_as_of` is the seq of the export that the model was fitted to; by default, the log's head."""
     table = _read(trial, Action.STEER, read_draws, source, reading, progress)
+    with trial.log.current() as state:
+        looks.check_upload(state, table, data_as_of)
+        design = state.design
+    require_enough_draws(design, table)
     if dry_run:
         with trial.log.current() as state:
-            looks.check_upload(state, table, data_as_of)
             preview = status(state, trial.log.clock(), table=table)
         trial.log_read("preview of draws")
         return Imported(len(table.values), True, {"DrawsUploaded": 1}, status=preview)
