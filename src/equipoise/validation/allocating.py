@@ -1,0 +1,148 @@
+"""Randomizing in every stratum and eligibility subset, before and after outcomes are known."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from equipoise.design import Design
+from equipoise.validation import made_up, reference
+from equipoise.validation.made_up import SAMPLING_ERROR, Case, Sample, Values
+from equipoise.validation.reference import PPB
+from equipoise.validation.rehearsal import Rehearsal, audit_check, rehearse, variant
+from equipoise.validation.results import Check, near, same
+
+BEFORE_OUTCOMES = (
+    "Participants are randomized in every stratum and eligibility subset, with the stopping rules set aside. Each "
+    "expected weight, ticket and arm comes from a second implementation, which shares no code with the first."
+)
+AFTER_OUTCOMES = (
+    "Made-up outcomes, which favour the later arms, take the trial past its burn-in. The same participants are then "
+    "randomized. The probabilities of a conjugate model are compared with draws from its textbook posterior. Those "
+    "of a regression must favour the arm with the best outcomes."
+)
+
+
+def before_outcomes(design: Design) -> Iterator[Check]:
+    yield from _randomize_all(variant(design), [[] for _ in design.arms])
+
+
+def after_outcomes(design: Design) -> Iterator[Check]:
+    rule, arms = design.document()["allocation"], len(design.arms)
+    levels = max(map(len, design.strata.values()), default=1)
+    needed = max(rule["burn_in"], *rule.get("update_at", [0])[:1], arms * levels * (rule["min_observed"] + 10))
+    needed = min(needed, max(rule["burn_in"], design.max_participants // 2), design.max_participants - 1)
+    spread = min(0.4, (needed / arms + 1) ** -0.5) if _is_conjugate(design) else 0.6
+    by_arm = [
+        made_up.outcomes(design, design.target, len(range(arm, needed, arms)), 0.5 + spread * (arm / (arms - 1) - 0.5))
+        for arm in range(arms)
+    ]
+    yield from _randomize_all(variant(design), by_arm)
+
+
+def _is_conjugate(design: Design) -> bool:
+    return made_up.textbook_posterior(design, design.target, [[] for _ in design.arms]) is not None
+
+
+def _randomize_all(design: Design, by_arm: list[list[Values]]) -> Iterator[Check]:
+    """A small trial fills up before every case has had its turn, so the rest go into further trials."""
+    cases, history = made_up.cases_of(design), sum(map(len, by_arm))
+    full_arm = design.document()["allocation"].get("max_per_arm", math.inf) - len(by_arm[0])
+    room = int(max(min(design.max_participants - history, full_arm), 1))
+    for start in range(0, len(cases), room):
+        with rehearse(design) as rehearsal:
+            rehearsal.supply_kits(cases)
+            sample = made_up.textbook_posterior(design, design.target, by_arm)
+            if history:
+                rehearsal.import_history(design.target, by_arm)
+                sample = rehearsal.upload_if_external(design.target, sample)
+            draws = _Draws(rehearsal, [len(arm) for arm in by_arm], sample)
+            for number, case in enumerate(cases[start : start + room], start + 1):
+                yield from draws.randomize(f"P{number}", case)
+            yield audit_check(rehearsal.trial)
+
+
+class _Draws:
+    """Follows one trial's events, and says what each draw should have been."""
+
+    def __init__(self, rehearsal: Rehearsal, observed: list[int], sample: Sample | None) -> None:
+        self._rehearsal, self._design, self._sample = rehearsal, rehearsal.design, sample
+        self._document = rehearsal.design.document()
+        self._observed = dict(zip(rehearsal.design.arms, observed, strict=True))
+        self._blocks = reference.Blocks(self._document)
+        self._earlier: list[tuple[tuple[str, ...], str, tuple[str, ...]]] = []
+        self._enrolled_at_look = 0
+        self._link = ""
+        self._compared: set[tuple[str, ...]] = set()
+
+    def randomize(self, participant: str, case: Case) -> Iterator[Check]:
+        arms = self._design.arms
+        self._rehearsal.trial.randomize(participant, case.site, case.strata, case.eligible)
+        *before, assignment = self._rehearsal.new_events()
+        for data in before:
+            self._follow(data)
+        draw, available = assignment["draw"], [arm for arm in arms if arm in (case.eligible or arms)]
+        details = [case.site, *(f"{factor} {level}" for factor, level in case.strata.items())]
+        who = f"{participant} ({', '.join(details)}{'; only ' + ', '.join(available) if case.eligible else ''})"
+
+        if any(self._observed.values()):
+            yield from self._probabilities(who, draw, available)
+        if shares := self._shares(assignment, available):
+            expected = ", ".join(f"{shares.get(arm, 0) / sum(shares.values()):.9f}" for arm in arms)
+            actual = ", ".join(f"{weight / PPB:.9f}" for weight in draw["weights"])
+            yield Check(f"{who}: weights", expected, actual, reference.weights_agree(arms, draw["weights"], shares))
+        committed = reference.link_before(draw["link"]) == self._link
+        due = reference.drawn_arm(arms, draw["weights"], draw["link"]) if committed else "a committed ticket's arm"
+        yield same(f"{who}: arm for ticket {reference.ticket(draw['link'])}", due, assignment["arm"])
+        self._follow(assignment)
+
+    def _follow(self, data: dict[str, Any]) -> None:
+        self._link = data.get("commitment") or data.get("draw", {}).get("link") or self._link
+        if data["type"] == "LookTaken":
+            self._enrolled_at_look = len(self._earlier)
+        elif data["type"] == "ParticipantRandomized":
+            self._earlier.append((tuple(data.get("eligible", ())), data["arm"], self._levels(data)))
+
+    def _levels(self, assignment: dict[str, Any]) -> tuple[str, ...]:
+        site = [assignment["site"]] if self._design.allocation.stratify_by_site else []
+        return (*(assignment["strata"][factor] for factor in self._design.strata), *site)
+
+    def _shares(self, assignment: dict[str, Any], available: list[str]) -> reference.Shares | None:
+        """Returns None where the weights need a regression's posterior variance, which has no second source."""
+        rule, draw = self._document["allocation"], assignment["draw"]
+        subset, levels = tuple(assignment.get("eligible", ())), self._levels(assignment)
+        awaits_look = self._design.allocation.adaptive and "look" not in draw
+        if rule["rule"] == "blocks" or awaits_look or len(self._earlier) < rule.get("burn_in", 0):
+            return self._blocks.draw((subset, levels), available, draw["link"], assignment["arm"])
+        if rule["rule"] == "fixed":
+            return reference.fixed_shares(self._document, available)
+        if rule["rule"] == "minimization":
+            alike = [(arm, theirs) for their_subset, arm, theirs in self._earlier if their_subset == subset]
+            return reference.minimization_shares(self._document, available, levels, alike)
+        if rule.get("weighting") == "information" and (self._sample is None or rule.get("posterior")):
+            return None
+        variance = dict(zip(self._design.arms, self._sample.variance if self._sample else [], strict=False))
+        return reference.adaptive_shares(
+            self._document, draw["probabilities"], available, self._enrolled_at_look, self._observed, variance
+        )
+
+    def _probabilities(self, who: str, draw: dict[str, Any], available: Sequence[str]) -> Iterator[Check]:
+        """Once for each set of available arms, since the outcomes do not change."""
+        design, rule = self._design, self._design.allocation
+        if tuple(available) in self._compared or len(self._earlier) < (rule.burn_in or 0):
+            return
+        self._compared.add(tuple(available))
+        yield same(f"{who}: the draw adapts to the outcomes", True, "probabilities" in draw)
+        for kind, parts in draw.get("probabilities", {}).items():
+            question = "best" if kind == "best" else "beats_control" if rule.versus else "beats_value"
+            what = f"{who}: P({question.replace('_', ' ')})"
+            if self._sample:
+                expected = made_up.sampled_probabilities(
+                    design, design.target, self._sample.draws, question, rule.threshold or 0, available
+                )
+                yield near(what, expected, (part / PPB for part in parts), SAMPLING_ERROR)
+            else:
+                by_arm = Counter(dict(zip(design.arms, parts, strict=True)))
+                favoured = [arm for arm in available if not (rule.versus and arm == design.control)][-1]
+                top = favoured if by_arm[favoured] == max(parts) else by_arm.most_common(1)[0][0]
+                yield same(f"{what}: the highest", favoured, top)

@@ -1,0 +1,114 @@
+"""A trial in a scratch home, which is driven as its users would drive it."""
+
+import csv
+import io
+import json
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from itertools import cycle, zip_longest
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from equipoise.design import Design, Target, checked_design
+from equipoise.service.home import Home, open_home
+from equipoise.service.permissions import Caller, Grant, Role
+from equipoise.service.trial import Trial
+from equipoise.validation.made_up import Case, Sample, Values, sites_of, strata_of
+from equipoise.validation.results import Check, same
+
+SPARE_KITS = 12
+UPLOADED_DRAWS = 10_000
+OF_VERDICTS = ("binding", "while_waiting", "min_reported")
+
+
+def variant(design: Design, stopping: Sequence[int] = (), **changes: Any) -> Design:
+    """The design with only the stopping rules at these places, so that no other verdict gets in the way."""
+    document = design.document() | changes
+    document["stopping"] = [document["stopping"][place] for place in stopping]
+    if not stopping:
+        unused = OF_VERDICTS if design.allocation.adaptive else (*OF_VERDICTS, "update_every", "update_at")
+        document["allocation"] = {key: value for key, value in document["allocation"].items() if key not in unused}
+    return checked_design(document)
+
+
+def scratch_home(folder: Path) -> Home:
+    """Always on a SQLite file of its own, whatever database the environment names."""
+    return open_home(folder, database_url=f"sqlite:///{folder / 'ledger.db'}")
+
+
+@contextmanager
+def rehearse(design: Design) -> Iterator["Rehearsal"]:
+    with tempfile.TemporaryDirectory() as folder, scratch_home(Path(folder) / "home") as home:
+        yield Rehearsal(home, design)
+
+
+class Rehearsal:
+    def __init__(self, home: Home, design: Design) -> None:
+        self.home, self.design, self.trial = home, design, home.start_trial(design)
+        self.kits: dict[str, tuple[str, str]] = {}
+        """The arm and site of each kit that was supplied."""
+        self._read = 0
+        for site in sites_of(design):
+            self.trial.add_site(site)
+
+    def acting_as(self, role: Role) -> Trial:
+        grant = Grant(role, self.design.id, tuple(sites_of(self.design)) if role in ("site", "pharmacist") else ())
+        return self.home.trial(self.design.id, Caller(role, "python", (grant,), signer=f"Validation {role}"))
+
+    def supply_kits(self, cases: Iterable[Case]) -> None:
+        if self.design.masking == "kit":
+            needed = Counter(case.site for case in cases)
+            shelves = [(arm, site) for site, n in needed.items() for arm in self.design.arms * (n + SPARE_KITS)]
+            self.kits = {f"K{number:06d}": shelf for number, shelf in enumerate(shelves)}
+            rows = [{"code": code, "arm": arm, "site": site} for code, (arm, site) in self.kits.items()]
+            self.trial.import_kits(_as_csv(rows))
+
+    def import_history(self, target: Target, by_arm: Sequence[Sequence[Values]]) -> None:
+        """Participants whose follow-up has passed. Each arm's go through the strata and sites in the same order."""
+        design, rows = self.design, list[Values]()
+        at = self.home.clock() - timedelta(days=target.follow_up_days + 2)
+        places = zip(cycle(strata_of(design)), cycle(sites_of(design)), zip_longest(*by_arm), strict=False)
+        for strata, site, round_of_arms in places:
+            for arm, values in zip(design.arms, round_of_arms, strict=True):
+                if values is not None:
+                    who = {"participant": f"H{len(rows) + 1}", "site": site, "arm": arm, "randomized_at": at}
+                    rows.append(who | strata | {name: _spelled(target, name, value) for name, value in values.items()})
+        self.trial.import_history(_as_csv(rows))
+
+    def upload_if_external(self, target: Target, sample: Sample | None) -> Sample | None:
+        """Returns the posterior that the trial now has."""
+        if not (sample and self.design.allocation.posterior and target is self.design.target):
+            return sample
+        draws = np.clip(sample.draws[:UPLOADED_DRAWS], *target.span)
+        columns = [f"{arm}.{target.name}" for arm in self.design.arms]
+        self.trial.import_draws(_as_csv([dict(zip(columns, row, strict=True)) for row in draws.tolist()]))
+        return sample._replace(draws=draws)
+
+    def new_events(self) -> list[dict[str, Any]]:
+        """The data of each event that was stored since the last call, read straight from the database."""
+        bodies = [body for _, body, _ in self.home.ledger.read(f"trial/{self.design.id}", self._read)]
+        self._read += len(bodies)
+        return [json.loads(body)["data"] for body in bodies]
+
+
+def audit_check(trial: Trial) -> Check:
+    return same("Faults that the audit finds", "none", "; ".join(f.message for f in trial.audit().findings) or "none")
+
+
+def _spelled(target: Target, name: str, value: object) -> object:
+    """A binary outcome goes as a word, since the design's codes may give 0 and 1 other meanings."""
+    is_binary = name in target.components and target.components[name].type == "binary"
+    return ("yes" if value else "no") if is_binary else value
+
+
+def _as_csv(rows: Sequence[Mapping[str, object]]) -> bytes:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]))
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue().encode()

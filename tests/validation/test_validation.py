@@ -1,0 +1,67 @@
+"""A sound installation passes, and each planted fault fails."""
+
+import sys
+
+import numpy as np
+import pytest
+
+from equipoise.design import design_hash
+from equipoise.validation import validate, validation_report
+from tests.designs import KINDS, kind_of_design
+from tests.trials import design
+
+
+def failures(validation):
+    return [(part.title, check.what) for part in validation.sections for check in part.checks if not check.passed]
+
+
+def test_every_stratum_subset_route_and_rule_is_listed_with_the_versions_and_the_hash(tmp_path, monkeypatch):
+    monkeypatch.setenv("EQUIPOISE_DATABASE_URL", f"sqlite:///{tmp_path / 'live.db'}")
+    chosen = kind_of_design("best")
+    validation = validate(chosen)
+    assert (validation.ok, failures(validation), list(tmp_path.iterdir())) == (True, [], [])
+    report = validation_report(chosen, validation)
+    wanted = ["sex f", "sex m", "york", "only A, B", "Rule 1", "Rule 2", "Masking by kit", "Masking by pharmacist"]
+    for text in [*wanted, "emergency unblinding", "after recovery", design_hash(chosen), np.__version__]:
+        assert text in report
+    verdicts = [check.actual for check in validation.sections[3].checks if "the verdict on" in check.what]
+    assert verdicts == ["drop", "none", "win", "none"]
+
+
+@pytest.mark.campaign
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_design_passes(kind):
+    assert failures(validate(kind_of_design(kind))) == []
+
+
+def plant(monkeypatch, name, wrong):
+    """Replace a function wherever the package has imported it, so that the audit shares the fault."""
+    modules = [m for key, m in sys.modules.items() if key.startswith("equipoise.") and "validation" not in key]
+    right = next(getattr(module, name) for module in modules if hasattr(module, name))
+    for module in modules:
+        if getattr(module, name, None) is right:
+            monkeypatch.setattr(module, name, lambda *given, **named: wrong(right, *given, **named))
+
+
+def nudged(apportion, shares, *rest):
+    return apportion(shares * np.linspace(1, 1.001, shares.shape[-1]), *rest)
+
+
+FAULTS = {
+    "weights that are out by a thousandth": ("apportion", nudged, "weights"),
+    "a draw that mirrors its ticket": ("pick", lambda pick, weights, at: pick(weights, 10**9 - 1 - at), "arm for"),
+    "a ticket from the wrong label": ("ticket", lambda ticket, link, label=b"": ticket(link, b"x" + label), "arm for"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_planted_fault_that_the_audit_shares_fails_the_validation(monkeypatch, fault):
+    name, wrong, shown_by = FAULTS[fault]
+    plant(monkeypatch, name, wrong)
+    chosen = design(allocation={"burn_in": 0}, eligibility=[["A", "B"], ["B", "C"]], arms=["A", "B", "C"])
+    validation = validate(chosen)
+    failed = failures(validation)
+    assert not validation.ok
+    assert [title for title, what in failed if shown_by in what and title == "Adaptive allocation"]
+    assert not [what for _, what in failed if "audit" in what]
+    assert "Validation failed" in validation_report(chosen, validation)
