@@ -67,7 +67,9 @@ def eventful_trial(home):
     rule = {"posterior": "external", "update_every": None, "binding": False}
     trial = home.start_trial(design(allocation=rule, stopping=[drop]))
     run(trial, 4, lambda number, arm: {"response": number % 2})
-    trial.import_draws(csv(("A.response", "B.response"), *[(0.6, 0.5)] * 300, *[(0.4, 0.5)] * 100))
+    trial.import_draws(
+        csv(("A.response", "B.response"), *((0.6 - 0.2 * (i % 4 == 3), 0.5 + i / 1e6) for i in range(600)))
+    )
     run(trial, 2, start=5)
     trial.checkpoint()
     home.rotate_key("Yearly")
