@@ -36,7 +36,7 @@ def enrolment(participant, site="leeds", **more):
 def add_account(accounts, home, name, role, trial="masked", site="leeds", password=PASSWORD):
     """Gives the account's token."""
     grant = Grant(role, trial, (site,) if role in SITE_ROLES else ())
-    accounts.add_user(home.owner, name, [grant], password=password)
+    accounts.add_user(home.owner, name, [grant], full_name=name.title(), password=password)
     return accounts.create_token(home.owner, name).token
 
 

@@ -132,6 +132,22 @@ def test_a_malformed_request_is_refused_by_name_and_stores_nothing(api, content,
     assert api.home.ledger.head("trial/masked").seq == 1
 
 
+def test_a_problem_gives_programs_a_code_and_the_field_at_fault(api):
+    api.start("open")
+    refused = [
+        api.post("site", "randomizations", **enrolment("P-1", strata={"stage": None})),
+        api.post("site", "randomizations", **enrolment("P-1", "york")),
+        api.get("site", "participants", limit=[1, 2]),
+        api.post(None, "randomizations"),
+    ]
+    assert [(each.json()["code"], each.json()["field"]) for each in refused] == [
+        ("invalid", "strata.stage"),
+        ("forbidden", "site"),
+        ("invalid", "limit"),
+        ("unauthenticated", None),
+    ]
+
+
 def test_a_signed_action_needs_the_right_password_which_is_never_repeated(api):
     api.start("open")
     responses = [

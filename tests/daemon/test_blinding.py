@@ -2,6 +2,7 @@ import logging
 
 import pytest
 
+from equipoise.daemon.admission import is_concealed
 from equipoise.daemon.api import ROUTES
 from equipoise.service.trial import Trial
 from tests.daemon.serving import ARMS, PASSWORD, answer, enrolment
@@ -13,11 +14,11 @@ def tour(twin):
     """Every read as each blinded role, allowed or not, and writes that succeed and fail."""
     names = {"trial": "masked", "participant:path": "P-02", "number:path": "R-0002", "account": "site"}
     for route in ROUTES:
-        if route.method == "GET" and "{trial}" in route.path:
+        if route.methods == {"GET"} and "{trial}" in route.path:
             path = route.path
             for name, value in names.items():
                 path = path.replace(f"{{{name}}}", value)
-            for who in ("coordinator",) if route.unblinded else ("site", "coordinator"):
+            for who in ("coordinator",) if is_concealed(route.permission) else ("site", "coordinator"):
                 twin.see_response(twin.api.get(who, path))
     twin.post("site", "randomizations", **enrolment("P-02", strata={"stage": "3"}))
     twin.post("site", "randomizations", **enrolment("P-02", site="york"))

@@ -5,11 +5,11 @@ import threading
 
 import pytest
 
-from equipoise.daemon.api.answering import WorkerPool
+from equipoise.daemon import workers
 from equipoise.errors import Unavailable
 from equipoise.ledger import failures
 from equipoise.ledger.store import Ledger
-from tests.daemon.serving import answer, enrolment, in_process
+from tests.daemon.serving import PASSWORD, answer, enrolment, in_process, masked
 
 
 @pytest.fixture
@@ -38,9 +38,9 @@ def test_an_absent_database_gives_503_and_the_process_stays_healthy(api):
     answer(api.post("site", "randomizations", **enrolment("P-1")), 201)
 
 
-def test_audits_that_fill_their_lane_hold_up_no_randomization(api, monkeypatch):
+def test_audits_that_fill_their_pool_hold_up_no_randomization(api, monkeypatch):
     trial, entered, release = api.start("open"), threading.Semaphore(0), threading.Event()
-    monkeypatch.setattr(type(trial), "audit", lambda _: entered.release() or release.wait())
+    monkeypatch.setattr(type(trial), "audit", lambda *_: entered.release() or release.wait())
     auditors = [threading.Thread(target=api.get, args=("auditor", "audit")) for _ in range(40)]
     try:
         for auditor in auditors:
@@ -53,8 +53,30 @@ def test_audits_that_fill_their_lane_hold_up_no_randomization(api, monkeypatch):
             auditor.join()
 
 
-def test_a_request_that_has_queued_too_long_is_turned_away_undone():
+def test_a_trial_whose_requests_all_hang_holds_up_neither_another_trial_nor_its_own_unblinding(api, monkeypatch):
+    trial, entered, release = api.start("pharmacist"), threading.Semaphore(0), threading.Event()
+    trial.randomize(**enrolment("P-1"))
+    api.home.start_trial(masked("open", id="other"))
+    api.add("elsewhere", "site", trial="other")
+    monkeypatch.setattr(type(trial), "progress", lambda _: entered.release() or release.wait())
+    monkeypatch.setitem(workers.LIMITS, "quick", workers.PoolLimits(3, 2, 600))
+    api.client.app.state.workers = workers.WorkerPools(api.home.ledger)
+    hanging = [threading.Thread(target=api.get, args=("coordinator", "progress")) for _ in range(6)]
+    try:
+        for request in hanging:
+            request.start()
+        assert all(entered.acquire(timeout=30) for _ in range(2))
+        answer(api.post("elsewhere", "/v1/trials/other/randomizations", **enrolment("P-1")), 201)
+        answer(api.post("site", "unblindings", participant="P-1", reason="overdose", password=PASSWORD))
+    finally:
+        release.set()
+        for request in hanging:
+            request.join()
+
+
+def test_a_request_that_has_queued_too_long_is_turned_away_undone(home, monkeypatch):
+    monkeypatch.setitem(workers.LIMITS, "slow", workers.PoolLimits(0, 1, 0.01))
     done = []
     with pytest.raises(Unavailable):
-        asyncio.run(WorkerPool("late", 1, -1).run(done.append, "work"))
+        asyncio.run(workers.WorkerPools(home.ledger).run("slow", None, done.append, "work"))
     assert done == []

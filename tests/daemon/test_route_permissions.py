@@ -1,7 +1,5 @@
 """Every route with every role. The table is the specification, and is not derived from the code."""
 
-import re
-
 from equipoise.daemon.api import ROUTES
 from tests.daemon.serving import ROLES, answer, enrolment
 
@@ -87,12 +85,7 @@ WHO_MAY = {
 
 
 def test_every_route_outside_the_console_is_in_the_table_and_states_its_permission(api):
-    served = {
-        f"{method} {route.path_format}"
-        for route in api.client.app.routes
-        if re.match("/v1|/healthz|/readyz|/metrics|/openapi", getattr(route, "path", ""))
-        for method in route.methods
-    }
+    served = {f"{method} {route.path_format}" for route in ROUTES for method in route.methods}
     documented = {
         f"{method.upper()} {path}"
         for path, operations in answer(api.get(None, "/openapi.json"))["paths"].items()

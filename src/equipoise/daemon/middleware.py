@@ -24,7 +24,7 @@ def conceal(request: Request) -> None:
     request.scope[_CONCEALED] = True
 
 
-class Watched:
+class RequestMiddleware:
     """No path, query, body, size or cause of a refusal is recorded, since each of them can tell of an arm."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
@@ -55,7 +55,7 @@ class Watched:
                 response = refusal_response(error)
             else:
                 self._log.error("unexpected error", route=_route(scope), exc_info=error)
-                response = problem_response(500, "Something went wrong, and it has been logged.")
+                response = problem_response(500, "Something went wrong, and it has been logged.", "internal_error")
             if not status:
                 await response(scope, receive, send_with_headers)
         route, seconds = _route(scope), time.perf_counter() - started

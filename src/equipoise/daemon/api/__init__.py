@@ -1,9 +1,28 @@
 """The HTTP API: a thin layer on Trial and Accounts."""
 
-from equipoise.daemon.api import accounts, evidence, monitoring, oversight, pharmacy, sites, uploads
+from functools import cache
 
-ROUTES = [
-    route
-    for module in (sites, monitoring, pharmacy, oversight, uploads, evidence, accounts)
-    for route in module.routes.routes
+from fastapi import FastAPI
+
+from equipoise.daemon.api import accounts, evidence, monitoring, openapi, oversight, pharmacy, sites, uploads
+from equipoise.daemon.api.routes import QuickRoute
+
+ROUTERS = [
+    sites.router,
+    sites.emergency_router,
+    monitoring.router,
+    monitoring.quick_router,
+    pharmacy.router,
+    oversight.router,
+    oversight.slow_router,
+    uploads.router,
+    evidence.router,
+    accounts.router,
 ]
+ROUTES = [route for router in ROUTERS for route in router.routes if isinstance(route, QuickRoute)]
+
+
+def mount(app: FastAPI) -> None:
+    for router in ROUTERS:
+        app.include_router(router, responses=openapi.REFUSALS)
+    app.state.openapi = cache(lambda: openapi.document(app, ROUTES))

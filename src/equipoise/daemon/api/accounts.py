@@ -1,17 +1,21 @@
 """Routes for accounts, roles, passwords and tokens."""
 
 from dataclasses import replace
+from typing import Annotated
 
+from fastapi import APIRouter
 from pydantic import Field
 
+from equipoise.daemon.admission import Audience
+from equipoise.daemon.api.dependencies import Call, needs
 from equipoise.daemon.api.inputs import Input, Name, Signed
-from equipoise.daemon.api.routing import Audience, Call, Routes
+from equipoise.daemon.api.routes import QuickRoute
 from equipoise.service.accounts import NewToken
 from equipoise.service.accounts.log import Account, Change, Token
 from equipoise.service.accounts.tokens import DEFAULT_DAYS
 from equipoise.service.permissions import Action, Grant, Role
 
-routes = Routes("accounts", "/v1")
+router = APIRouter(prefix="/v1", tags=["accounts"], route_class=QuickRoute)
 
 
 class RoleIn(Input):
@@ -53,96 +57,96 @@ class SignIn(TokenTerms):
     password: str = Field(repr=False)
 
 
-@routes.get("/me", Audience.ANY_ACCOUNT)
-def show_own_account(call: Call) -> Account:
+@router.get("/me")
+def show_own_account(call: Annotated[Call, needs(Audience.ANY_ACCOUNT)]) -> Account:
     return call.accounts.user(call.caller, call.caller.name)
 
 
-@routes.post("/tokens", Audience.ANYONE, statuses=(201,))
-def create_token_with_password(call: Call, body: SignIn) -> NewToken:
+@router.post("/tokens", status_code=201)
+def create_token_with_password(call: Annotated[Call, needs(Audience.ANYONE)], body: SignIn) -> NewToken:
     """Throttled, as signing in to the console is."""
     caller = replace(call.accounts.by_password(body.name, body.password), request=call.caller.request)
     return call.accounts.create_token(caller, caller.name, days=body.days, label=body.label)
 
 
-@routes.post("/password", Audience.ANYONE)
-def change_password(call: Call, body: ChangePassword) -> Account:
+@router.post("/password")
+def change_password(call: Annotated[Call, needs(Audience.ANYONE)], body: ChangePassword) -> Account:
     """One's own. It needs no token, since a temporary password cannot get one."""
     caller = replace(call.accounts.by_password(body.name, body.password), request=call.caller.request)
     return call.accounts.change_password(caller, body.password, body.new_password)
 
 
-@routes.get("/tokens", Action.ADMINISTER)
-def list_all_tokens(call: Call) -> list[Token]:
+@router.get("/tokens")
+def list_all_tokens(call: Annotated[Call, needs(Action.ADMINISTER)]) -> list[Token]:
     return call.accounts.tokens(call.caller)
 
 
-@routes.post("/tokens/{token}/revoke", Audience.ANY_ACCOUNT)
-def revoke_token(call: Call) -> Token:
+@router.post("/tokens/{token}/revoke")
+def revoke_token(call: Annotated[Call, needs(Audience.ANY_ACCOUNT)], token: str) -> Token:
     """By its id. An admin may revoke anyone's, and others their own."""
-    return call.accounts.revoke_token(call.caller, call.path["token"])
+    return call.accounts.revoke_token(call.caller, token)
 
 
-@routes.get("/accounts", Action.ADMINISTER)
-def list_accounts(call: Call) -> list[Account]:
+@router.get("/accounts")
+def list_accounts(call: Annotated[Call, needs(Action.ADMINISTER)]) -> list[Account]:
     return call.accounts.users(call.caller)
 
 
-@routes.post("/accounts", Action.ADMINISTER, statuses=(201,))
-def add_account(call: Call, body: AddAccount) -> Account:
+@router.post("/accounts", status_code=201)
+def add_account(call: Annotated[Call, needs(Action.ADMINISTER)], body: AddAccount) -> Account:
     grants = [each.grant() for each in body.grants]
     return call.accounts.add_user(call.caller, body.name, grants, full_name=body.full_name, password=body.new_password)
 
 
-@routes.get("/account-history", Action.ADMINISTER)
-def history_of_all_accounts(call: Call) -> list[Change]:
+@router.get("/account-history")
+def history_of_all_accounts(call: Annotated[Call, needs(Action.ADMINISTER)]) -> list[Change]:
     return call.accounts.history(call.caller)
 
 
-@routes.get("/accounts/{account}", Audience.SELF_OR_ADMIN)
-def show_account(call: Call) -> Account:
-    return call.accounts.user(call.caller, call.path["account"])
+@router.get("/accounts/{account}")
+def show_account(call: Annotated[Call, needs(Audience.SELF_OR_ADMIN)], account: str) -> Account:
+    return call.accounts.user(call.caller, account)
 
 
-@routes.get("/accounts/{account}/history", Audience.SELF_OR_ADMIN)
-def history_of_account(call: Call) -> list[Change]:
-    return call.accounts.history(call.caller, call.path["account"])
+@router.get("/accounts/{account}/history")
+def history_of_account(call: Annotated[Call, needs(Audience.SELF_OR_ADMIN)], account: str) -> list[Change]:
+    return call.accounts.history(call.caller, account)
 
 
-@routes.post("/accounts/{account}/grant", Action.ADMINISTER)
-def grant_role(call: Call, body: RoleIn) -> Account:
-    return call.accounts.grant(call.caller, call.path["account"], body.grant())
+@router.post("/accounts/{account}/grant")
+def grant_role(call: Annotated[Call, needs(Action.ADMINISTER)], account: str, body: RoleIn) -> Account:
+    return call.accounts.grant(call.caller, account, body.grant())
 
 
-@routes.post("/accounts/{account}/revoke", Action.ADMINISTER)
-def revoke_role(call: Call, body: RoleIn) -> Account:
+@router.post("/accounts/{account}/revoke")
+def revoke_role(call: Annotated[Call, needs(Action.ADMINISTER)], account: str, body: RoleIn) -> Account:
     """At the given sites, or with none given, everywhere."""
-    return call.accounts.revoke(call.caller, call.path["account"], body.grant())
+    return call.accounts.revoke(call.caller, account, body.grant())
 
 
-@routes.post("/accounts/{account}/disable", Action.ADMINISTER)
-def disable_account(call: Call) -> Account:
-    return call.accounts.disable(call.caller, call.path["account"])
+@router.post("/accounts/{account}/disable")
+def disable_account(call: Annotated[Call, needs(Action.ADMINISTER)], account: str) -> Account:
+    return call.accounts.disable(call.caller, account)
 
 
-@routes.post("/accounts/{account}/enable", Action.ADMINISTER)
-def enable_account(call: Call) -> Account:
+@router.post("/accounts/{account}/enable")
+def enable_account(call: Annotated[Call, needs(Action.ADMINISTER)], account: str) -> Account:
     """This also lifts a lock-out."""
-    return call.accounts.enable(call.caller, call.path["account"])
+    return call.accounts.enable(call.caller, account)
 
 
-@routes.post("/accounts/{account}/password", Action.ADMINISTER)
-def reset_password(call: Call, body: SetPassword) -> Account:
+@router.post("/accounts/{account}/password")
+def reset_password(call: Annotated[Call, needs(Action.ADMINISTER)], account: str, body: SetPassword) -> Account:
     """The new password is temporary. The account's sessions end, and its tokens are revoked."""
-    return call.accounts.set_password(call.caller, call.path["account"], body.new_password)
+    return call.accounts.set_password(call.caller, account, body.new_password)
 
 
-@routes.get("/accounts/{account}/tokens", Audience.SELF_OR_ADMIN)
-def list_tokens(call: Call) -> list[Token]:
-    return call.accounts.tokens(call.caller, call.path["account"])
+@router.get("/accounts/{account}/tokens")
+def list_tokens(call: Annotated[Call, needs(Audience.SELF_OR_ADMIN)], account: str) -> list[Token]:
+    return call.accounts.tokens(call.caller, account)
 
 
-@routes.post("/accounts/{account}/tokens", Audience.SELF_OR_ADMIN, statuses=(201,))
-def create_token(call: Call, body: CreateToken) -> NewToken:
+@router.post("/accounts/{account}/tokens", status_code=201)
+def create_token(call: Annotated[Call, needs(Audience.SELF_OR_ADMIN)], account: str, body: CreateToken) -> NewToken:
     """One's own is signed. An admin issues them only for accounts that have no password."""
-    return call.accounts.create_token(call.caller, call.path["account"], days=body.days, label=body.label)
+    return call.accounts.create_token(call.caller, account, days=body.days, label=body.label)

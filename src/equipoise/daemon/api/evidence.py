@@ -1,11 +1,10 @@
 """Routes that read a trial unblinded. The service logs each read before its answer leaves."""
 
-from collections.abc import Callable, Iterator
-from tempfile import TemporaryFile
-from typing import IO, Annotated, Any
+from typing import Annotated, Any
 
+from fastapi import APIRouter, Query
 from pydantic import Field
-from starlette.responses import HTMLResponse, Response, StreamingResponse
+from starlette.responses import Response
 
 from equipoise.analysis import DEFAULT_REPS, Analysis
 from equipoise.audit.corrected import CorrectedReplay
@@ -13,16 +12,17 @@ from equipoise.audit.replay import Replay
 from equipoise.audit.seals import Anchors
 from equipoise.audit.timeline import Timeline
 from equipoise.audit.verify import Audit
+from equipoise.daemon import downloads
+from equipoise.daemon.api.dependencies import Call, needs
 from equipoise.daemon.api.inputs import DesignSource, Input, Seq, design_of
-from equipoise.daemon.api.routing import Call, Routes
+from equipoise.daemon.api.routes import TRIAL, SlowRoute
 from equipoise.ledger.checkpoint import Checkpoint
-from equipoise.service.operations.exporting import EventPage
+from equipoise.service.operations.browsing import EventPage
 from equipoise.service.permissions import Action
 from equipoise.trial.views.status import Status
 
-routes = Routes("evidence", "/v1/trials/{trial}")
+router = APIRouter(prefix=TRIAL, tags=["evidence"], route_class=SlowRoute)
 
-CHUNK_BYTES = 1 << 20
 MOST_REPS = 20_000
 
 
@@ -72,102 +72,89 @@ class Kept(Input):
         return Anchors((), [Checkpoint(**dict(kept)) for kept in self.checkpoints], self.fingerprints, self.receipts)
 
 
-@routes.get("/design", Action.READ_UNBLINDED)
-def show_design(call: Call) -> dict[str, Any]:
+@router.get("/design")
+def show_design(call: Annotated[Call, needs(Action.READ_UNBLINDED)]) -> dict[str, Any]:
     """As amended, with the keys of the design file. An amendment takes it back in this form."""
     return call.trial.design().document()
 
 
-@routes.get("/status", Action.READ_UNBLINDED, lane="slow")
-def status(call: Call, query: AsOf) -> Status:
+@router.get("/status")
+def status(call: Annotated[Call, needs(Action.READ_UNBLINDED)], query: Annotated[AsOf, Query()]) -> Status:
     return call.trial.status(query.as_of)
 
 
-@routes.post("/what-if", Action.READ_UNBLINDED, lane="slow")
-def what_if(call: Call, body: WhatIf) -> Status:
+@router.post("/what-if")
+def what_if(call: Annotated[Call, needs(Action.READ_UNBLINDED)], body: WhatIf) -> Status:
     """The status under another design. It changes nothing."""
     return call.trial.status(body.as_of, design_of(body.design))
 
 
-@routes.get("/decisions/{participant:path}", Action.READ_UNBLINDED, lane="slow")
-def replay(call: Call) -> Replay:
+@router.get("/decisions/{participant:path}")
+def replay(call: Annotated[Call, needs(Action.READ_UNBLINDED)], participant: str) -> Replay:
     """One decision, explained and verified from the events before it."""
-    return call.trial.replay(call.path["participant"])
+    return call.trial.replay(participant)
 
 
-@routes.get("/corrected-decisions/{participant:path}", Action.READ_UNBLINDED, lane="slow")
-def replay_corrected(call: Call) -> CorrectedReplay:
+@router.get("/corrected-decisions/{participant:path}")
+def replay_corrected(call: Annotated[Call, needs(Action.READ_UNBLINDED)], participant: str) -> CorrectedReplay:
     """A replay, with what the decision would have been had later corrections been known."""
-    return call.trial.replay_corrected(call.path["participant"])
+    return call.trial.replay_corrected(participant)
 
 
-@routes.get("/weights", Action.READ_UNBLINDED, lane="slow")
-def weights_over_time(call: Call, query: Sampling) -> Timeline:
+@router.get("/weights")
+def weights_over_time(
+    call: Annotated[Call, needs(Action.READ_UNBLINDED)], query: Annotated[Sampling, Query()]
+) -> Timeline:
     return call.trial.weights_over_time(query.as_of, query.points)
 
 
-@routes.get("/events", Action.READ_UNBLINDED, lane="slow")
-def list_events(call: Call, query: EventFilter) -> EventPage:
+@router.get("/events")
+def list_events(
+    call: Annotated[Call, needs(Action.READ_UNBLINDED)], query: Annotated[EventFilter, Query()]
+) -> EventPage:
     """The newest first."""
     return call.trial.events(**dict(query))
 
 
-@routes.get("/analysis", Action.READ_UNBLINDED, lane="slow")
-def analyze(call: Call, query: AnalysisOptions) -> Analysis:
+@router.get("/analysis")
+def analyze(
+    call: Annotated[Call, needs(Action.READ_UNBLINDED)], query: Annotated[AnalysisOptions, Query()]
+) -> Analysis:
     """The final analysis, once recruitment has ended. It runs on one core: use the CLI for more re-runs."""
     return call.trial.analyze(query.target, query.reps, query.seed, workers=1)
 
 
-@routes.get("/audit", Action.READ_UNBLINDED, lane="slow")
-def audit(call: Call) -> Audit:
+@router.get("/audit")
+def audit(call: Annotated[Call, needs(Action.READ_UNBLINDED)]) -> Audit:
     """The status is 200 whatever the audit finds: see `ok`."""
     return call.trial.audit()
 
 
-@routes.post("/audit", Action.READ_UNBLINDED, lane="slow")
-def audit_against_kept_evidence(call: Call, body: Kept) -> Audit:
+@router.post("/audit")
+def audit_against_kept_evidence(call: Annotated[Call, needs(Action.READ_UNBLINDED)], body: Kept) -> Audit:
     return call.trial.audit(body.anchors())
 
 
-@routes.get("/audit/report", Action.READ_UNBLINDED, lane="slow", gives="text/html")
-def audit_report(call: Call) -> Response:
-    return audit_report_against_kept_evidence(call, Kept())
+@router.get("/audit/report", response_class=downloads.HtmlDownload)
+def audit_report(call: Annotated[Call, needs(Action.READ_UNBLINDED)]) -> Response:
+    return downloads.audit_report(call.trial)
 
 
-@routes.post("/audit/report", Action.READ_UNBLINDED, lane="slow", gives="text/html")
-def audit_report_against_kept_evidence(call: Call, body: Kept) -> Response:
-    return HTMLResponse(call.trial.audit_report(body.anchors())[1], headers=_attachment(call, "-audit.html"))
+@router.post("/audit/report", response_class=downloads.HtmlDownload)
+def audit_report_against_kept_evidence(call: Annotated[Call, needs(Action.READ_UNBLINDED)], body: Kept) -> Response:
+    return downloads.audit_report(call.trial, body.anchors())
 
 
-@routes.post("/checkpoints", Action.EXPORT)
-def sign_checkpoint(call: Call) -> Checkpoint:
+@router.post("/checkpoints")
+def sign_checkpoint(call: Annotated[Call, needs(Action.EXPORT)]) -> Checkpoint:
     return call.trial.checkpoint()
 
 
-@routes.get("/exports/bundle", Action.EXPORT, lane="slow", gives="application/zip")
-def export_bundle(call: Call, query: AsOf) -> Response:
-    return _download(lambda f: call.trial.export_bundle(f, query.as_of), "application/zip", _attachment(call, ".zip"))
+@router.get("/exports/bundle", response_class=downloads.ZipDownload)
+def export_bundle(call: Annotated[Call, needs(Action.EXPORT)], query: Annotated[AsOf, Query()]) -> Response:
+    return downloads.bundle(call.trial, query.as_of)
 
 
-@routes.get("/exports/csv", Action.EXPORT, lane="slow", gives="text/csv")
-def export_csv(call: Call, query: AsOf) -> Response:
-    return _download(lambda file: call.trial.export_csv(file, query.as_of), "text/csv", _attachment(call, ".csv"))
-
-
-def _attachment(call: Call, ending: str) -> dict[str, str]:
-    return {"Content-Disposition": f'attachment; filename="{call.trial.id}{ending}"'}
-
-
-def _download(write: Callable[[IO[bytes]], object], media_type: str, headers: dict[str, str]) -> Response:
-    """Written whole to a file with no name first, so that a failure is a refusal and never half a download."""
-
-    def chunks() -> Iterator[bytes]:
-        with TemporaryFile() as file:
-            write(file)
-            headers["Content-Length"] = str(file.tell())
-            file.seek(0)
-            yield b""
-            yield from iter(lambda: file.read(CHUNK_BYTES), b"")
-
-    next(content := chunks())
-    return StreamingResponse(content, headers=headers, media_type=media_type)
+@router.get("/exports/csv", response_class=downloads.CsvDownload)
+def export_csv(call: Annotated[Call, needs(Action.EXPORT)], query: Annotated[AsOf, Query()]) -> Response:
+    return downloads.table(call.trial, query.as_of)

@@ -1,15 +1,10 @@
-"""What requests are made of, and how they are read. No refusal repeats a value, which could be a password."""
+"""The types and base models that requests are made of."""
 
-from codecs import BOM_UTF8
-from typing import Annotated, Any, TypeVar, get_origin
+from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
-from starlette.datastructures import QueryParams
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field
 
 from equipoise.design import Design, checked_design, parse_design
-from equipoise.errors import Refused
-
-Model = TypeVar("Model", bound="Input")
 
 
 def _name(given: object) -> object:
@@ -25,6 +20,14 @@ def _id(given: object) -> object:
     return _name(given)
 
 
+def _text_only(given: object) -> object:
+    """Pydantic would take a number, even in quotes, for seconds since 1970."""
+    if not isinstance(given, str) or given[4:5] != "-":
+        raise ValueError("must be written as in ISO 8601, such as 2027-01-04T10:00:00+01:00")
+    return given
+
+
+Instant = Annotated[AwareDatetime, BeforeValidator(_text_only)]
 Name = Annotated[str, BeforeValidator(_name, json_schema_input_type=str | int | float)]
 Id = Annotated[str, BeforeValidator(_id, json_schema_input_type=str | int)]
 Seq = Annotated[int, Field(ge=1, lt=2**53)]
@@ -35,7 +38,7 @@ Documents = Annotated[dict[str, str], Field(description="The SHA-256 in hex of e
 class Input(BaseModel):
     """An unknown field is refused: a misspelled `eligible` or `dry_run` must not pass unnoticed."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class Signed(Input):
@@ -52,25 +55,3 @@ class SignedReason(Signed):
 
 def design_of(source: DesignSource) -> Design:
     return parse_design(source) if isinstance(source, str) else checked_design(source)
-
-
-def parse_body(model: type[Model], content: bytes) -> Model:
-    try:
-        return model.model_validate_json(content.removeprefix(BOM_UTF8) or b"{}")
-    except ValidationError as error:
-        raise _refusal("body", error) from None
-
-
-def parse_query(model: type[Model], query: QueryParams) -> Model:
-    lists = {name for name, field in model.model_fields.items() if get_origin(field.annotation) is list}
-    given = {name: query.getlist(name) for name in query}
-    try:
-        return model.model_validate({k: v if k in lists or len(v) > 1 else v[0] for k, v in given.items()})
-    except ValidationError as error:
-        raise _refusal("query", error) from None
-
-
-def _refusal(part: str, error: ValidationError) -> Refused:
-    found = error.errors(include_url=False, include_input=False, include_context=False)
-    problems = [f"{'.'.join(map(str, each['loc'])) or part:.200}: {each['msg']}" for each in found]
-    return Refused(f"The request's {part} is not valid: {problems[0]}.", problems)

@@ -3,18 +3,22 @@
 from datetime import date, datetime
 from typing import Annotated, Any
 
+from fastapi import APIRouter, Query
 from msgspec import Struct
 from pydantic import Field
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 
+from equipoise.daemon.admission import Audience
+from equipoise.daemon.api.dependencies import Call, needs
 from equipoise.daemon.api.inputs import Input
-from equipoise.daemon.api.routing import Audience, Call, Routes
+from equipoise.daemon.api.routes import Json, MonitoringRoute, QuickRoute
 from equipoise.errors import Refused, Unavailable
 from equipoise.ledger import schema
 from equipoise.service.nightly.runs import recent_runs
 from equipoise.service.permissions import Action
 
-routes = Routes("monitoring", "")
+router = APIRouter(tags=["monitoring"], route_class=MonitoringRoute)
+quick_router = APIRouter(tags=["monitoring"], route_class=QuickRoute)
 
 
 class Health(Struct, frozen=True):
@@ -41,16 +45,16 @@ class RecentRuns(Input):
     limit: Annotated[int, Field(ge=1, le=1000)] = 14
 
 
-@routes.get("/healthz", Audience.ANYONE, lane="none")
-def health(call: Call) -> Health:
-    """The process is alive. It asks nothing of the database."""
-    return Health("ok")
+@router.get("/healthz")
+async def health(call: Annotated[Call, needs(Audience.ANYONE)]) -> Response:
+    """The process is alive. It asks nothing of the database, and needs no thread."""
+    return Json(Health("ok"))
 
 
-@routes.get("/readyz", Audience.ANYONE, lane="monitoring")
-def readiness(call: Call) -> Health:
+@router.get("/readyz")
+def readiness(call: Annotated[Call, needs(Audience.ANYONE)]) -> Health:
     """The trials are loaded, the database answers, its schema is this version's, and the system log is whole."""
-    if call.state.warming:
+    if call.request.app.state.warming:
         raise Unavailable("The trials are still being loaded.")
     try:
         schema.require_current(call.home.ledger)
@@ -60,19 +64,21 @@ def readiness(call: Call) -> Health:
     return Health("ok")
 
 
-@routes.get("/metrics", Audience.ANYONE, lane="monitoring", gives="text/plain")
-def metrics(call: Call) -> Response:
-    return Response(call.state.metrics.text(), media_type="text/plain; version=0.0.4")
+@router.get("/metrics", response_class=PlainTextResponse)
+def metrics(call: Annotated[Call, needs(Audience.ANYONE)]) -> Response:
+    return Response(call.request.app.state.metrics.text(), media_type="text/plain; version=0.0.4")
 
 
-@routes.get("/openapi.json", Audience.ANYONE)
-def openapi(call: Call) -> dict[str, Any]:
-    document: dict[str, Any] = call.state.openapi()
+@quick_router.get("/openapi.json")
+def openapi(call: Annotated[Call, needs(Audience.ANYONE)]) -> dict[str, Any]:
+    document: dict[str, Any] = call.request.app.state.openapi()
     return document
 
 
-@routes.get("/v1/trials/{trial}/nightly", Action.OVERSEE)
-def nightly_checks(call: Call, query: RecentRuns) -> list[NightlyCheck]:
+@quick_router.get("/v1/trials/{trial}/nightly")
+def nightly_checks(
+    call: Annotated[Call, needs(Action.OVERSEE)], query: Annotated[RecentRuns, Query()]
+) -> list[NightlyCheck]:
     """The latest first."""
     return [
         NightlyCheck(

@@ -1,7 +1,12 @@
 """Routes that start, steer and close a trial."""
 
+from typing import Annotated
+
+from fastapi import APIRouter
 from pydantic import StrictBool
 
+from equipoise.daemon.admission import Audience
+from equipoise.daemon.api.dependencies import Call, needs
 from equipoise.daemon.api.inputs import (
     DesignSource,
     Documents,
@@ -13,13 +18,15 @@ from equipoise.daemon.api.inputs import (
     SignedReason,
     design_of,
 )
-from equipoise.daemon.api.routing import Audience, Call, Routes
+from equipoise.daemon.api.routes import QuickRoute, SlowRoute
 from equipoise.service.accounts.log import Change
 from equipoise.service.blinded import Overview, Progress
 from equipoise.service.permissions import Action
 from equipoise.service.store.pending_write import Stored
 
-routes = Routes("oversight", "/v1/trials")
+router = APIRouter(prefix="/v1/trials", tags=["oversight"], route_class=QuickRoute)
+slow_router = APIRouter(prefix="/v1/trials", tags=["oversight"], route_class=SlowRoute)
+"""For what takes a look, and so may fit a model."""
 
 
 class StartTrial(Signed):
@@ -50,87 +57,87 @@ class Close(Signed):
     reason: str | None = None
 
 
-@routes.get("", Audience.ANY_ACCOUNT)
-def list_trials(call: Call) -> list[str]:
+@router.get("")
+def list_trials(call: Annotated[Call, needs(Audience.ANY_ACCOUNT)]) -> list[str]:
     """The ids of those in which the caller has a role."""
     return call.home.trial_ids(call.caller)
 
 
-@routes.post("", Action.START, statuses=(201,))
-def start_trial(call: Call, body: StartTrial) -> Overview:
+@router.post("", status_code=201)
+def start_trial(call: Annotated[Call, needs(Action.START)], body: StartTrial) -> Overview:
     """Signed, by a statistician of the trial that the design names."""
     return call.home.start_trial(design_of(body.design), body.documents, call.caller).overview()
 
 
-@routes.get("/{trial}/progress", Action.OVERSEE)
-def progress(call: Call) -> Progress:
+@router.get("/{trial}/progress")
+def progress(call: Annotated[Call, needs(Action.OVERSEE)]) -> Progress:
     return call.trial.progress()
 
 
-@routes.get("/{trial}/account-history", Action.OVERSEE)
-def history_of_accounts_in_trial(call: Call) -> list[Change]:
+@router.get("/{trial}/account-history")
+def history_of_accounts_in_trial(call: Annotated[Call, needs(Action.OVERSEE)]) -> list[Change]:
     """All that was done to any account that ever had a role in the trial, and by whom."""
-    return call.accounts.trial_history(call.caller, call.path["trial"])
+    return call.accounts.trial_history(call.caller, call.trial.id)
 
 
-@routes.post("/{trial}/sites", Action.MANAGE_SITES)
-def add_site(call: Call, body: AddSite) -> Stored:
+@router.post("/{trial}/sites")
+def add_site(call: Annotated[Call, needs(Action.MANAGE_SITES)], body: AddSite) -> Stored:
     return call.trial.add_site(body.site)
 
 
-@routes.post("/{trial}/sites/suspend", Action.MANAGE_SITES)
-def suspend_site(call: Call, body: AboutSite) -> Stored:
+@router.post("/{trial}/sites/suspend")
+def suspend_site(call: Annotated[Call, needs(Action.MANAGE_SITES)], body: AboutSite) -> Stored:
     return call.trial.suspend_site(body.site, body.reason)
 
 
-@routes.post("/{trial}/sites/reinstate", Action.MANAGE_SITES)
-def reinstate_site(call: Call, body: AboutSite) -> Stored:
+@router.post("/{trial}/sites/reinstate")
+def reinstate_site(call: Annotated[Call, needs(Action.MANAGE_SITES)], body: AboutSite) -> Stored:
     return call.trial.reinstate_site(body.site, body.reason)
 
 
-@routes.post("/{trial}/pause", Action.PAUSE)
-def pause(call: Call, body: Reasoned) -> Stored:
+@router.post("/{trial}/pause")
+def pause(call: Annotated[Call, needs(Action.PAUSE)], body: Reasoned) -> Stored:
     return call.trial.pause(body.reason)
 
 
-@routes.post("/{trial}/resume", Action.PAUSE)
-def resume(call: Call, body: SignedReason) -> Stored:
+@router.post("/{trial}/resume")
+def resume(call: Annotated[Call, needs(Action.PAUSE)], body: SignedReason) -> Stored:
     """After a pause no password is needed. After a halt, or an ordered end of recruitment, it is signed."""
     return call.trial.resume(body.reason)
 
 
-@routes.post("/{trial}/amendments", Action.AMEND)
-def amend(call: Call, body: Amend) -> Stored:
+@router.post("/{trial}/amendments")
+def amend(call: Annotated[Call, needs(Action.AMEND)], body: Amend) -> Stored:
     """Signed. `design` is the whole design as it is to be."""
     design = None if body.design is None else design_of(body.design)
     return call.trial.amend(design, reason=body.reason, close_arms=body.close_arms, documents=body.documents)
 
 
-@routes.post("/{trial}/looks", Action.STEER)
-def take_look(call: Call, body: Reasoned) -> Stored:
+@slow_router.post("/{trial}/looks")
+def take_look(call: Annotated[Call, needs(Action.STEER)], body: Reasoned) -> Stored:
     """An unscheduled look. It runs the stopping rules, and later draws use it."""
     return call.trial.look(body.reason)
 
 
-@routes.post("/{trial}/verdicts", Action.DECIDE)
-def decide_verdict(call: Call, body: Decide) -> Stored:
+@router.post("/{trial}/verdicts")
+def decide_verdict(call: Annotated[Call, needs(Action.DECIDE)], body: Decide) -> Stored:
     """Signed. `verdict` is an `id` from the status."""
     return call.trial.decide(body.verdict, accept=body.accept, reason=body.reason)
 
 
-@routes.post("/{trial}/end-recruitment", Action.END_RECRUITMENT)
-def end_recruitment(call: Call, body: SignedReason) -> Stored:
+@router.post("/{trial}/end-recruitment")
+def end_recruitment(call: Annotated[Call, needs(Action.END_RECRUITMENT)], body: SignedReason) -> Stored:
     """Signed. Outcomes are still accepted."""
     return call.trial.end_recruitment(body.reason)
 
 
-@routes.post("/{trial}/close", Action.CLOSE)
-def close(call: Call, body: Close) -> Stored:
+@slow_router.post("/{trial}/close")
+def close(call: Annotated[Call, needs(Action.CLOSE)], body: Close) -> Stored:
     """Signed. Takes the final look and locks the data. Outstanding outcomes need a reason."""
     return call.trial.close(body.reason)
 
 
-@routes.post("/{trial}/reopen", Action.REOPEN)
-def reopen(call: Call, body: SignedReason) -> Stored:
+@router.post("/{trial}/reopen")
+def reopen(call: Annotated[Call, needs(Action.REOPEN)], body: SignedReason) -> Stored:
     """Signed."""
     return call.trial.reopen(body.reason)

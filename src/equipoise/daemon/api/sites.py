@@ -2,18 +2,21 @@
 
 from typing import Annotated, Literal
 
+from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
+from equipoise.daemon.api.dependencies import Call, needs
 from equipoise.daemon.api.inputs import Id, Input, Name, Signed
-from equipoise.daemon.api.routing import Call, Routes
+from equipoise.daemon.api.routes import TRIAL, EmergencyRoute, PaddedJson, QuickRoute
 from equipoise.service.blinded import Assignment, Overview, ParticipantPage, ParticipantRecord
-from equipoise.service.operations.site_work import Unblinding
+from equipoise.service.operations.unblinding import Unblinding
 from equipoise.service.permissions import Action
 from equipoise.service.store.pending_write import Stored
 from equipoise.trial.events import Flag
 from equipoise.trial.requests import Enrolment
 
-routes = Routes("sites", "/v1/trials/{trial}")
+router = APIRouter(prefix=TRIAL, tags=["sites"], route_class=QuickRoute)
+emergency_router = APIRouter(prefix=TRIAL, tags=["sites"], route_class=EmergencyRoute)
 
 
 class Randomize(Input):
@@ -62,72 +65,75 @@ class ParticipantFilter(Input):
     limit: Annotated[int, Field(ge=0, le=1000)] = 50
 
 
-@routes.post("/randomizations", Action.RANDOMIZE, statuses=(201, 200))
-def randomize(call: Call, body: Randomize) -> tuple[Assignment, int]:
+@router.post("/randomizations", status_code=201, responses={200: {"description": "A repeat."}})
+def randomize(call: Annotated[Call, needs(Action.RANDOMIZE)], body: Randomize, response: Response) -> Assignment:
     """201 for a new assignment, 200 and the same body for a repeat, 409 for a repeat with other details."""
     assignment, new = call.trial.enrol(Enrolment(body.participant, body.site, body.strata or {}, body.eligible))
-    return assignment, 201 if new else 200
+    response.status_code = 201 if new else 200
+    return assignment
 
 
-@routes.post("/outcomes", Action.ENTER_OUTCOMES)
-def record_outcomes(call: Call, body: RecordOutcomes) -> Stored:
+@router.post("/outcomes")
+def record_outcomes(call: Annotated[Call, needs(Action.ENTER_OUTCOMES)], body: RecordOutcomes) -> Stored:
     """The same value again changes nothing. A different one needs a reason."""
     return call.trial.record_outcomes(body.participant, body.values, body.reason)
 
 
-@routes.post("/outcomes/missing", Action.ENTER_OUTCOMES)
-def declare_outcomes_missing(call: Call, body: AboutOutcomes) -> Stored:
+@router.post("/outcomes/missing")
+def declare_outcomes_missing(call: Annotated[Call, needs(Action.ENTER_OUTCOMES)], body: AboutOutcomes) -> Stored:
     return call.trial.declare_missing(body.participant, body.outcomes, body.reason)
 
 
-@routes.post("/outcomes/retractions", Action.ENTER_OUTCOMES)
-def retract_outcomes(call: Call, body: AboutOutcomes) -> Stored:
+@router.post("/outcomes/retractions")
+def retract_outcomes(call: Annotated[Call, needs(Action.ENTER_OUTCOMES)], body: AboutOutcomes) -> Stored:
     return call.trial.retract_outcomes(body.participant, body.outcomes, body.reason)
 
 
-@routes.post("/withdrawals", Action.AMEND_RECORD)
-def withdraw(call: Call, body: AboutParticipant) -> Stored:
+@router.post("/withdrawals")
+def withdraw(call: Annotated[Call, needs(Action.AMEND_RECORD)], body: AboutParticipant) -> Stored:
     return call.trial.withdraw(body.participant, body.reason)
 
 
-@routes.post("/randomized-in-error", Action.AMEND_RECORD)
-def mark_randomized_in_error(call: Call, body: AboutParticipant) -> Stored:
+@router.post("/randomized-in-error")
+def mark_randomized_in_error(call: Annotated[Call, needs(Action.AMEND_RECORD)], body: AboutParticipant) -> Stored:
     return call.trial.mark_in_error(body.participant, body.reason)
 
 
-@routes.post("/duplicates", Action.AMEND_RECORD)
-def mark_duplicate(call: Call, body: MarkDuplicate) -> Stored:
+@router.post("/duplicates")
+def mark_duplicate(call: Annotated[Call, needs(Action.AMEND_RECORD)], body: MarkDuplicate) -> Stored:
     """`participant` is a second id of the person `same_as`, and no longer counts."""
     return call.trial.mark_duplicate(body.participant, body.same_as, body.reason)
 
 
-@routes.post("/lifted-flags", Action.AMEND_RECORD)
-def lift_flag(call: Call, body: LiftFlag) -> Stored:
+@router.post("/lifted-flags")
+def lift_flag(call: Annotated[Call, needs(Action.AMEND_RECORD)], body: LiftFlag) -> Stored:
     """Takes back a withdrawal, an error or a duplicate that was recorded by mistake."""
     return call.trial.lift_flag(body.participant, body.flag, body.reason)
 
 
-@routes.post("/strata-corrections", Action.AMEND_RECORD)
-def correct_strata(call: Call, body: CorrectStrata) -> Stored:
+@router.post("/strata-corrections")
+def correct_strata(call: Annotated[Call, needs(Action.AMEND_RECORD)], body: CorrectStrata) -> Stored:
     return call.trial.correct_strata(body.participant, body.strata, body.reason)
 
 
-@routes.post("/unblindings", Action.UNBLIND, padded=True)
-def unblind(call: Call, body: Unblind) -> Unblinding:
+@emergency_router.post("/unblindings", response_class=PaddedJson)
+def unblind(call: Annotated[Call, needs(Action.UNBLIND)], body: Unblind) -> Unblinding:
     """In an emergency, in any state of the trial. Signed, and raises an alert."""
     return call.trial.unblind(body.participant, body.reason)
 
 
-@routes.get("", Action.SEE_TRIAL)
-def overview(call: Call) -> Overview:
+@router.get("")
+def overview(call: Annotated[Call, needs(Action.SEE_TRIAL)]) -> Overview:
     return call.trial.overview()
 
 
-@routes.get("/participants", Action.SEE_PARTICIPANTS)
-def list_participants(call: Call, query: ParticipantFilter) -> ParticipantPage:
+@router.get("/participants")
+def list_participants(
+    call: Annotated[Call, needs(Action.SEE_PARTICIPANTS)], query: Annotated[ParticipantFilter, Query()]
+) -> ParticipantPage:
     return call.trial.participants(query.site, query.search, query.outstanding, query.offset, query.limit)
 
 
-@routes.get("/participants/{participant:path}", Action.SEE_PARTICIPANTS)
-def show_participant(call: Call) -> ParticipantRecord:
-    return call.trial.participant(call.path["participant"])
+@router.get("/participants/{participant:path}")
+def show_participant(call: Annotated[Call, needs(Action.SEE_PARTICIPANTS)], participant: str) -> ParticipantRecord:
+    return call.trial.participant(participant)

@@ -1,17 +1,19 @@
 """Routes that take a CSV or xlsx file as their raw body, with the CLI's options as query parameters."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
+from fastapi import APIRouter, Query
 from pydantic import Field
 
+from equipoise.daemon.api.dependencies import Call, Upload, needs
 from equipoise.daemon.api.inputs import Input, Seq
-from equipoise.daemon.api.routing import Call, Routes
+from equipoise.daemon.api.routes import TRIAL, SlowRoute
 from equipoise.intake import Reading
 from equipoise.intake.options import reading_from
 from equipoise.service.operations.importing import Imported
 from equipoise.service.permissions import Action
 
-routes = Routes("uploads", "/v1/trials/{trial}/imports")
+router = APIRouter(prefix=f"{TRIAL}/imports", tags=["uploads"], route_class=SlowRoute)
 
 
 class Options(Input):
@@ -36,21 +38,29 @@ class DrawOptions(Options):
     data_as_of: Seq | None = Field(None, description="The seq of the export that the model was fitted to.")
 
 
-@routes.post("/outcomes", Action.UPLOAD_OUTCOMES, lane="slow")
-def import_outcomes(call: Call, query: OutcomeOptions, upload: bytes) -> Imported:
+@router.post("/outcomes")
+def import_outcomes(
+    call: Annotated[Call, needs(Action.UPLOAD_OUTCOMES)], query: Annotated[OutcomeOptions, Query()], upload: Upload
+) -> Imported:
     return call.trial.import_outcomes(upload, query.reading(), reason=query.reason, dry_run=query.dry_run)
 
 
-@routes.post("/history", Action.STEER, lane="slow")
-def import_history(call: Call, query: Options, upload: bytes) -> Imported:
+@router.post("/history")
+def import_history(
+    call: Annotated[Call, needs(Action.STEER)], query: Annotated[Options, Query()], upload: Upload
+) -> Imported:
     return call.trial.import_history(upload, query.reading(), dry_run=query.dry_run)
 
 
-@routes.post("/kits", Action.DISPENSE, lane="slow")
-def import_kits(call: Call, query: Options, upload: bytes) -> Imported:
+@router.post("/kits")
+def import_kits(
+    call: Annotated[Call, needs(Action.DISPENSE)], query: Annotated[Options, Query()], upload: Upload
+) -> Imported:
     return call.trial.import_kits(upload, query.reading(), dry_run=query.dry_run)
 
 
-@routes.post("/draws", Action.STEER, lane="slow")
-def import_draws(call: Call, query: DrawOptions, upload: bytes) -> Imported:
+@router.post("/draws")
+def import_draws(
+    call: Annotated[Call, needs(Action.STEER)], query: Annotated[DrawOptions, Query()], upload: Upload
+) -> Imported:
     return call.trial.import_draws(upload, query.reading(), data_as_of=query.data_as_of, dry_run=query.dry_run)

@@ -1,0 +1,54 @@
+"""Files that the API and the console offer for download."""
+
+from collections.abc import Callable, Iterator
+from tempfile import TemporaryFile
+from typing import IO
+
+from starlette.responses import Response, StreamingResponse
+
+from equipoise.audit.seals import Anchors
+from equipoise.service.trial import Trial
+
+CHUNK_BYTES = 1 << 20
+
+
+class Download(StreamingResponse):
+    """Written whole to a temporary file first, so that a failure is a refusal and never half a download."""
+
+    def __init__(self, name: str, write: Callable[[IO[bytes]], object], status_code: int = 200) -> None:
+        headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+
+        def chunks() -> Iterator[bytes]:
+            with TemporaryFile() as file:
+                write(file)
+                headers["Content-Length"] = str(file.tell())
+                file.seek(0)
+                yield b""
+                yield from iter(lambda: file.read(CHUNK_BYTES), b"")
+
+        next(content := chunks())
+        super().__init__(content, status_code, headers)
+
+
+class ZipDownload(Download):
+    media_type = "application/zip"
+
+
+class CsvDownload(Download):
+    media_type = "text/csv"
+
+
+class HtmlDownload(Download):
+    media_type = "text/html"
+
+
+def audit_report(trial: Trial, anchors: Anchors | None = None) -> Response:
+    return HtmlDownload(f"{trial.id}-audit.html", lambda file: file.write(trial.audit_report(anchors)[1].encode()))
+
+
+def bundle(trial: Trial, as_of: int | None = None) -> Response:
+    return ZipDownload(f"{trial.id}.zip", lambda file: trial.export_bundle(file, as_of))
+
+
+def table(trial: Trial, as_of: int | None = None) -> Response:
+    return CsvDownload(f"{trial.id}.csv", lambda file: trial.export_csv(file, as_of))
