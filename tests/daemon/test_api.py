@@ -65,7 +65,7 @@ def test_a_trial_is_run_from_its_start_to_its_audit(api):
     assert zipfile.ZipFile(BytesIO(api.get("auditor", "exports/bundle").content)).testzip() is None
     assert len(api.get("auditor", "exports/csv").text.splitlines()) == 6
     (closed,) = answer(api.get("auditor", "events", type="TrialClosed"))["events"]
-    assert (closed["actor"]["interface"], closed["actor"]["signature"]["name"]) == ("api", "statistician")
+    assert (closed["actor"]["interface"], closed["actor"]["signature"]["name"]) == ("api", "Statistician")
 
 
 def test_a_design_may_come_as_toml_and_every_problem_in_it_is_listed(api):
