@@ -17,7 +17,7 @@ from equipoise.trial.state.roster import LONG_AGO, Participant
 from equipoise.trial.state.schedule import Schedule
 from equipoise.trial.state.snapshot import Look, evidence_of
 from equipoise.trial.state.tallies import Tallies, TallySnapshot
-from equipoise.trial.state.verdicts import ArmStatus
+from equipoise.trial.state.verdicts import ArmStatus, Ruling
 
 if TYPE_CHECKING:
     from equipoise.trial.state.trial_state import TrialState
@@ -66,6 +66,38 @@ class Looks:
             return "adaptive" if self.look and self.look.probabilities else "blocks"
         return rule.rule
 
+    @property
+    def open(self) -> ArmSet:
+        return self.course.open
+
+    offered = open
+
+    @property
+    def concluded(self) -> bool:
+        return self.course.concluded
+
+    recruitment_over = concluded
+
+    @property
+    def control(self) -> str | None:
+        return self.design.control
+
+    @property
+    def verdicts(self) -> "tuple[Ruling, ...]":
+        return self.course.rulings
+
+    def available(self, strata: Mapping[str, str], eligible: ArmSet | None) -> ArmSet:
+        return self.course.open if eligible is None else self.course.open & eligible
+
+    def require_drawable(self, strata: Mapping[str, str]) -> None:
+        pass
+
+    def check_amendment(self, state: "TrialState", new: Design, algorithm: object) -> None:
+        pass
+
+    def void(self, state: "TrialState", first: int) -> None:
+        pass
+
     def open_at(self, time: datetime) -> ArmSet:
         return next(arms for since, arms in reversed(self._open_since) if since <= time)
 
@@ -106,7 +138,7 @@ class Looks:
     def enrolled(self, participant: Participant) -> None:
         self.tallies.enrol(participant)
 
-    def record_changing(self, participant: Participant) -> None:
+    def record_changing(self, participant: Participant, state: "TrialState | None" = None) -> None:
         """Called before any change to a participant's record. `record_changed` follows the change."""
         if participant.values:
             self.tallies.count(participant, -1)
@@ -128,7 +160,7 @@ class Looks:
         self.course = self.course.reopened(self._before_final)
         self._note_open_arms(state.last_event_at)
 
-    def apply(self, state: "TrialState", fact: ev.LookEvent) -> None:
+    def apply(self, state: "TrialState", fact: ev.LookEvent, actor: object = None) -> None:
         """`state` has the event's seq and time already."""
         match fact:
             case ev.LookTaken():
