@@ -83,7 +83,7 @@ KINDS = {
             "control_share": "sqrt",
             "binding": True,
         },
-        "stopping": [{"when": "equivalent", "margin": 5, "above": 0.99, "then": "stop"}],
+        "stopping": [{"when": "equivalent", "margin": 5, "above": 0.99, "then": "stop", "needs": "any"}],
     },
     "ordinal": {"allocation": {"target": "grade", "update_every": 3, "clip_probability": [0.05, 0.9], "power": "n/2N"}},
     "utility-table": {

@@ -33,6 +33,7 @@ class Fit(Struct, frozen=True, forbid_unknown_fields=True):
     effort: int
     error: float
     """The estimated error, as a share of the error that is allowed. Over 1, the fit has failed."""
+    question: str = ""
 
 
 class Posterior(Protocol):
