@@ -6,6 +6,8 @@ from typing import Annotated, Any, Generic, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
+from equipoise.versions import LOG_FORMAT, RELEASE, later_release
+
 Data = TypeVar("Data")
 Instant = Annotated[datetime, Meta(tz=True)]
 Hex32 = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
@@ -38,11 +40,36 @@ class EventData(Struct, frozen=True, gc=False, tag=True, omit_defaults=True, for
 
 
 class Envelope(Struct, Generic[Data], frozen=True, gc=False, omit_defaults=True, forbid_unknown_fields=True):
-    version: Literal[1]
+    """`version` is the log format. From format 2, each event names the `release` that wrote it."""
+
+    version: Literal[1, 2]
     at: Instant
     actor: Actor
     data: Data
     request: Idempotency | None = None
+    release: str | None = None
+
+
+class _AnyEnvelope(Struct):
+    """The keys that every format keeps."""
+
+    version: int
+    release: str = "unknown"
+
+
+def new_event(at: datetime, actor: Actor, data: Data, request: Idempotency | None = None) -> Envelope[Data]:
+    """An event as this release writes it."""
+    return Envelope(LOG_FORMAT, at, actor, data, request, RELEASE)
+
+
+def refuse_later_format(body: str) -> None:
+    """For a body that has the right hash and cannot be decoded: a later format is not damage."""
+    try:
+        found = msgspec.json.decode(body, type=_AnyEnvelope)
+    except msgspec.DecodeError:
+        return
+    if found.version > LOG_FORMAT:
+        raise later_release(f"has events in format {found.version}, written by release {found.release!r:.40}")
 
 
 def encode(event: Envelope[Any]) -> str:

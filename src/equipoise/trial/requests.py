@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
 from typing import Generic, TypeVar
 
 from msgspec import Struct
@@ -13,12 +13,17 @@ Row = TypeVar("Row")
 
 
 class Enrolment(Struct, frozen=True):
-    """A participant to be randomized. `eligible` restricts them to some of the arms."""
+    """A participant to be randomized. `eligible` restricts them to some of the arms.
+
+    A covariate that is not known yet is left out. `origin` says where in another system the request came from.
+    """
 
     participant: str
     site: str
     strata: Mapping[str, str] = {}
     eligible: Sequence[str] | None = None
+    covariates: Mapping[str, object] = {}
+    origin: str | None = None
 
 
 class HistoryRow(Struct, frozen=True, gc=False):
@@ -34,6 +39,7 @@ class HistoryRow(Struct, frozen=True, gc=False):
     number: str | None = None
     kit: str | None = None
     eligible: Sequence[str] | None = None
+    covariates: Mapping[str, object] = {}
 
 
 class OutcomeRow(Struct, frozen=True, gc=False):
@@ -42,6 +48,7 @@ class OutcomeRow(Struct, frozen=True, gc=False):
     line: int
     participant: str
     values: Mapping[str, str]
+    covariates: Mapping[str, object] = {}
 
 
 class KitRow(Struct, frozen=True, gc=False):
@@ -49,6 +56,8 @@ class KitRow(Struct, frozen=True, gc=False):
     code: str
     arm: str
     site: str
+    lot: str | None = None
+    expiry: date | None = None
 
 
 @dataclass(frozen=True)

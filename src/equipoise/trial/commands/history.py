@@ -5,19 +5,32 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
+from msgspec.structs import replace
+
 from equipoise.errors import Conflict, Refused
 from equipoise.trial import events as ev
-from equipoise.trial.commands.guards import checked_strata, known_site, refuse_rows, require_unlocked
+from equipoise.trial.commands.clock import SKEW
+from equipoise.trial.commands.guards import (
+    checked_covariates,
+    checked_strata,
+    known_site,
+    refuse_rows,
+    require_distinct,
+    require_unlocked,
+)
 from equipoise.trial.commands.outcomes import Sheet
-from equipoise.trial.commands.randomizing import next_number
+from equipoise.trial.commands.randomizing import earlier_assignment, has_covariates, next_number, require_same_details
+from equipoise.trial.commands.supply import alike_codes, given_kit
+from equipoise.trial.names import Names, reads_the_same
 from equipoise.trial.requests import HistoryRow, Rows
-from equipoise.trial.state.roster import LONG_AGO, Participant, likely_duplicate, normalized_id
+from equipoise.trial.state.arms import arm_set
+from equipoise.trial.state.roster import LONG_AGO, Participant
 from equipoise.trial.state.trial_state import TrialState
 from equipoise.trial.text import clean_name, clean_reason, folded, one_of
 
 Source = Literal["imported", "manual"]
 
-CLOCK_SLACK = timedelta(days=1)
+DATE_SLACK = timedelta(days=1)
 """A date without a time or zone can seem to lie this far ahead."""
 
 
@@ -26,20 +39,25 @@ def planned_history(state: TrialState, now: datetime, rows: Rows[HistoryRow]) ->
     planned = planned_assignments(state, now, rows, "imported", None)
     new = sum(isinstance(fact, ev.ParticipantRandomized) for fact in planned)
     if new and state.drawn:
-        raise Conflict("History can be imported only before the first draw.")
+        raise Conflict("History can be imported only before the first draw.", code="already_drawing")
     if new and state.enrolled + new > state.design.max_participants:
         raise Conflict(
             f"That makes {state.enrolled + new:,} participants, "
-            f"and max_participants is {state.design.max_participants:,}."
+            f"and max_participants is {state.design.max_participants:,}.",
+            code="trial_full",
         )
     return planned
 
 
 def enter_manual(state: TrialState, now: datetime, row: HistoryRow, reason: str) -> Iterator[ev.TrialFact]:
     """An assignment that was made by hand during an outage. It happened, so no limit or pause refuses it."""
-    if fact := _Batch(state, now, "manual", clean_reason(reason)).assignment(row):
+    fact = _Batch(state, now, "manual", clean_reason(reason)).assignment(row)
+    if fact:
         require_unlocked(state)
         yield fact
+    else:
+        earlier = state.roster[folded(row.participant)]
+        require_same_details(earlier, earlier.site, {"time": row.randomized_at == earlier.since})
 
 
 def planned_assignments(
@@ -57,7 +75,7 @@ def planned_assignments(
             participant = batch.spelling(row.participant)
         except Refused as refusal:
             problems.append((row.line, refusal.message))
-        sheet.read(participant, row.line, row.values)
+        sheet.read(participant, row.line, row.values, {})
     outcomes = sheet.changes(state, reason)
     refuse_rows(problems)
     if assignments or outcomes:
@@ -71,100 +89,138 @@ class _Batch:
 
     def __init__(self, state: TrialState, now: datetime, source: Source, reason: str | None) -> None:
         self._state, self._now, self._source, self._reason = state, now, source, reason
-        self.new_sites: dict[str, str] = {}
-        self._new: dict[str, tuple[int, ev.ParticipantRandomized]] = {}
-        self._codes: set[str] = set()
+        self.new_sites = Names[str]()
+        self._new = Names[tuple[int, ev.ParticipantRandomized]]()
+        self._codes = Names[str]()
 
     def spelling(self, participant: str) -> str:
-        known = self._state.roster.find(participant)
-        return known.id if known else self._new[normalized_id(folded(participant))][1].participant
+        known = self._state.roster.by_id.get(name := folded(participant))
+        return known.id if known else self._new[name][1].participant
 
     def assignment(self, row: HistoryRow) -> ev.ParticipantRandomized | None:
         """None for a row that repeats what is known."""
         state, design = self._state, self._state.design
-        participant = clean_name("participant id", row.participant)
-        site, arm = self._site(row.site), one_of("arm", row.arm, design.arms)
-        strata, at = checked_strata(design, row.strata), self._time(row.randomized_at)
-        eligible = row.eligible and [one_of("arm", name, design.arms) for name in row.eligible]
-        if eligible and arm not in eligible:
-            raise Refused(f"The arm {arm} is not among the participant's eligible arms.")
-        if earlier := state.roster.earlier(participant):
-            self._require_same(earlier, site, arm, strata, at)
+        fact = self._checked(row)
+        participant = fact.participant
+        if earlier := earlier_assignment(state, participant, fact.site):
+            require_same_details(earlier, fact.site, self._compared(earlier, fact, row))
             return None
-        if seen := self._new.get(normalized_id(participant)):
+        if seen := self._new.get(participant.casefold()):
             line, first = seen
-            if first.participant.casefold() != participant.casefold():
-                raise likely_duplicate(participant)
-            if (first.site, first.arm, first.strata, first.randomized_at) != (site, arm, strata, at):
+            as_first = replace(fact, participant=first.participant, number=first.number, kit=first.kit)
+            same_codes = _agrees(first.number and row.number, first.number) and _agrees(
+                first.kit and row.kit, first.kit
+            )
+            if replace(as_first, nonce=first.nonce) != first or not same_codes:
                 raise Refused(f"The assignment of {participant!r} contradicts line {line}.")
             return None
-        fact = ev.ParticipantRandomized(
-            participant,
-            site,
-            arm,
-            self._source,
-            strata,
-            eligible=[name for name in design.arms if name in eligible]
-            if eligible and set(eligible) != set(design.arms)
-            else None,
+        alike = [other.participant for _, other in self._new.alike(participant)]
+        require_distinct(state, "participant id", participant, alike, "participant")
+        fact = replace(
+            fact,
             number=self._number(row.number) if design.masking == "pharmacist" else None,
-            kit=self._kit(row.kit, site, arm) if design.masking == "kit" else None,
-            randomized_at=at,
-            reason=self._reason,
+            kit=self._kit(row.kit, fact.site, fact.arm) if design.masking == "kit" else None,
             nonce=secrets.token_hex(16),
         )
-        self._new[normalized_id(participant)] = row.line, fact
+        self._new.add(participant, (row.line, fact))
         return fact
 
-    def _require_same(
-        self, earlier: Participant, site: str, arm: str, strata: dict[str, str], at: datetime | None
-    ) -> None:
-        same_time = at is None or earlier.source == "drawn" or at == earlier.since
-        if (earlier.site, self._state.design.arms[earlier.arm], earlier.strata) != (
-            site,
-            arm,
-            strata,
-        ) or not same_time:
-            raise Conflict(f"Participant {earlier.id!r} is already randomized, with other details.")
+    def _checked(self, row: HistoryRow) -> ev.ParticipantRandomized:
+        """The row as an event, still without its number or kit."""
+        design = self._state.design
+        participant = clean_name("participant id", row.participant, "participant")
+        site, arm = self._site(row.site), one_of("arm", row.arm, design.arms, "arm")
+        eligible = {one_of("arm", name, design.arms, "eligible") for name in row.eligible or design.arms}
+        if arm not in eligible:
+            raise Refused(f"The arm {arm} is not among the participant's eligible arms.", field="arm")
+        return ev.ParticipantRandomized(
+            participant=participant,
+            site=site,
+            arm=arm,
+            source=self._source,
+            strata=checked_strata(design, row.strata),
+            eligible=[name for name in design.arms if name in eligible] if len(eligible) < len(design.arms) else None,
+            randomized_at=self._time(row.randomized_at),
+            reason=self._reason,
+            covariates=checked_covariates(design, row.covariates),
+        )
+
+    def _compared(self, earlier: Participant, again: ev.ParticipantRandomized, row: HistoryRow) -> dict[str, bool]:
+        """Whether each detail is as before. One that the row leaves out is no contradiction."""
+        design = self._state.design
+        return {
+            "arm": again.arm == design.arms[earlier.arm],
+            "strata": again.strata in (earlier.strata, earlier.corrected_strata),
+            "time": again.randomized_at in (None, earlier.since) or earlier.source == "drawn",
+            "eligible arms": again.eligible is None or arm_set(design, again.eligible) == earlier.eligible,
+            "covariates": has_covariates(earlier, again.covariates),
+            "number": design.masking != "pharmacist" or _agrees(row.number, earlier.number),
+            "kit": design.masking != "kit" or _agrees(row.kit, earlier.kit),
+        }
 
     def _site(self, given: str) -> str:
-        if self._source == "manual" or folded(given) in self._state.sites:
-            return known_site(self._state, given)
-        return self.new_sites.setdefault(folded(given), clean_name("site", given))
+        state = self._state
+        if self._source == "manual":
+            return known_site(state, given)
+        if site := state.sites.find(given) or self.new_sites.find(given):
+            return site
+        site = clean_name("site", given, "site")
+        require_distinct(state, "site", site, [*state.sites.alike(site), *self.new_sites.alike(site)], "site")
+        self.new_sites.add(site, site)
+        return site
 
     def _time(self, at: datetime | None) -> datetime | None:
+        manual, field = self._source == "manual", "randomized_at"
         if at is None:
-            if self._source == "manual":
-                raise Refused("The time of the assignment, randomized_at, is needed.")
+            if manual:
+                raise Refused("The time of the assignment, randomized_at, is needed.", code="required", field=field)
             return None
         if at.tzinfo is None:
-            raise Refused("randomized_at needs a time zone.")
-        if at > self._now + CLOCK_SLACK or at.year < 1900:
-            raise Refused(f"randomized_at, {at.date()}, is in the future or before 1900.")
-        if self._source == "manual" and at < self._state.started.at - CLOCK_SLACK:
-            raise Refused(f"randomized_at, {at.date()}, is before the trial started. Earlier ones are its history.")
+            raise Refused("randomized_at needs a time zone.", field=field)
+        if at.year < 1900:
+            raise Refused(f"randomized_at, {at.date()}, is before 1900.", field=field)
+        if at > self._now + (SKEW if manual and self._state.guards.sound_clock else DATE_SLACK):
+            raise Refused(f"randomized_at, {at:%Y-%m-%d %H:%M %Z}, is in the future.", code="future", field=field)
+        if manual and at < self._state.timeline.at(1) - DATE_SLACK:
+            message = f"randomized_at, {at.date()}, is before the trial started. Earlier ones are its history."
+            raise Refused(message, field=field)
         return at.astimezone(UTC)
 
     def _number(self, given: str | None) -> str:
+        state = self._state
         if given is None:
-            return self._claim(next_number(self._state, len(self._new), self._codes))
-        if folded(given) in self._state.by_number:
-            raise Refused(f"The randomization number {given!r} is already in use.")
-        return self._claim(clean_name("randomization number", given))
+            if "restore" in state.halts and state.guards.safe_kits:
+                message = "The randomization number that was given is needed, since the pharmacy knows them by it."
+                raise Refused(message, code="required", field="number")
+            return self._claim("randomization number", next_number(state, len(self._new), self._codes), "number")
+        number = clean_name("randomization number", given, "number")
+        if folded(number) in state.by_number:
+            raise Refused(f"The randomization number {number!r} is already in use.", code="in_use", field="number")
+        require_distinct(
+            state, "randomization number", number, [p.number for p in state.by_number.alike(number)], "number"
+        )
+        return self._claim("randomization number", number, "number")
 
     def _kit(self, given: str | None, site: str, arm: str) -> str | None:
-        stock = self._state.stock
-        kit = stock.find(given) if given else None
-        if kit is None and self._source == "imported":
-            return given and self._claim(clean_name("kit code", given))
-        if kit is None or (kit.site, kit.arm) != (site, arm) or kit.code in stock.gone:
-            raise Refused(
-                "The code of the kit that was given is needed, and it must be in stock for that site and arm."
-            )
-        return self._claim(kit.code)
+        state, stock = self._state, self._state.stock
+        listed = given and (stock.find(given) if state.guards.lookalike_names else folded(given) in stock.kits)
+        if listed or self._source == "manual":
+            return self._claim("kit code", given_kit(state, given, site, arm), "kit")
+        if not given:
+            return None
+        code = clean_name("kit code", given, "kit")
+        if state.guards.safe_kits and folded(code) in stock.holders:
+            raise Refused(f"Kit {code!r} was given to another participant.", code="in_use", field="kit")
+        require_distinct(state, "kit code", code, alike_codes(state, code), "kit")
+        return self._claim("kit code", code, "kit")
 
-    def _claim(self, code: str) -> str:
+    def _claim(self, what: str, code: str, field: str) -> str:
         if folded(code) in self._codes:
-            raise Refused(f"{code!r} is given to two participants.")
-        self._codes.add(folded(code))
+            raise Refused(f"The {what} {code!r} is given to two participants.", code="in_use", field=field)
+        require_distinct(self._state, what, code, self._codes.alike(code), field)
+        self._codes.add(code, code)
         return code
+
+
+def _agrees(given: str | None, known: str | None) -> bool:
+    return not given or (known is not None and reads_the_same(given.strip(), known))

@@ -1,14 +1,24 @@
 """The command that randomizes a participant."""
 
-from collections.abc import Callable, Container, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 
 import numpy as np
+from msgspec import Struct
 
 from equipoise.allocation.draw import pick, ticket
 from equipoise.errors import CannotRandomize, Conflict
 from equipoise.trial import events as ev
-from equipoise.trial.commands.guards import checked_strata, eligible_arms, known_site, require_listed
+from equipoise.trial.commands import supply
+from equipoise.trial.commands.guards import (
+    checked_covariates,
+    checked_strata,
+    eligible_arms,
+    known_site,
+    require_distinct,
+    require_listed,
+)
 from equipoise.trial.commands.looks import take_look
 from equipoise.trial.commands.weights import (  # noqa: F401
     adaptive_draw,
@@ -19,55 +29,97 @@ from equipoise.trial.commands.weights import (  # noqa: F401
     notes_of,
 )
 from equipoise.trial.keyring import Keyring
+from equipoise.trial.names import Names
 from equipoise.trial.requests import Enrolment
 from equipoise.trial.state.arms import ArmSet, arm_names
 from equipoise.trial.state.roster import Participant
 from equipoise.trial.state.trial_state import TrialState
-from equipoise.trial.text import clean_name, folded
+from equipoise.trial.text import clean_name, folded, optional_text
+
+
+class Admission(Struct, frozen=True):
+    """A request to randomize someone new, checked and in the design's spelling."""
+
+    participant: str
+    site: str
+    strata: dict[str, str]
+    eligible: ArmSet | None
+    covariates: dict[str, float]
+    origin: str | None
 
 
 def randomize(
     state: TrialState, now: datetime, keys: Callable[[], Keyring], request: Enrolment
 ) -> Iterator[ev.TrialFact]:
     """Yields nothing for a repeat, which needs no key. A due look stands even if the draw is then refused."""
-    design = state.design
-    participant = clean_name("participant id", request.participant)
-    site = known_site(state, request.site)
-    strata = checked_strata(design, request.strata)
-    eligible = eligible_arms(design, request.eligible)
-    if earlier := state.roster.earlier(participant):
-        _require_same(state, earlier, site, strata, eligible)
+    admitted = admit(state, request)
+    if admitted is None:
         return
-    require_listed(design, eligible)
-    if site in state.suspended:
-        raise Conflict(f"Site {site} is suspended. Contact the trial's coordinator.")
-    require_recruiting(state)
     keyring = keys()
     chain = keyring.chain(state.chain)
-
-    if cause := state.look_due(now):
+    if cause := state.looks.look_due(state, now):
         yield take_look(state, now, cause)
-        require_recruiting(state)
-    available = state.available(eligible)
-    require_arms(state, site, available)
+    available = available_arms(state, now, admitted)
     if state.links_used == state.chain.chain_length:
-        fresh = keyring.new_chain(design.max_participants)
+        fresh = keyring.new_chain(state.design.max_participants)
         yield ev.ChainStarted("exhausted", fresh.salt, fresh.commitment, fresh.chain_length)
         chain = keyring.chain(fresh)
 
     link = chain.link(state.links_used + 1)
-    draw = next_draw(state, state.balance.stratum(site, strata, eligible), available, link)
+    draw = next_draw(state, state.balance.stratum(admitted.site, admitted.strata, admitted.eligible), available, link)
+    yield assignment(state, now, admitted, draw)
+
+
+def admit(state: TrialState, request: Enrolment) -> Admission | None:
+    """The checks that come before any look. Returns None for a repeat of an earlier request."""
+    design = state.design
+    admitted = Admission(
+        participant=clean_name("participant id", request.participant, "participant"),
+        site=known_site(state, request.site),
+        strata=checked_strata(design, request.strata),
+        eligible=eligible_arms(design, request.eligible),
+        covariates=checked_covariates(design, request.covariates),
+        origin=optional_text(request.origin, "origin"),
+    )
+    if earlier := earlier_assignment(state, admitted.participant, admitted.site):
+        _require_same(state, earlier, admitted)
+        return None
+    require_listed(design, admitted.eligible)
+    if admitted.site in state.suspended:
+        message = f"Site {admitted.site} is suspended. Contact the trial's coordinator."
+        raise Conflict(message, code="site_suspended", field="site")
+    require_recruiting(state)
+    return admitted
+
+
+def available_arms(state: TrialState, now: datetime, admitted: Admission) -> ArmSet:
+    """The checks that come after any look, and the arms that the draw is among."""
+    require_recruiting(state)
+    state.looks.require_drawable(admitted.strata)
+    available = state.looks.available(admitted.strata, admitted.eligible)
+    if available.bit_count() < 2:
+        raise CannotRandomize("Fewer than two of the participant's eligible arms are open.")
+    if state.design.masking == "kit" and (lack := supply.shortage(state, now, admitted.site)):
+        raise CannotRandomize(lack)
+    return available
+
+
+def assignment(state: TrialState, now: datetime, admitted: Admission, draw: ev.Draw) -> ev.ParticipantRandomized:
+    """The event that follows from a draw's link and weights."""
+    design, link = state.design, bytes.fromhex(draw.link)
     arm = design.arms[pick(np.array([draw.weights]), np.array([[ticket(link)]]))[0, 0]]
-    yield ev.ParticipantRandomized(
-        participant,
-        site,
-        arm,
-        "drawn",
-        strata,
-        None if eligible is None else arm_names(design, eligible),
-        next_number(state) if design.masking == "pharmacist" else None,
-        state.stock.choose(site, arm, ticket(link, b"kit")) if design.masking == "kit" else None,
-        draw,
+    return ev.ParticipantRandomized(
+        participant=admitted.participant,
+        site=admitted.site,
+        arm=arm,
+        source="drawn",
+        strata=admitted.strata,
+        eligible=None if admitted.eligible is None else arm_names(design, admitted.eligible),
+        number=next_number(state) if design.masking == "pharmacist" else None,
+        kit=supply.drawn_kit(state, now, admitted.site, arm, link) if design.masking == "kit" else None,
+        draw=draw,
+        covariates=admitted.covariates,
+        origin=admitted.origin,
     )
 
 
@@ -79,35 +131,58 @@ def require_recruiting(state: TrialState) -> None:
 
 
 def require_arms(state: TrialState, site: str, available: ArmSet) -> None:
-    if available.bit_count() < 2:
-        raise CannotRandomize("Fewer than two of the participant's eligible arms are open.")
-    if state.design.masking == "kit" and not all(
-        state.stock.shelf(site, arm) for arm in arm_names(state.design, state.course.open)
-    ):
-        raise CannotRandomize(f"Site {site} lacks a kit for an open arm.")
+    available_arms(state, state.last_event_at, Admission("", site, {}, available, {}, None))
 
 
-def next_number(state: TrialState, ahead: int = 0, taken: Container[str] = ()) -> str:
-    """Randomization numbers run in order, so they say nothing of the arm."""
-    count = state.next_number + ahead
-    while folded(number := f"R-{count:04d}") in state.by_number or folded(number) in taken:
-        count += 1
+def next_number(state: TrialState, ahead: int = 0, taken: Names[str] | None = None) -> str:
+    """Randomization numbers run in order, so they say nothing of the arm.
+
+    Each recovery starts a random series, since the log cannot show which numbers the lost events gave out.
+    """
+    series = state.recoveries[-1].series if state.recoveries else None
+    prefix = f"R-{series}-" if series else "R-"
+    in_use = state.by_number, taken or Names[str]()
+    for count in itertools.count(state.next_number + ahead):
+        number = f"{prefix}{count:04d}"
+        if not any(
+            names.alike(number) if state.guards.lookalike_names else folded(number) in names for names in in_use
+        ):
+            break
     return number
 
 
-def _require_same(
-    state: TrialState, earlier: Participant, site: str, strata: dict[str, str], eligible: ArmSet | None
-) -> None:
+def earlier_assignment(state: TrialState, participant: str, site: str) -> Participant | None:
+    """The assignment under this very id, if any. An id that is only alike to another is refused."""
+    found = state.roster.by_id.get(participant.casefold())
+    if found is None:
+        alike = [other.id if other.site == site else None for other in state.roster.by_id.alike(participant)]
+        require_distinct(state, "participant id", participant, alike, "participant")
+    return found
+
+
+def require_same_details(earlier: Participant, site: str, same: Mapping[str, bool]) -> None:
+    """Refuse a repeat with other details. Another site is not told which, since it could find them out by trying."""
+    differing = ["site"] if site != earlier.site else [what for what, is_same in same.items() if not is_same]
+    if differing:
+        raise Conflict(
+            f"Participant {earlier.id!r} is already randomized, with other details ({', '.join(differing)}). "
+            "The first assignment stands.",
+            code="already_randomized",
+            field="participant",
+        )
+
+
+def has_covariates(participant: Participant, given: Mapping[str, float]) -> bool:
+    return given == participant.first_covariates or given.items() <= participant.covariates.items()
+
+
+def _require_same(state: TrialState, earlier: Participant, again: Admission) -> None:
     # A list of every arm meant no restriction, and still does after an amendment has added one.
     all_then = max(arms for since, arms in state.arms_since.items() if since < earlier.seq)
     unrecorded = earlier.source != "drawn" and earlier.eligible is None
     same = {
-        "site": earlier.site == site,
-        "strata": earlier.strata == strata,
-        "eligible arms": earlier.eligible == (None if eligible == all_then else eligible) or unrecorded,
+        "strata": again.strata in (earlier.strata, earlier.corrected_strata),
+        "eligible arms": earlier.eligible == (None if again.eligible == all_then else again.eligible) or unrecorded,
+        "covariates": has_covariates(earlier, again.covariates),
     }
-    if differing := [what for what, is_same in same.items() if not is_same]:
-        raise Conflict(
-            f"Participant {earlier.id!r} is already randomized, with other details ({', '.join(differing)}). "
-            "The first assignment stands."
-        )
+    require_same_details(earlier, again.site, same)

@@ -2,23 +2,28 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from typing import Any
+from zoneinfo import available_timezones
 
 from equipoise.design import Design, check_amendment
 from equipoise.errors import Conflict, NotFound, Refused
 from equipoise.trial import events as ev
-from equipoise.trial.commands.guards import known_site, require_unlocked
+from equipoise.trial.commands.guards import known_site, likely_duplicate, require_distinct, require_unlocked
 from equipoise.trial.commands.looks import due_analysis, take_look
 from equipoise.trial.keyring import Keyring
+from equipoise.trial.names import Names
 from equipoise.trial.state.arms import arm_names, arm_set, every_arm
 from equipoise.trial.state.tallies import cutoff
 from equipoise.trial.state.trial_state import TrialState
-from equipoise.trial.text import clean_name, clean_reason, folded, one_of
+from equipoise.trial.text import clean_name, clean_reason, folded, one_of, optional_text
+from equipoise.versions import LATEST_ALGORITHM
 
 
 def start(design: Design, keyring: Keyring, documents: Mapping[str, str]) -> ev.TrialStarted:
+    _require_distinct_sites(design.sites, Names())
     chain = keyring.new_chain(design.max_participants)
     return ev.TrialStarted(
-        ev.ALGORITHM,
+        LATEST_ALGORITHM.number,
         design.document(),
         dict(documents),
         keyring.public_key,
@@ -34,34 +39,68 @@ def amend(
     close_arms: Sequence[str],
     reason: str,
     documents: Mapping[str, str],
+    *,
+    upgrade_algorithm: bool = False,
 ) -> Iterator[ev.TrialFact]:
+    """The trial keeps its algorithm, unless `upgrade_algorithm` moves it to the latest."""
     require_unlocked(state)
     reason, old, new = clean_reason(reason), state.design, design or state.design
     check_amendment(old, new)
-    open_arms = state.course.open | every_arm(new) & ~every_arm(old)
-    closing = open_arms & arm_set(new, (one_of("arm", arm, new.arms) for arm in close_arms))
-    if new.control in arm_names(new, closing):
-        raise Refused("The control cannot be closed.")
+    if state.guards.lookalike_names:
+        _require_distinct_sites(new.sites, state.sites.copy())
+    open_arms = state.looks.open | every_arm(new) & ~every_arm(old)
+    closing = open_arms & arm_set(new, (one_of("arm", arm, new.arms, "close_arms") for arm in close_arms))
+    if state.looks.control in arm_names(new, closing):
+        raise Refused("The control cannot be closed.", field="close_arms")
     if closing and (open_arms & ~closing).bit_count() < 2:
-        raise Conflict("That would leave fewer than two open arms. End recruitment instead.")
+        raise Conflict("That would leave fewer than two open arms. End recruitment instead.", field="close_arms")
     if new.max_participants < min(state.enrolled, old.max_participants):
-        raise Conflict(f"max_participants cannot be under the {state.enrolled:,} who are randomized.")
-    if state.course.concluded and new.arms != old.arms:
-        raise Conflict("A verdict has ended recruitment, so a new arm could never be drawn.")
-    for number, rule in enumerate(new.stopping, 1):
-        seen = state.schedule.analysed.get(new.target_of(rule).name, 0)
-        is_new = all((rule.when, rule.looks) != (before.when, before.looks) for before in old.stopping)
-        if is_new and rule.looks and rule.looks[-1] <= seen and "final" not in rule.at:
-            raise Conflict(f"Stopping rule {number} would never run: a look has already seen {seen:,} outcomes.")
-    if closing or documents or new.document() != old.document():
-        yield ev.DesignAmended(new.document(), reason, arm_names(new, closing), dict(documents))
+        raise Conflict(f"max_participants cannot be under the {state.enrolled:,} who are randomized.", field="design")
+    if state.looks.concluded and new.arms != old.arms:
+        raise Conflict("A verdict has ended recruitment, so a new arm could never be drawn.", field="design")
+    state.looks.check_amendment(state, new, LATEST_ALGORITHM if upgrade_algorithm else state.algorithm)
+    algorithm = LATEST_ALGORITHM.number if upgrade_algorithm and state.algorithm != LATEST_ALGORITHM else None
+    if closing or documents or algorithm or new.document() != old.document():
+        yield ev.DesignAmended(new.document(), reason, arm_names(new, closing), dict(documents), algorithm)
+
+
+def _require_distinct_sites(sites: Sequence[str], known: Names[str]) -> None:
+    for site in sites:
+        if folded(site) not in known:
+            if alike := known.alike(site):
+                raise likely_duplicate("site", site, alike, "design")
+            known.add(site, site)
 
 
 def add_site(state: TrialState, site: str) -> Iterator[ev.TrialFact]:
-    site = clean_name("site", site)
+    site = clean_name("site", site, "site")
     if folded(site) not in state.sites:
         require_unlocked(state)
+        require_distinct(state, "site", site, state.sites.alike(site), "site")
         yield ev.SiteAdded(site)
+
+
+def set_site_zone(state: TrialState, site: str, zone: str) -> Iterator[ev.TrialFact]:
+    site = known_site(state, site)
+    spelled = next((name for name in available_timezones() if folded(name) == folded(zone)), None)
+    if spelled is None:
+        raise Refused(f"Unknown time zone {zone!r:.70}. Give an IANA name, such as Europe/London.", field="zone")
+    if state.zones.get(site) != spelled:
+        require_unlocked(state)
+        yield ev.SiteZoneSet(site, spelled)
+
+
+def connect_redcap(state: TrialState, mapping: dict[str, Any]) -> Iterator[ev.TrialFact]:
+    if mapping != state.redcap:
+        require_unlocked(state)
+        yield ev.RedcapConnected(mapping)
+
+
+def disconnect_redcap(state: TrialState, reason: str) -> Iterator[ev.TrialFact]:
+    """Allowed in a closed trial too."""
+    reason = clean_reason(reason)
+    if state.redcap is not None:
+        yield ev.RedcapDisconnected(reason)
 
 
 def suspend_site(state: TrialState, site: str, reason: str, *, suspended: bool) -> Iterator[ev.TrialFact]:
@@ -77,20 +116,20 @@ def pause(state: TrialState, reason: str) -> Iterator[ev.TrialFact]:
     if state.phase == "recruiting":
         yield ev.TrialPaused(reason)
     elif state.phase != "paused":
-        raise Conflict("The trial is not recruiting, so it cannot be paused.")
+        raise Conflict("The trial is not recruiting, so it cannot be paused.", code="not_recruiting")
 
 
 def resume(state: TrialState, reason: str) -> Iterator[ev.TrialFact]:
-    """Lifts one thing: an integrity halt, or else a pause, or else an end of recruitment that someone ordered."""
+    """Lifts an integrity halt if there is one. Otherwise it lifts a pause, or restarts recruitment."""
     reason = clean_reason(reason)
     if "integrity" not in state.halts:
         require_unlocked(state)
         if "restore" in state.halts:
-            raise Conflict("The database was restored. Only `equipoise trial recover` lifts that halt.")
+            raise Conflict("The database was restored. Only `equipoise trial recover` lifts that halt.", code="halted")
         if state.phase == "recruiting":
             return
-        if not (state.paused or state.recruitment_ended):
-            raise Conflict("Recruitment is over, so there is nothing to resume.")
+        if not (state.has_room if state.guards.exact_records else state.paused or state.recruitment_ended):
+            raise Conflict("Recruitment is over, so there is nothing to resume.", code="nothing_to_resume")
     yield ev.TrialResumed(reason)
 
 
@@ -103,48 +142,69 @@ def end_recruitment(state: TrialState, reason: str) -> Iterator[ev.TrialFact]:
 
 def decide(state: TrialState, verdict: int, reason: str, *, accepted: bool) -> Iterator[ev.TrialFact]:
     reason = clean_reason(reason)
-    if not 1 <= verdict <= len(state.course.rulings):
-        raise NotFound(f"There is no verdict {verdict}.")
-    fate = state.course.rulings[verdict - 1].fate
+    if not 1 <= verdict <= len(state.looks.verdicts):
+        raise NotFound(f"There is no verdict {verdict}.", field="verdict")
+    fate = state.looks.verdicts[verdict - 1].fate
     if fate == "waiting":
         yield ev.VerdictDecided(verdict, accepted, reason)
     elif fate != ("accepted" if accepted else "overruled"):
-        raise Conflict(f"Verdict {verdict} is not waiting for a decision: it is {fate}.")
+        raise Conflict(
+            f"Verdict {verdict} is not waiting for a decision: it is {fate}.", code="not_waiting", field="verdict"
+        )
 
 
 def outstanding(state: TrialState, now: datetime) -> int:
     """Participants with an outcome that has not come, or whose follow-up has not passed."""
-    outcomes = state.design.outcomes
+    fields = state.design.fields
     latest = min(cutoff(target, now) for target in state.design.targets.values())
-    return sum(p.counts and (len(p.values) < len(outcomes) or p.since > latest) for p in state.roster)
+    return sum(p.counts and (len(p.values) < len(fields) or p.since > latest) for p in state.roster)
+
+
+def closing_concerns(state: TrialState, now: datetime) -> list[str]:
+    """What closing now would leave undone, in words for unblinded readers. Closing despite any needs a reason."""
+    concerns = []
+    if waiting := outstanding(state, now):
+        concerns.append(
+            f"{waiting:,} participant(s) have outcomes outstanding or are still in follow-up. "
+            "Outcomes that are overdue will count as missing."
+        )
+    if state.draws_are_stale:
+        concerns.append("No draws have been fitted to the last outcomes. Upload some first.")
+    if state.guards.deliberate_verdicts:
+        concerns += [
+            f"Verdict {verdict.id} ({verdict.rule.then}: {', '.join(arm_names(verdict.design, verdict.arms))}) "
+            "is waiting for the committee, and will lapse."
+            for verdict in state.looks.verdicts
+            if verdict.fate == "waiting" and not verdict.final
+        ]
+    return concerns
+
+
+def closing(state: TrialState, now: datetime, reason: str | None) -> ev.TrialClosed:
+    """The event that closes the trial, if it may be closed."""
+    if state.halts:
+        raise Conflict("The trial is halted. Resume or recover it before closing.", code="halted")
+    reason = optional_text(reason)
+    if not reason and (concerns := closing_concerns(state, now)):
+        message = f"{' '.join(concerns)} Give a reason to close all the same."
+        raise Conflict(message, code="reason_needed", field="reason")
+    return ev.TrialClosed(outstanding(state, now), reason)
 
 
 def close(state: TrialState, now: datetime, reason: str | None) -> Iterator[ev.TrialFact]:
     if state.closed:
         return
-    if state.halts:
-        raise Conflict("The trial is halted. Resume or recover it before closing.")
-    reason = clean_reason(reason) if reason else None
-    waiting = outstanding(state, now)
-    if waiting and not reason:
-        raise Conflict(
-            f"{waiting:,} participant(s) have outcomes outstanding or are still in follow-up. Give a reason to "
-            "close all the same: outcomes that are overdue will then count as missing."
-        )
-    if state.draws_are_stale and not reason:
-        raise Conflict(
-            "No draws have been fitted to the last outcomes. Upload some, or give a reason to close without."
-        )
     yield from due_analysis(state, now)
+    closed = closing(state, now, reason)
     final = take_look(state, now, "final")
     yield final
     if final.failed:
-        raise Conflict("The final look could not be integrated, so the trial stays open.")
-    yield ev.TrialClosed(waiting, reason)
+        raise Conflict("The final look could not be integrated, so the trial stays open.", code="look_failed")
+    yield closed
 
 
 def reopen(state: TrialState, reason: str) -> Iterator[ev.TrialFact]:
     """Back to follow-up. Both final looks stay in the log."""
     if not state.closed:
-        raise Conflict("The trial is not closed.")
+        raise Conflict("The trial is not closed.", code="not_closed")
     yield ev.TrialReopened(clean_reason(reason))

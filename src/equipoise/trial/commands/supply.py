@@ -1,33 +1,89 @@
-"""Commands that manage kits."""
+"""Which kits may be given, and the commands that manage them."""
 
 import secrets
 from collections.abc import Iterator, Sequence
+from datetime import UTC, date, datetime, timedelta
 from typing import Literal
 
-from equipoise.allocation.ppb import PPB
-from equipoise.errors import Conflict, Refused
+from equipoise.allocation.draw import ticket
+from equipoise.errors import Conflict, NotFound, Refused
 from equipoise.trial import events as ev
-from equipoise.trial.commands.guards import known_site, refuse_rows, require_unlocked
+from equipoise.trial.commands.guards import known_site, refuse_rows, require_distinct, require_unlocked
+from equipoise.trial.names import Names
 from equipoise.trial.requests import KitRow, Rows
+from equipoise.trial.state.arms import arm_names
 from equipoise.trial.state.roster import Participant
 from equipoise.trial.state.trial_state import TrialState
 from equipoise.trial.text import clean_name, clean_reason, folded, one_of
 
 KITS_AN_EVENT = 1000
 
+RESERVE = 1
+"""Kits of each open arm that no draw takes. If an arm could run out, every kit left would be known to be another's."""
+
+AHEAD_OF_UTC = timedelta(hours=14)
+"""No site's date is later than it is in this zone, so expiry needs no site's own."""
+
+
+def needed_until(state: TrialState, now: datetime) -> date:
+    """The last day on which a kit that is given now must still be good."""
+    return (now.astimezone(UTC) + AHEAD_OF_UTC + timedelta(days=getattr(state.design, "kit_days", 0))).date()
+
+
+def usable_kits(state: TrialState, now: datetime, site: str, arm: str) -> list[str]:
+    """The sorted codes of the kits that could be given now, the reserve included."""
+    if not state.guards.safe_kits:
+        return state.stock.shelf(site, arm)
+    return state.stock.usable(site, arm, needed_until(state, now))
+
+
+def shortage(state: TrialState, now: datetime, site: str) -> str | None:
+    """Why the site cannot be given a kit now, if it cannot. The answer is the same for every participant."""
+    if site in state.stock.uncounted:
+        return f"The kits at {site} are in doubt until its pharmacist has counted them."
+    reserve = RESERVE if state.guards.safe_kits else 0
+    if any(len(usable_kits(state, now, site, arm)) <= reserve for arm in arm_names(state.design, state.looks.offered)):
+        return f"Site {site} lacks a kit for an open arm, beyond the reserve of {reserve} and those near expiry."
+    return None
+
+
+def drawn_kit(state: TrialState, now: datetime, site: str, arm: str, link: bytes) -> str:
+    """Chosen at random, since the order in which codes are used would give the arms away."""
+    codes = usable_kits(state, now, site, arm)
+    return codes[ticket(link, b"kit") % len(codes)]
+
+
+def given_kit(state: TrialState, given: str | None, site: str, arm: str) -> str:
+    """The listed code of a kit that someone gave by hand. That happened, so neither reserve nor expiry refuses it."""
+    stock = state.stock
+    kit = stock.find(given) if given else None
+    in_stock = kit and stock.gone.get(kit.code) in (None, "missing")
+    if not (kit and in_stock and (kit.site, kit.arm) == (site, arm)) or (
+        state.guards.safe_kits and stock.holder(kit.code)
+    ):
+        raise Refused(
+            "The code of the kit that was given is needed, and it must be in stock for that site and arm.",
+            code="unknown_kit" if given else "required",
+            field="kit",
+        )
+    return kit.code
+
+
+def alike_codes(state: TrialState, code: str) -> list[str]:
+    """The other codes, listed or given out, that could be taken for this one."""
+    stock = state.stock
+    codes = [*(kit.code for kit in stock.kits.alike(code)), *(held for held, _ in stock.holders.alike(code))]
+    return [other for other in codes if folded(other) != folded(code)]
+
 
 def planned_kits(state: TrialState, rows: Rows[KitRow]) -> list[ev.KitsAdded]:
     """What importing the rows would store. Refuses them all if any is bad."""
     _require_kits(state)
     problems = list(rows.problems)
-    new: dict[str, ev.Kit] = {}
+    new = Names[ev.Kit]()
     for row in rows.rows:
         try:
-            arm = one_of("arm", row.arm, state.design.arms)
-            kit = ev.Kit(clean_name("kit code", row.code), arm, known_site(state, row.site))
-            listed = state.stock.find(kit.code) or new.setdefault(folded(kit.code), kit)
-            if (listed.arm, listed.site) != (kit.arm, kit.site):
-                raise Refused(f"Kit {kit.code!r} is already listed, with another arm or site.")
+            _list_kit(state, row, new)
         except Refused as refusal:
             problems.append((row.line, refusal.message))
     refuse_rows(problems)
@@ -41,25 +97,119 @@ def retire_kits(
     state: TrialState, kits: Sequence[ev.Kit], condition: Literal["damaged", "expired"]
 ) -> Iterator[ev.TrialFact]:
     if condition not in ("damaged", "expired") or not kits:
-        raise Refused("Name at least one kit, and its condition: damaged or expired.")
+        field = "condition" if kits else "codes"
+        raise Refused("Name at least one kit, and its condition: damaged or expired.", code="required", field=field)
     for kit in kits:
         if state.stock.gone.get(kit.code) == "dispensed":
-            raise Conflict(f"Kit {kit.code!r} was dispensed. Replace the participant's kit instead.")
+            message = f"Kit {kit.code!r} was dispensed. Replace the participant's kit instead."
+            raise Conflict(message, code="in_use", field="codes")
     if codes := sorted({kit.code for kit in kits if kit.code not in state.stock.gone}):
         yield ev.KitsRetired(codes, condition)
 
 
-def replace_kit(state: TrialState, participant: Participant, reason: str, *, blinded: bool) -> Iterator[ev.TrialFact]:
-    """A blinded caller is refused if the site lacks any arm's kit, so that a refusal says nothing of this arm."""
+def count_kits(state: TrialState, site: str, codes: Sequence[str]) -> Iterator[ev.TrialFact]:
+    """`codes` are all the kits that the pharmacist finds on the site's shelf. Any other is missing."""
+    _require_kits(state)
+    site, stock = known_site(state, site), state.stock
+    present = set()
+    for code in codes:
+        kit = stock.find(code)
+        if kit is None or kit.site != site:
+            message = f"No kit {code!r:.70} is listed at {site}. If the code is right, import its list first."
+            raise NotFound(message, code="unknown_kit", field="codes")
+        if stock.gone.get(kit.code) == "dispensed":
+            message = f"Kit {kit.code!r} was dispensed. Take it off the shelf, and leave it out of the count."
+            raise Conflict(message, code="in_use", field="codes")
+        present.add(kit.code)
+    missing = sorted(code for arm in state.design.arms for code in stock.shelf(site, arm) if code not in present)
+    found = sorted(code for code in present if stock.gone.get(code) == "missing")
+    if missing or found or site in stock.uncounted:
+        require_unlocked(state)
+        yield ev.KitsCounted(site, missing, found)
+
+
+def replacement_choices(
+    state: TrialState, now: datetime, participant: Participant, *, blinded: bool = False
+) -> list[str]:
+    """The kits that could replace the participant's.
+
+    A blinded caller is refused whenever a draw at the site would be, so that a refusal says nothing of an open arm.
+    A pharmacist may use the reserve.
+    """
     _require_kits(state)
     require_unlocked(state)
-    reason, arms = clean_reason(reason), state.design.arms
-    if not all(state.stock.shelf(participant.site, arm) for arm in (arms if blinded else [arms[participant.arm]])):
-        raise Conflict("No replacement kit can be given now. Contact the site's pharmacist.")
-    kit = state.stock.choose(participant.site, arms[participant.arm], secrets.randbelow(PPB))
-    yield ev.KitReplaced(participant.id, kit, reason)
+    site = participant.site
+    if state.guards.safe_kits:
+        if not participant.counts:
+            message = f"{participant.id!r} is a duplicate. The person's kit belongs to their first assignment."
+            raise Conflict(message, code="duplicate", field="participant")
+        if state.halts:
+            raise Conflict("No kit can be given while the trial is halted. Contact its statistician.", code="halted")
+        if state.is_doubtful(participant.seq):
+            message = "The record of this assignment is damaged. The pharmacist must confirm the arm, and name a kit."
+            raise Conflict(message, code="doubtful_arm")
+    codes = usable_kits(state, now, site, state.design.arms[participant.arm])
+    if blinded and (shortage(state, now, site) or not codes):
+        raise Conflict("No replacement kit can be given now. Contact the site's pharmacist.", code="no_kit")
+    if site in state.stock.uncounted or not codes:
+        lack = shortage(state, now, site) if codes else f"{site} has no usable kit of this participant's arm."
+        raise Conflict(f"No replacement kit can be given now. {lack}", code="no_kit")
+    return codes
+
+
+def replace_kit(
+    state: TrialState,
+    participant: Participant,
+    reason: str,
+    *,
+    now: datetime | None = None,
+    blinded: bool,
+    despite_withdrawal: bool = False,
+) -> Iterator[ev.TrialFact]:
+    reason = clean_reason(reason)
+    if "withdrawn" in participant.flags and not despite_withdrawal:
+        raise Conflict(
+            f"{participant.id!r} has withdrawn. Confirm that they are to have another kit all the same.",
+            code="withdrawn",
+            field="despite_withdrawal",
+        )
+    codes = replacement_choices(state, now or state.last_event_at, participant, blinded=blinded)
+    yield ev.KitReplaced(participant.id, secrets.choice(codes), reason)
+
+
+def record_replacement(state: TrialState, participant: Participant, kit: str, reason: str) -> Iterator[ev.TrialFact]:
+    """A replacement that was given by hand, or whose event a restore lost. Allowed during a halt."""
+    _require_kits(state)
+    reason, listed = clean_reason(reason), state.stock.find(kit)
+    if listed and listed.code == participant.replacement_kit:
+        return
+    require_unlocked(state)
+    code = given_kit(state, kit, participant.site, state.design.arms[participant.arm])
+    yield ev.KitReplaced(participant.id, code, reason, by_hand=True)
+
+
+def _list_kit(state: TrialState, row: KitRow, new: Names[ev.Kit]) -> None:
+    kit = ev.Kit(
+        code=clean_name("kit code", row.code),
+        arm=one_of("arm", row.arm, state.design.arms),
+        site=known_site(state, row.site),
+        lot=clean_name("lot", row.lot) if row.lot else None,
+        expiry=row.expiry,
+    )
+    if listed := state.stock.kits.get(folded(kit.code)) or new.get(folded(kit.code)):
+        if (listed.arm, listed.site) != (kit.arm, kit.site):
+            raise Refused(f"Kit {kit.code!r} is already listed, with another arm or site.")
+        if kit.lot not in (None, listed.lot) or kit.expiry not in (None, listed.expiry):
+            raise Refused(f"Kit {kit.code!r} is already listed, with another lot or expiry.")
+        return
+    alike = [*alike_codes(state, kit.code), *(other.code for other in new.alike(kit.code))]
+    require_distinct(state, "kit code", kit.code, alike, "code")
+    holder = state.holder_of(kit.code) if state.guards.safe_kits else None
+    if holder and (holder.site, state.design.arms[holder.arm]) != (kit.site, kit.arm):
+        raise Refused(f"The imported history gave kit {kit.code!r} to someone of another arm or site.")
+    new.add(kit.code, kit)
 
 
 def _require_kits(state: TrialState) -> None:
     if state.design.masking != "kit":
-        raise Conflict('This trial has no kits: its masking is not "kit".')
+        raise Conflict('This trial has no kits: its masking is not "kit".', code="no_kits")

@@ -14,8 +14,6 @@ from equipoise.trial.events.kits import *
 from equipoise.trial.events.looks import *
 from equipoise.trial.events.participants import *
 
-ALGORITHM = 1
-
 TrialFact = ConductEvent | ParticipantEvent | LookEvent | KitEvent | IntegrityEvent
 Event = Envelope[TrialFact]
 

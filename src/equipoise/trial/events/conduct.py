@@ -16,10 +16,13 @@ class TrialStarted(EventData, frozen=True):
 
 
 class DesignAmended(EventData, frozen=True):
+    """`algorithm` is there when the amendment moves the trial to a later one."""
+
     design: dict[str, Any]
     reason: str
     closed_arms: list[str] = []
     documents: dict[str, str] = {}
+    algorithm: int | None = None
 
 
 class SiteAdded(EventData, frozen=True):
@@ -33,6 +36,23 @@ class SiteSuspended(EventData, frozen=True):
 
 class SiteReinstated(EventData, frozen=True):
     site: str
+    reason: str
+
+
+class SiteZoneSet(EventData, frozen=True):
+    """`zone` is an IANA name. It serves only to show times."""
+
+    site: str
+    zone: str
+
+
+class RedcapConnected(EventData, frozen=True):
+    """`mapping` replaces any earlier one. It never holds the token."""
+
+    mapping: dict[str, Any]
+
+
+class RedcapDisconnected(EventData, frozen=True):
     reason: str
 
 
@@ -63,6 +83,9 @@ ConductEvent = (
     | SiteAdded
     | SiteSuspended
     | SiteReinstated
+    | SiteZoneSet
+    | RedcapConnected
+    | RedcapDisconnected
     | TrialPaused
     | TrialResumed
     | RecruitmentEnded

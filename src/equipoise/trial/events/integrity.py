@@ -1,8 +1,10 @@
-"""Events about halts, recovery from a restore, and the trial's keys."""
+"""Events about halts, recovery from a restore or a wrong clock, and the trial's keys."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from equipoise.ledger.envelope import EventData, Hex32
+from msgspec import Meta
+
+from equipoise.ledger.envelope import EventData, Hex32, Instant
 
 HaltCause = Literal["integrity", "restore"]
 
@@ -11,7 +13,7 @@ class TrialHalted(EventData, frozen=True):
     """`faults` names the findings behind it. Blinded staff may read the `reason`, so it gives no seq or count.
 
     `noted` is the head that a restored log lacks, and `assignments` is how many there were by then. This log
-    has `kept` of those, if not simply all of its own.
+    has `kept` of those, if not simply all of its own. `kit_changes` is the abandoned log's count of them.
     """
 
     cause: HaltCause
@@ -20,6 +22,7 @@ class TrialHalted(EventData, frozen=True):
     noted: tuple[int, str] | None = None
     assignments: int = 0
     kept: int | None = None
+    kit_changes: int | None = None
 
     @property
     def explanation(self) -> str:
@@ -29,11 +32,25 @@ class TrialHalted(EventData, frozen=True):
 
 
 class TrialRecovered(EventData, frozen=True):
-    """`abandoned` is (0, "") if nobody knows the head. Of its `assignments`, `unrecovered` were not re-entered."""
+    """`abandoned` is (0, "") if nobody knows the head. Of its `assignments`, `unrecovered` were not re-entered.
+
+    Later randomization numbers carry the random `series`. With `count_kits`, each site must count its shelf.
+    """
 
     abandoned: tuple[int, str]
     assignments: int
     unrecovered: int
+    reason: str
+    series: Annotated[str, Meta(pattern=r"^[1-9][0-9]{5}\Z")] | None = None
+    count_kits: bool = False
+
+
+class TimesCorrected(EventData, frozen=True):
+    """Events `first` to `last` were misdated. The first really happened `at` this time, and the rest move with it."""
+
+    first: int
+    last: int
+    at: Instant
     reason: str
 
 
@@ -52,7 +69,7 @@ class KeyChanged(EventData, frozen=True):
     endorsement: str | None = None
 
 
-IntegrityEvent = TrialHalted | TrialRecovered | ChainStarted | KeyChanged
+IntegrityEvent = TrialHalted | TrialRecovered | TimesCorrected | ChainStarted | KeyChanged
 
 
 def endorsed_message(commitment: str, seq: int, public_key: str) -> bytes:

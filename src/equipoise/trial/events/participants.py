@@ -10,7 +10,10 @@ Flag = Literal["withdrawn", "in_error", "duplicate"]
 
 
 class ParticipantRandomized(EventData, frozen=True):
-    """A drawn assignment has a `draw`. Any other has a random `nonce`, so that its receipt hides its arm."""
+    """A drawn assignment has a `draw`. Any other has a random `nonce`, so that its receipt hides its arm.
+
+    `origin`, here and below, says where in another system the data came from.
+    """
 
     participant: str
     site: str
@@ -24,6 +27,8 @@ class ParticipantRandomized(EventData, frozen=True):
     randomized_at: Instant | None = None
     reason: str | None = None
     nonce: str | None = None
+    covariates: dict[str, float] = {}
+    origin: str | None = None
 
 
 class OutcomesRecorded(EventData, frozen=True):
@@ -32,6 +37,16 @@ class OutcomesRecorded(EventData, frozen=True):
     participant: str
     values: dict[str, Value | None]
     reason: str | None = None
+    origin: str | None = None
+
+
+class CovariatesRecorded(EventData, frozen=True):
+    """Covariates that were entered after randomization. A value that replaces another needs a `reason`."""
+
+    participant: str
+    values: dict[str, float]
+    reason: str | None = None
+    origin: str | None = None
 
 
 class OutcomesRetracted(EventData, frozen=True):
@@ -57,15 +72,19 @@ class StrataCorrected(EventData, frozen=True):
 
 
 class ParticipantUnblinded(EventData, frozen=True):
+    """`answered_at` is there if the arm had to be given before the event could be stored."""
+
     participant: str
     reason: str
+    answered_at: Instant | None = None
 
 
-ParticipantEvent = (
-    ParticipantRandomized
-    | OutcomesRecorded
+RecordEvent = (
+    OutcomesRecorded
+    | CovariatesRecorded
     | OutcomesRetracted
     | ParticipantFlagged
     | StrataCorrected
     | ParticipantUnblinded
 )
+ParticipantEvent = ParticipantRandomized | RecordEvent

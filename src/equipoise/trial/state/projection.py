@@ -7,9 +7,11 @@ from msgspec import DecodeError, Struct
 
 from equipoise.errors import Unavailable
 from equipoise.ledger.chain import Head, Record, content_hash, link_fault, next_hash, origin
+from equipoise.ledger.envelope import refuse_later_format
 from equipoise.trial.events import Event, decode
 from equipoise.trial.state.external import Uploads
 from equipoise.trial.state.trial_state import TrialState
+from equipoise.versions import GUARDS, LOG_FORMAT, LaterRelease
 
 MOST_FINDINGS = 1000
 
@@ -28,7 +30,7 @@ class Finding(Struct, frozen=True, order=True):
 
 
 Observer = Callable[[TrialState, Event], None]
-"""Sees each event after the first, with the state just before it."""
+"""Sees each event after the first, with the state just before it and the guards of the event's format."""
 
 
 def stream_of(trial: str) -> str:
@@ -36,7 +38,10 @@ def stream_of(trial: str) -> str:
 
 
 class Projection:
-    """A damaged event is noted in `faults` and passed over, so that the rest can still be read."""
+    """A damaged event is noted in `faults` and passed over, so that the rest can still be read.
+
+    An event that only a later release can follow is not damage, and raises `LaterRelease`.
+    """
 
     def __init__(self, trial: str, uploads: Uploads) -> None:
         self.trial = trial
@@ -75,11 +80,18 @@ class Projection:
                     else:
                         state.seq = seq - 1
                         if observe:
+                            state.guards = GUARDS[event.version]
                             observe(state, event)
                         state.apply(event)
                 except Unavailable:
                     raise
+                except LaterRelease as error:
+                    if not fault:
+                        raise
+                    self._fault(seq, "format", f"The event cannot be read: {error}")
                 except DecodeError as error:
+                    if not fault:
+                        refuse_later_format(body)
                     self._fault(seq, "format", f"The event cannot be read: {error}")
                 except Exception as error:  # a forged event can break the projector in any way
                     self._fault(seq, "state", f"The event cannot follow those before it: {error!r:.200}")
@@ -87,7 +99,7 @@ class Projection:
         finally:
             self.head = Head(last, previous)
             if state:
-                state.seq = last
+                state.seq, state.guards = last, GUARDS[LOG_FORMAT]
 
     def _fault(self, seq: int, kind: str, message: str) -> None:
         if len(self.faults) < MOST_FINDINGS:

@@ -1,27 +1,25 @@
-"""The participants of a trial, and what makes two ids the same."""
+"""The participants of a trial."""
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from datetime import UTC, datetime
 
 from msgspec import Struct
 
 from equipoise.design import Value
-from equipoise.errors import NotFound, Refused
+from equipoise.errors import NotFound
+from equipoise.trial.names import Names, without_zeros
 from equipoise.trial.state.arms import ArmSet
-from equipoise.trial.text import folded
 
 LONG_AGO = datetime.min.replace(tzinfo=UTC)
 """The start of follow-up for an imported participant with no date, whose follow-up is complete."""
-
-_without_zeros = re.compile(r"0(?<![0-9]0)0*(?=[0-9])").sub
 
 
 class Participant(Struct, gc=False):
     """`strata` and `kit` are as randomized. `available` holds the arms that they could have had.
 
-    Its mappings are replaced, and never changed in place.
+    `covariates` are as known now. `history` has the seq of each event about them since their assignment.
+    The mappings are replaced, and never changed in place.
     """
 
     id: str
@@ -37,8 +35,17 @@ class Participant(Struct, gc=False):
     kit: str | None
     values: dict[str, Value | None]
     flags: tuple[str, ...] = ()
+    same_as: str | None = None
     corrected_strata: Mapping[str, str] | None = None
     replacement_kit: str | None = None
+    covariates: Mapping[str, float] = {}
+    first_covariates: Mapping[str, float] = {}
+    history: tuple[int, ...] = ()
+
+    @property
+    def revision(self) -> int:
+        """Changes whenever the record does. Unlike a seq, it tells blinded staff nothing of the trial's looks."""
+        return len(self.history)
 
     @property
     def counts(self) -> bool:
@@ -50,61 +57,53 @@ class Participant(Struct, gc=False):
         return None if self.since == LONG_AGO else self.since
 
 
-def normalized_id(participant: str) -> str:
-    """What is left of a clean id without letter case and leading zeros."""
-    return _without_zeros("", participant.casefold())
-
-
 class Roster:
     """Everyone, in the order of their assignments."""
 
     def __init__(self) -> None:
-        self._by_likeness: dict[str, Participant] = {}
+        self.by_id = Names[Participant]()
 
     def __len__(self) -> int:
-        return len(self._by_likeness)
+        return len(self.by_id)
 
     def __iter__(self) -> Iterator[Participant]:
-        return iter(self._by_likeness.values())
+        return iter(self.by_id.values())
 
     def __getitem__(self, logged_id: str) -> Participant:
-        return self._by_likeness[normalized_id(logged_id)]
+        return self.by_id[logged_id.casefold()]
 
     def copy(self) -> "Roster":
         twin = Roster()
-        twin._by_likeness = {key: copy(participant) for key, participant in self._by_likeness.items()}
+        twin.by_id = self.by_id.copy()
+        twin.by_id.update({key: copy(participant) for key, participant in self.by_id.items()})
         return twin
 
     def add(self, participant: Participant) -> None:
-        if self._by_likeness.setdefault(normalized_id(participant.id), participant) is not participant:
-            raise ValueError("the participant was randomized before")
+        """Log format 1 allowed ids that read alike, but never ids that differ only in case and leading zeros."""
+        for other in self.by_id.alike(participant.id):
+            if without_zeros(other.id.casefold()) == without_zeros(participant.id.casefold()):
+                raise ValueError("the participant was randomized before")
+        self.by_id.add(participant.id, participant)
 
     def find(self, given: str) -> Participant | None:
-        return self._by_likeness.get(normalized_id(folded(given)))
+        """The participant whose id is spelled so, or else the only one whose id reads the same."""
+        return self.by_id.find(given)
 
-    def known(self, given: str) -> Participant:
-        """The participant whom a user means."""
+    def known(self, given: str, field: str = "participant", at: Callable[[str], bool] = lambda _: True) -> Participant:
+        """The participant whom a user means. Someone at a site that `at` rejects is as unknown as nobody."""
         found = self.find(given)
-        if found is None:
-            raise unknown_participant(given)
-        if folded(found.id) != folded(given):
-            raise NotFound(
-                f"Participant {given!r} is unknown, but {found.id!r} exists: "
-                "a spreadsheet probably dropped or added leading zeros."
-            )
-        return found
-
-    def earlier(self, clean_id: str) -> Participant | None:
-        """The earlier assignment of someone about to be enrolled, if there is one."""
-        found = self.find(clean_id)
-        if found and found.id.casefold() != clean_id.casefold():
-            raise likely_duplicate(clean_id)
-        return found
+        if found and at(found.site):
+            return found
+        alike = [] if found else [other.id for other in self.by_id.alike(given) if at(other.site)]
+        if not alike:
+            raise unknown_participant(given, field)
+        hint = "Give the exact id." if len(alike) > 1 else "A spreadsheet may have dropped or added leading zeros."
+        raise NotFound(
+            f"Participant {given!r} is unknown, but there is {' and '.join(map(repr, alike))}. {hint}",
+            code="inexact_id",
+            field=field,
+        )
 
 
-def unknown_participant(given: str) -> NotFound:
-    return NotFound(f"Unknown participant {given!r:.70}.")
-
-
-def likely_duplicate(given: str) -> Refused:
-    return Refused(f"Participant {given!r} differs from another id only in leading zeros: a likely duplicate.")
+def unknown_participant(given: str, field: str = "participant") -> NotFound:
+    return NotFound(f"Unknown participant {given!r:.70}.", field=field)

@@ -1,52 +1,109 @@
-"""The kits of a trial: where each is, and which can still be given."""
+"""The kits of a trial: where each is, who holds it, and which can still be given."""
 
 from bisect import bisect_left, insort
 from collections import Counter
+from collections.abc import Iterable, Sequence
+from datetime import date
 
 from equipoise.trial.events import Kit
+from equipoise.trial.names import Names
 from equipoise.trial.text import folded
 
 
 class Stock:
     def __init__(self) -> None:
-        self._kits: dict[str, Kit] = {}
-        self._shelves: dict[tuple[str, str], list[str]] = {}
+        self.kits = Names[Kit]()
+        self.holders = Names[tuple[str, str]]()
+        """The code and the participant's id, for every kit that was ever given, whether or not it is listed."""
         self.gone: dict[str, str] = {}
-        """Why each kit left its shelf: dispensed, damaged or expired."""
+        """Why each kit left its shelf: dispensed, damaged, expired, missing or doubtful."""
+        self.uncounted: list[str] = []
+        """The sites whose shelves have been in doubt since a restore or a fault in the log."""
+        self.events: dict[int, Sequence[Kit]] = {}
+        """The seq of each event that changed the stock, with any kits that it listed."""
+        self._shelves: dict[tuple[str, str], list[str]] = {}
+        self._all_good_until: dict[tuple[str, str], date] = {}
 
     def copy(self) -> "Stock":
         twin = Stock()
-        twin._kits, twin.gone = self._kits.copy(), self.gone.copy()
+        vars(twin).update({name: part.copy() for name, part in vars(self).items()})
         twin._shelves = {place: codes.copy() for place, codes in self._shelves.items()}
         return twin
 
     def gone_by_shelf(self) -> Counter[tuple[str, str, bool]]:
         """By site, arm, and whether they were dispensed."""
-        kits = ((self._kits[folded(code)], why) for code, why in self.gone.items())
-        return Counter((kit.site, kit.arm, why == "dispensed") for kit, why in kits)
+        gone = (kit for name, kit in self.kits.items() if kit.code in self.gone or name in self.holders)
+        return Counter((kit.site, kit.arm, folded(kit.code) in self.holders) for kit in gone)
 
     def find(self, code: str) -> Kit | None:
-        return self._kits.get(folded(code))
+        return self.kits.find(code)
+
+    def holder(self, code: str) -> str | None:
+        """The id of the participant who was given this kit, even if it has been replaced since."""
+        kit = self.find(code)
+        held = self.holders.get(folded(kit.code)) if kit else self.holders.find(code)
+        return held[1] if held else None
 
     def shelf(self, site: str, arm: str) -> list[str]:
-        """The codes that can be given, sorted."""
+        """The sorted codes of the kits in stock. Only those that are `usable` may be given."""
         return self._shelves.get((site, arm), [])
 
-    def choose(self, site: str, arm: str, ticket: int) -> str:
-        """At random, since the order in which codes are used would give the arms away."""
+    def usable(self, site: str, arm: str, until: date) -> list[str]:
+        """The sorted codes of the kits in stock that nobody holds, and that are still good on the day `until`."""
         shelf = self.shelf(site, arm)
-        return shelf[ticket % len(shelf)]
+        if until <= self._all_good_until.get((site, arm), date.max):
+            return shelf
+        names = (name for name in map(folded, shelf) if name not in self.holders)
+        return [kit.code for kit in map(self.kits.__getitem__, names) if until <= (kit.expiry or date.max)]
 
-    def add(self, kits: list[Kit]) -> None:
+    def add(self, kits: list[Kit], *, shelve_held: bool) -> None:
+        """Log format 1 shelved kits that imported history had given out, and its draws chose among them."""
         for kit in kits:
-            if self._kits.setdefault(folded(kit.code), kit) is not kit:
-                raise ValueError("a kit was listed before")
-            insort(self._shelves.setdefault((kit.site, kit.arm), []), kit.code)
+            self.kits.add(kit.code, kit)
+            held = folded(kit.code) in self.holders
+            if held and not shelve_held:
+                self.gone[kit.code] = "dispensed"
+                continue
+            place = kit.site, kit.arm
+            insort(self._shelves.setdefault(place, []), kit.code)
+            if until := date.min if held else kit.expiry:
+                self._all_good_until[place] = min(until, self._all_good_until.get(place, until))
+
+    def give(self, code: str, participant: str, *, must_be_listed: bool = True) -> None:
+        """A kit that a count found missing may turn out to have been given."""
+        kit = self.kits.get(folded(code))
+        if kit and self.gone.get(kit.code) == "missing":
+            self.gone[kit.code] = "dispensed"
+        elif kit or must_be_listed:
+            self.remove(code, "dispensed")
+        if folded(code) not in self.holders:
+            self.holders.add(code, (code, participant))
 
     def remove(self, code: str, why: str) -> None:
-        kit = self._kits[folded(code)]
+        kit = self.kits[folded(code)]
         if kit.code in self.gone:
             raise ValueError("the kit was no longer in stock")
         self.gone[kit.code] = why
         shelf = self._shelves[kit.site, kit.arm]
         del shelf[bisect_left(shelf, kit.code)]
+
+    def counted(self, site: str, missing: list[str], found: list[str]) -> None:
+        for code in missing:
+            self.remove(code, "missing")
+        for kit in (self.kits[folded(code)] for code in found):
+            if self.gone.get(kit.code) != "missing":
+                raise ValueError("the kit was not missing")
+            del self.gone[kit.code]
+            insort(self._shelves[kit.site, kit.arm], kit.code)
+        self.uncounted = [other for other in self.uncounted if other != site]
+
+    def doubt(self, damaged: Iterable[int], sites: Iterable[str]) -> None:
+        """A damaged list may give a kit the wrong arm, and any damaged event may hide that a kit was given."""
+        if touched := [self.events[seq] for seq in damaged if seq in self.events]:
+            self.uncounted = sorted(sites)
+            for kit in (kit for listed in touched for kit in listed if kit.code not in self.gone):
+                self.remove(kit.code, "doubtful")
+
+    def choose(self, site: str, arm: str, ticket: int) -> str:
+        shelf = self.shelf(site, arm)
+        return shelf[ticket % len(shelf)]
