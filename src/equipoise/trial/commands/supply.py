@@ -1,9 +1,11 @@
-"""Which kits may be given, and the commands that manage them."""
+"""Which kits may be given, and the commands that list, retire, count and replace them."""
 
 import secrets
 from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
 from typing import Literal
+
+from msgspec.structs import replace
 
 from equipoise.allocation.draw import ticket
 from equipoise.errors import Conflict, NotFound, Refused
@@ -13,6 +15,7 @@ from equipoise.trial.names import Names
 from equipoise.trial.requests import KitRow, Rows
 from equipoise.trial.state.arms import arm_names
 from equipoise.trial.state.roster import Participant
+from equipoise.trial.state.stock import UNACCOUNTED
 from equipoise.trial.state.trial_state import TrialState
 from equipoise.trial.text import clean_name, clean_reason, folded, one_of
 
@@ -57,7 +60,7 @@ def given_kit(state: TrialState, given: str | None, site: str, arm: str) -> str:
     """The listed code of a kit that someone gave by hand. That happened, so neither reserve nor expiry refuses it."""
     stock = state.stock
     kit = stock.find(given) if given else None
-    in_stock = kit and stock.gone.get(kit.code) in (None, "missing")
+    in_stock = kit and stock.gone.get(kit.code) in (None, *UNACCOUNTED)
     if not (kit and in_stock and (kit.site, kit.arm) == (site, arm)) or (
         state.guards.safe_kits and stock.holder(kit.code)
     ):
@@ -76,21 +79,25 @@ def alike_codes(state: TrialState, code: str) -> list[str]:
     return [other for other in codes if folded(other) != folded(code)]
 
 
-def planned_kits(state: TrialState, rows: Rows[KitRow]) -> list[ev.KitsAdded]:
-    """What importing the rows would store. Refuses them all if any is bad."""
+def planned_kits(state: TrialState, rows: Rows[KitRow]) -> list[ev.KitsAdded | ev.KitsRelisted]:
+    """What importing the rows would store. Refuses them all if any is bad.
+
+    A kit that is listed already can gain a lot or an expiry, and can otherwise change only if its list was damaged.
+    """
     _require_kits(state)
     problems = list(rows.problems)
-    new = Names[ev.Kit]()
+    planned = Names[ev.Kit]()
     for row in rows.rows:
         try:
-            _list_kit(state, row, new)
+            _plan(state, _checked(state, row), planned)
         except Refused as refusal:
             problems.append((row.line, refusal.message))
     refuse_rows(problems)
-    kits = list(new.values())
-    if kits:
+    if planned:
         require_unlocked(state)
-    return [ev.KitsAdded(kits[start : start + KITS_AN_EVENT]) for start in range(0, len(kits), KITS_AN_EVENT)]
+    new = [kit for name, kit in planned.items() if name not in state.stock.kits]
+    again = [kit for name, kit in planned.items() if name in state.stock.kits]
+    return [*map(ev.KitsAdded, _in_parts(new)), *map(ev.KitsRelisted, _in_parts(again))]
 
 
 def retire_kits(
@@ -188,26 +195,47 @@ def record_replacement(state: TrialState, participant: Participant, kit: str, re
     yield ev.KitReplaced(participant.id, code, reason, by_hand=True)
 
 
-def _list_kit(state: TrialState, row: KitRow, new: Names[ev.Kit]) -> None:
-    kit = ev.Kit(
+def _checked(state: TrialState, row: KitRow) -> ev.Kit:
+    return ev.Kit(
         code=clean_name("kit code", row.code),
         arm=one_of("arm", row.arm, state.design.arms),
         site=known_site(state, row.site),
         lot=clean_name("lot", row.lot) if row.lot else None,
         expiry=row.expiry,
     )
-    if listed := state.stock.kits.get(folded(kit.code)) or new.get(folded(kit.code)):
-        if (listed.arm, listed.site) != (kit.arm, kit.site):
-            raise Refused(f"Kit {kit.code!r} is already listed, with another arm or site.")
-        if kit.lot not in (None, listed.lot) or kit.expiry not in (None, listed.expiry):
-            raise Refused(f"Kit {kit.code!r} is already listed, with another lot or expiry.")
-        return
-    alike = [*alike_codes(state, kit.code), *(other.code for other in new.alike(kit.code))]
-    require_distinct(state, "kit code", kit.code, alike, "code")
-    holder = state.holder_of(kit.code) if state.guards.safe_kits else None
-    if holder and (holder.site, state.design.arms[holder.arm]) != (kit.site, kit.arm):
-        raise Refused(f"The imported history gave kit {kit.code!r} to someone of another arm or site.")
-    new.add(kit.code, kit)
+
+
+def _plan(state: TrialState, kit: ev.Kit, planned: Names[ev.Kit]) -> None:
+    name = folded(kit.code)
+    listed = state.stock.kits.get(name)
+    if name in planned:
+        planned[name] = _completed(planned[name], kit)
+    elif listed and state.stock.gone.get(listed.code) == "doubtful":
+        planned.add(name, replace(kit, code=listed.code))
+    elif listed:
+        if (completed := _completed(listed, kit)) != listed:
+            planned.add(name, completed)
+    else:
+        alike = [*alike_codes(state, kit.code), *(other.code for other in planned.alike(kit.code))]
+        require_distinct(state, "kit code", kit.code, alike, "code")
+        holder = state.holder_of(kit.code) if state.guards.safe_kits else None
+        if holder and (holder.site, state.design.arms[holder.arm]) != (kit.site, kit.arm):
+            raise Refused(f"The imported history gave kit {kit.code!r} to someone of another arm or site.")
+        planned.add(name, kit)
+
+
+def _completed(listed: ev.Kit, again: ev.Kit) -> ev.Kit:
+    """The listed kit, with any lot or expiry that it lacked."""
+    if (listed.arm, listed.site) != (again.arm, again.site):
+        raise Refused(f"Kit {again.code!r} is already listed, with another arm or site.")
+    kit = replace(listed, lot=listed.lot or again.lot, expiry=listed.expiry or again.expiry)
+    if again.lot not in (None, kit.lot) or again.expiry not in (None, kit.expiry):
+        raise Refused(f"Kit {again.code!r} is already listed, with another lot or expiry.")
+    return kit
+
+
+def _in_parts(kits: list[ev.Kit]) -> list[list[ev.Kit]]:
+    return [kits[start : start + KITS_AN_EVENT] for start in range(0, len(kits), KITS_AN_EVENT)]
 
 
 def _require_kits(state: TrialState) -> None:

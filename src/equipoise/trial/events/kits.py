@@ -22,6 +22,12 @@ class KitsAdded(EventData, frozen=True):
     kits: list[Kit]
 
 
+class KitsRelisted(EventData, frozen=True):
+    """Kits that were listed before: with the lot or expiry that they lacked, or anew because that list was damaged."""
+
+    kits: list[Kit]
+
+
 class KitsRetired(EventData, frozen=True):
     codes: list[str]
     condition: Literal["damaged", "expired"]
@@ -44,4 +50,4 @@ class KitReplaced(EventData, frozen=True):
     by_hand: bool = False
 
 
-KitEvent = KitsAdded | KitsRetired | KitsCounted | KitReplaced
+KitEvent = KitsAdded | KitsRelisted | KitsRetired | KitsCounted | KitReplaced

@@ -9,6 +9,8 @@ from equipoise.trial.events import Kit
 from equipoise.trial.names import Names
 from equipoise.trial.text import folded
 
+UNACCOUNTED = ("missing", "doubtful")
+
 
 class Stock:
     def __init__(self) -> None:
@@ -60,19 +62,23 @@ class Stock:
         """Log format 1 shelved kits that imported history had given out, and its draws chose among them."""
         for kit in kits:
             self.kits.add(kit.code, kit)
-            held = folded(kit.code) in self.holders
-            if held and not shelve_held:
+            if folded(kit.code) in self.holders and not shelve_held:
                 self.gone[kit.code] = "dispensed"
-                continue
-            place = kit.site, kit.arm
-            insort(self._shelves.setdefault(place, []), kit.code)
-            if until := date.min if held else kit.expiry:
-                self._all_good_until[place] = min(until, self._all_good_until.get(place, until))
+            else:
+                self._shelve(kit)
+
+    def relist(self, kits: list[Kit]) -> None:
+        for kit in kits:
+            if kit.code not in self.gone:
+                self.remove(kit.code, "doubtful")
+            self.kits[folded(kit.code)] = kit
+            if self.gone[kit.code] == "doubtful":
+                self._shelve(kit)
 
     def give(self, code: str, participant: str, *, must_be_listed: bool = True) -> None:
-        """A kit that a count found missing may turn out to have been given."""
+        """A kit that is missing or in doubt may turn out to have been given."""
         kit = self.kits.get(folded(code))
-        if kit and self.gone.get(kit.code) == "missing":
+        if kit and self.gone.get(kit.code) in UNACCOUNTED:
             self.gone[kit.code] = "dispensed"
         elif kit or must_be_listed:
             self.remove(code, "dispensed")
@@ -93,16 +99,25 @@ class Stock:
         for kit in (self.kits[folded(code)] for code in found):
             if self.gone.get(kit.code) != "missing":
                 raise ValueError("the kit was not missing")
-            del self.gone[kit.code]
-            insort(self._shelves[kit.site, kit.arm], kit.code)
+            self._shelve(kit)
         self.uncounted = [other for other in self.uncounted if other != site]
 
     def doubt(self, damaged: Iterable[int], sites: Iterable[str]) -> None:
         """A damaged list may give a kit the wrong arm, and any damaged event may hide that a kit was given."""
         if touched := [self.events[seq] for seq in damaged if seq in self.events]:
             self.uncounted = sorted(sites)
-            for kit in (kit for listed in touched for kit in listed if kit.code not in self.gone):
-                self.remove(kit.code, "doubtful")
+            for kit in (kit for listed in touched for kit in listed):
+                if kit.code not in self.gone:
+                    self.remove(kit.code, "doubtful")
+                elif self.gone[kit.code] == "missing":
+                    self.gone[kit.code] = "doubtful"
+
+    def _shelve(self, kit: Kit) -> None:
+        place = kit.site, kit.arm
+        self.gone.pop(kit.code, None)
+        insort(self._shelves.setdefault(place, []), kit.code)
+        if until := date.min if folded(kit.code) in self.holders else kit.expiry:
+            self._all_good_until[place] = min(until, self._all_good_until.get(place, until))
 
     def choose(self, site: str, arm: str, ticket: int) -> str:
         shelf = self.shelf(site, arm)

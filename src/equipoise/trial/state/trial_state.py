@@ -318,10 +318,12 @@ class TrialState:
         self.kit_changes += 1
 
     def _change_stock(self, fact: ev.KitEvent, log_format: int) -> None:
-        self.stock.events[self.seq] = fact.kits if isinstance(fact, ev.KitsAdded) else ()
+        self.stock.events[self.seq] = fact.kits if isinstance(fact, ev.KitsAdded | ev.KitsRelisted) else ()
         match fact:
             case ev.KitsAdded():
                 self.stock.add(fact.kits, shelve_held=not GUARDS[log_format].safe_kits)
+            case ev.KitsRelisted():
+                self.stock.relist(fact.kits)
             case ev.KitReplaced():
                 participant = self.roster[fact.participant]
                 self._give_kit(fact.kit, participant)
@@ -333,7 +335,7 @@ class TrialState:
             case ev.KitsCounted():
                 self.stock.counted(fact.site, fact.missing, fact.found)
         # During a restore's halt, only a kit that is entered as given makes up for a lost event.
-        if isinstance(fact, ev.KitsRetired | ev.KitsCounted) and "restore" not in self.halts:
+        if not isinstance(fact, ev.KitsAdded | ev.KitReplaced) and "restore" not in self.halts:
             self.kit_changes += 1
 
     def _steer(self, event: ev.Event) -> None:
