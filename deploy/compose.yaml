@@ -17,11 +17,13 @@ x-equipoise: &equipoise
 services:
   database:
     image: postgres:15
+    # Whatever statements are logged, their values, which are participants and arms, are left out.
+    command: [postgres, -c, log_parameter_max_length=0, -c, log_parameter_max_length_on_error=0]
     restart: unless-stopped
     environment:
       POSTGRES_DB: equipoise
       POSTGRES_PASSWORD: ${EQUIPOISE_OWNER_PASSWORD:?set it in .env}
-      POSTGRES_INITDB_ARGS: --data-checksums
+      POSTGRES_INITDB_ARGS: --data-checksums --encoding=UTF8
     volumes: ["database:/var/lib/postgresql/data"]
     networks: [storage]
     healthcheck:
@@ -67,7 +69,7 @@ services:
     restart: unless-stopped
     read_only: true
     cap_drop: [ALL]
-    cap_add: [NET_BIND_SERVICE]
+    cap_add: [NET_BIND_SERVICE, DAC_READ_SEARCH] # the second, to read a private key that a user of the host owns
     security_opt: ["no-new-privileges:true"]
     environment:
       EQUIPOISE_DOMAIN: ${EQUIPOISE_DOMAIN:?set it in .env}

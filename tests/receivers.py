@@ -1,7 +1,7 @@
 """Servers on loopback that receive alerts, and a look into the queue."""
 
+import asyncio
 import json
-import socket
 import ssl
 import threading
 from contextlib import contextmanager
@@ -17,12 +17,13 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from sqlalchemy import text
 
-from tests.databases import missing
+from tests.databases import free_port, missing
 
 
 def queued(home):
+    query = text("SELECT body FROM alerts WHERE delivery IS NULL ORDER BY raised_at")
     with home.ledger.connected() as connection:
-        return [json.loads(body) for body in connection.scalars(text("SELECT body FROM alerts ORDER BY raised_at"))]
+        return [json.loads(body) for body in connection.scalars(query)]
 
 
 class _Receiving(BaseHTTPRequestHandler):
@@ -75,19 +76,18 @@ def certified(folder):
     return context, path
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 class Mailbox:
     def __init__(self):
         self.port, self.mail, self.logins = free_port(), [], []
+        self.scan_seconds, self.farewell = 0, "221 Bye"
 
     async def handle_DATA(self, server, session, envelope):
         self.mail.append((envelope.rcpt_tos, message_from_bytes(envelope.content, policy=policy.default)))
+        await asyncio.sleep(self.scan_seconds)
         return "250 OK"
+
+    async def handle_QUIT(self, server, session, envelope):
+        return self.farewell
 
 
 @contextmanager

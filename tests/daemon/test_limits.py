@@ -4,11 +4,13 @@ import asyncio
 import threading
 
 import pytest
+from sqlalchemy import event
 
-from equipoise.daemon import workers
+from equipoise.daemon import metrics, workers
 from equipoise.errors import Unavailable
 from equipoise.ledger import failures
 from equipoise.ledger.store import Ledger
+from equipoise.service.nightly import run_nightly
 from tests.daemon.serving import PASSWORD, answer, enrolment, in_process, masked
 
 
@@ -36,6 +38,21 @@ def test_an_absent_database_gives_503_and_the_process_stays_healthy(api):
     assert "equipoise_database_up 0.0" in api.get(None, "/metrics").text
     (api.home.path / "away.db").rename(api.home.path / "ledger.db")
     answer(api.post("site", "randomizations", **enrolment("P-1")), 201)
+
+
+def test_a_database_that_takes_no_writes_is_not_ready_and_a_lost_one_clears_no_alarm(api, clock, monkeypatch):
+    monkeypatch.setattr(metrics, "PROBE_SECONDS", 0)
+    run_nightly(api.home)
+    answer(api.get(None, "/readyz"))
+    assert "equipoise_writable 1.0" in api.get(None, "/metrics").text
+    api.home.ledger.close()
+    event.listen(api.home.ledger.engine, "connect", lambda connection, _: connection.execute("PRAGMA query_only = 1"))
+    assert answer(api.get(None, "/readyz"), 503)["code"] == "read_only"
+    assert {"equipoise_writable 0.0", "equipoise_database_up 1.0"} < set(api.get(None, "/metrics").text.splitlines())
+    api.home.ledger.close()
+    (api.home.path / "ledger.db").unlink()
+    clock.advance(hours=30)
+    assert "equipoise_last_clean_check_age_seconds 108000.0" in api.get(None, "/metrics").text
 
 
 def test_audits_that_fill_their_pool_hold_up_no_randomization(api, monkeypatch):

@@ -16,6 +16,7 @@ WHO_MAY = {
     "GET /v1/me": "any",
     "GET /v1/trials": "any",
     "POST /v1/tokens/{token}/revoke": "any",
+    "GET /v1/alerts": f"admin pharmacist coordinator outsider {UNBLINDED}",
     "GET /v1/tokens": "admin",
     "GET /v1/accounts": "admin",
     "POST /v1/accounts": "admin",

@@ -1,5 +1,6 @@
 import random
 import shutil
+import socket
 import threading
 import time
 from contextlib import ExitStack
@@ -12,11 +13,12 @@ import equipoise
 from equipoise.daemon import scheduler
 from equipoise.daemon.scheduler import Jobs, running, scheduler_of
 from equipoise.errors import Refused
-from equipoise.service.alerts import Alert, enqueue
+from equipoise.service.alerts import Alert, channels, enqueue
 from equipoise.service.nightly.runs import Claim, NightlyChecked, recent_runs
 from equipoise.service.settings import load_settings
 from equipoise.service.store import system_log
 from tests import receivers
+from tests.daemon.serving import eventually
 from tests.receivers import queued
 from tests.trials import design, records, run
 
@@ -25,6 +27,17 @@ webhook = receivers.webhook
 
 def jobs_of(home):
     return Jobs(home, load_settings(home.path))
+
+
+def send_alerts(home):
+    jobs = jobs_of(home)
+    jobs.alerts()
+    jobs.sender.wait(60)
+
+
+def raise_alert(home, audience="operators"):
+    with home.ledger.writing("alerts") as transaction:
+        enqueue(transaction.connection, [Alert("any", audience, "")], home.clock())
 
 
 @pytest.fixture
@@ -97,7 +110,7 @@ def test_a_node_that_did_not_run_the_check_looks_at_its_own_cache_once(any_home,
 
 
 def test_an_analysis_is_taken_once_when_follow_up_passes_and_no_log_line_tells(home, clock):
-    rule = {"when": "beats_value", "value": 0.01, "above": [0.5], "looks": [4], "then": "stop"}
+    rule = {"when": "beats_value", "value": 0.01, "above": [0.5], "looks": [4], "then": "stop", "needs": "any"}
     changes = {"outcomes": {"response": {"follow_up_days": 28}}, "allocation": {"binding": True}, "stopping": [rule]}
     trial = home.start_trial(design(**changes))
     run(trial, 4, lambda *_: {"response": 1})
@@ -122,12 +135,12 @@ def test_a_failure_is_logged_only_for_an_operators_alert_or_a_checkpoint(home, w
     with home.ledger.writing("alerts") as transaction:
         enqueue(transaction.connection, [Alert("any", audience, "") for audience in audiences], home.clock())
     with capture_logs() as logged:
-        jobs_of(home).alerts()
+        send_alerts(home)
     assert (len(webhook.requests), [line["recipient"] for line in logged]) == (3, ["alerts.operators[1]"])
     assert "hunter2" not in str(logged)
     home.start_trial(design()).checkpoint()
     with capture_logs() as logged:
-        jobs_of(home).alerts()
+        send_alerts(home)
     assert [line["kind"] for line in logged] == ["checkpoint"]
 
 
@@ -149,6 +162,48 @@ def test_a_running_scheduler_catches_up_at_its_start_and_sends_the_checkpoint(ho
         assert arrived.wait(30)
     assert [alert["checkpoint"]["length"] for alert in webhook.received()] == [1]
     assert len(recent_runs(home)) == 1
+
+
+def test_a_mail_server_that_hangs_for_many_recipients_delays_no_other_alert(home, webhook, monkeypatch):
+    monkeypatch.setattr(channels, "TIMEOUT_SECONDS", 600)
+    with socket.create_server(("127.0.0.1", 0), backlog=100) as silent:
+        (home.path / "settings.toml").write_text(
+            "".join(f'[[alerts.pharmacists]]\nemail = "p{number}@example.org"\n' for number in range(20))
+            + f'[[alerts.operators]]\nwebhook = "{webhook.url}"\n'
+            + f'[smtp]\nhost = "127.0.0.1"\nport = {silent.getsockname()[1]}\nsender = "e@example.org"'
+        )
+        jobs = jobs_of(home)
+        for audience in ("pharmacists", "operators"):
+            raise_alert(home, audience)
+            jobs.alerts()
+        eventually(webhook.received)
+        waiting = [silent.accept()[0] for _ in range(20)]
+    for connection in waiting:
+        connection.close()
+    jobs.sender.wait(60)
+
+
+@pytest.mark.parametrize("step", [timedelta(hours=-1), timedelta(days=3650)], ids=["back", "ahead"])
+def test_the_jobs_go_on_after_the_clock_steps_and_the_step_is_logged(home, webhook, monkeypatch, step):
+    class Stepped(datetime):
+        by = timedelta()
+
+        @classmethod
+        def now(cls, zone):
+            return datetime.now(zone) + cls.by
+
+    for module in ("equipoise.daemon.scheduler", "apscheduler.schedulers.base"):
+        monkeypatch.setattr(f"{module}.datetime", Stepped)
+    for name in ("DELIVERY_SECONDS", "CLOCK_CHECK_SECONDS"):
+        monkeypatch.setattr(scheduler, name, 0.05)
+    (home.path / "settings.toml").write_text(f'[[alerts.operators]]\nwebhook = "{webhook.url}"')
+    with capture_logs() as logged, running(home):
+        for count in (1, 2, 3):
+            raise_alert(home)
+            eventually(lambda count=count: len(webhook.received()) == count)
+            Stepped.by = step
+        jumps = eventually(lambda: [line["seconds"] for line in logged if line["event"] == "the clock jumped"])
+    assert jumps == [pytest.approx(step.total_seconds(), abs=5)]
 
 
 def test_a_daemon_that_lacks_a_secret_does_not_start(home):

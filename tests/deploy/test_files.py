@@ -7,18 +7,23 @@ import shutil
 import ssl
 import subprocess
 import sys
+import threading
 import tomllib
 from contextlib import suppress
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from equipoise.daemon.metrics import Metrics
 from equipoise.service.accounts import Accounts
 from equipoise.service.settings import load_settings
 from tests.daemon.serving import Daemon, add_account, eventually
-from tests.receivers import certified, free_port
+from tests.databases import free_port
+from tests.receivers import certified
 from tests.trials import ROOT, design
 
 DEPLOY = ROOT / "deploy"
@@ -58,8 +63,67 @@ def test_compose_has_no_default_password_and_exposes_only_the_proxy(tmp_path):
     done = ran(*command, "config", "--format", "json", env=os.environ | filled)
     services = json.loads(done.stdout)["services"]
     assert [name for name, service in services.items() if service.get("ports")] == ["proxy"]
+    assert "log_parameter_max_length=0" in services["database"]["command"]
     assert "OWNER" not in str(services["equipoise"])
     assert load_settings(DEPLOY).daemon.trusted_proxies == [services["proxy"]["networks"]["front"]["ipv4_address"]]
+
+
+def test_the_proxy_can_read_a_private_key_that_another_user_owns(tmp_path):
+    """As in its container: root, with only the capabilities that Compose adds back."""
+    if os.geteuid():
+        pytest.skip("only root can act as the container does")
+    added = re.search(r"cap_add: \[(.+?)\]", (DEPLOY / "compose.yaml").read_text())[1].lower().split(", ")
+    key = certified(tmp_path)[1]
+    key.chmod(0o600)
+    os.chown(key, 1234, 1234)
+
+    def reads(*capabilities):
+        kept = ",".join(["-all", *(f"+{name}" for name in capabilities)])
+        return ran(tool("setpriv"), f"--bounding-set={kept}", "--inh-caps=-all", "cat", key).returncode == 0
+
+    assert (reads("net_bind_service"), reads(*added)) == (False, True)
+
+
+@pytest.mark.campaign
+def test_each_alerting_rule_is_set_off_by_the_daemons_own_metrics(home, tmp_path):
+    """A real Prometheus scrapes one file for each state. The file of the daemon that is down is absent."""
+    states = {
+        "well": (1, 1, 3600),
+        "DatabaseDown": (0, 0, 3600),
+        "CannotWrite": (1, 0, 3600),
+        "NoCleanCheck": (1, 1, 94_000),
+    }
+    for state, values in states.items():
+        text = Metrics(home).text().decode()
+        for name, value in zip(("database_up", "writable", "last_clean_check_age_seconds"), values, strict=True):
+            text = re.sub(rf"(?m)^(equipoise_{name}) .+", rf"\1 {value}", text)
+        (tmp_path / f"{state}.txt").write_text(text)
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as files:
+        threading.Thread(target=files.serve_forever, daemon=True).start()
+        targets = [
+            {"targets": [f"127.0.0.1:{files.server_port}"], "labels": {"__metrics_path__": f"/{s}.txt", "state": s}}
+            for s in [*states, "Down"]
+        ]
+        config = {
+            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+            "rule_files": [f"{DEPLOY}/prometheus-rules.yaml"],
+            "scrape_configs": [{"job_name": "equipoise", "static_configs": targets}],
+        }
+        (tmp_path / "prometheus.yml").write_text(json.dumps(config))
+        address = f"127.0.0.1:{free_port()}"
+
+        def active():
+            with suppress(httpx.ConnectError, json.JSONDecodeError):
+                alerts = httpx.get(f"http://{address}/api/v1/alerts", trust_env=False).json()["data"]["alerts"]
+                return {(alert["labels"]["alertname"], alert["labels"].get("state")) for alert in alerts}
+
+        expected = {(f"Equipoise{state}", state) for state in ("Down", "DatabaseDown", "CannotWrite", "NoCleanCheck")}
+        with subprocess.Popen([tool("prometheus"), f"--web.listen-address={address}"], cwd=tmp_path) as prometheus:
+            try:
+                eventually(lambda: active() == expected)
+            finally:
+                prometheus.kill()
+                files.shutdown()
 
 
 def test_a_site_randomizes_through_the_proxy_over_tls(home, tmp_path):

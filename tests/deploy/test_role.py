@@ -88,3 +88,48 @@ def test_the_role_lacks_the_privilege_to_alter_the_log_and_has_it_for_every_othe
 def test_the_role_is_not_made_without_a_password(postgres, postgres_url):
     done = apply_role(postgres, postgres_url, "")
     assert (done.returncode, "Set EQUIPOISE_APP_PASSWORD" in done.stderr) == (3, True)
+
+
+def test_a_server_that_logs_everything_logs_neither_the_password_nor_a_participant(
+    postgres, postgres_url, app_url, tmp_path
+):
+    postgres.execute(f"ALTER DATABASE {make_url(postgres_url).database} SET log_statement = 'all'")
+    password = make_url(app_url).password
+    assert apply_role(postgres, postgres_url, password).returncode == 0
+    with equipoise.open_home(tmp_path / "home", database_url=app_url) as home:
+        home.start_trial(design()).randomize("P-private", "main")
+        assert not home.ledger.logs_parameters()
+    logged = postgres.log.read_text()
+    assert "INSERT INTO events" in logged
+    assert "P-private" not in logged and password[-16:] not in logged
+
+
+@pytest.mark.parametrize(
+    ("powers", "setup", "refusal"),
+    [
+        ("CREATEROLE", "ALTER DATABASE {name} OWNER TO {name}", None),
+        ("CREATEROLE", "", "could create tables"),
+        ("", "ALTER DATABASE {name} OWNER TO {name}", "cannot be set"),
+        (
+            "CREATEROLE",
+            "ALTER DATABASE {name} OWNER TO {name}; ALTER ROLE {name} SET log_statement = 'mod'",
+            "would log",
+        ),
+    ],
+)
+def test_an_owner_who_is_no_superuser_gets_a_safe_role_or_a_refusal(
+    postgres, postgres_url, tmp_path, powers, setup, refusal
+):
+    name, password = make_url(postgres_url).database, secrets.token_hex(8)
+    with psycopg.connect(postgres_url, autocommit=True) as superuser:
+        if not superuser.execute("SELECT to_regrole('equipoise_app')").fetchone()[0]:
+            superuser.execute("CREATE ROLE equipoise_app")
+        superuser.execute(
+            f"CREATE ROLE {name} LOGIN {powers} PASSWORD 'owner'; GRANT CREATE ON SCHEMA public TO {name}"
+        )
+        superuser.execute(f"GRANT equipoise_app TO {name} WITH ADMIN OPTION; {setup.format(name=name)}")
+    url = make_url(postgres_url).set(username=name, password="owner").render_as_string(hide_password=False)
+    init_home(tmp_path / "home", database_url=url)
+    done = apply_role(postgres, url, password)
+    assert (done.returncode, (refusal or "") in done.stderr) == (3 if refusal else 0, True), done.stderr
+    assert password not in postgres.log.read_text() + done.stderr

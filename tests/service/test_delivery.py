@@ -8,10 +8,14 @@ from sqlalchemy import text
 
 import equipoise
 from equipoise.audit.seals import read_checkpoint
+from equipoise.errors import Forbidden
 from equipoise.service.alerts import Alert, delivery, enqueue
 from equipoise.service.alerts import channels as delivery_channels
-from equipoise.service.alerts.delivery import deliver_alerts, send_test_alerts
+from equipoise.service.alerts.delivery import deliver_alerts, send_directly, send_test_alerts
+from equipoise.service.alerts.history import list_alerts
+from equipoise.service.permissions import Caller, Grant
 from tests import receivers
+from tests.daemon.serving import eventually
 from tests.receivers import certified, mail_server, queued
 from tests.trials import design
 
@@ -158,16 +162,80 @@ def test_a_clock_that_is_put_back_does_not_strand_an_alert(home, clock, webhook)
     assert [done.failure for done in deliver_alerts(home)] == [None]
 
 
-def test_alerts_for_nobody_wait_two_weeks_for_a_recipient_and_are_then_dropped(home, clock, webhook):
-    raise_alerts(home, HALT, Alert("verdict", "unblinded", "See it.", "one"))
-    clock.advance(days=13)
-    deliver_alerts(home)
+def kept(home, caller=None, trial=None):
+    return [(alert.kind, alert.delivery) for alert in list_alerts(home, caller or home.owner, trial)]
+
+
+def test_alerts_for_nobody_wait_two_weeks_for_a_recipient_and_are_kept_for_good(any_home, clock, webhook):
+    raise_alerts(any_home, HALT)
+    clock.advance(days=1)
+    raise_alerts(any_home, Alert("verdict", "unblinded", "See it."))
+    clock.advance(days=12)
+    deliver_alerts(any_home)
+    assert kept(any_home) == [("verdict", "no recipient"), ("halt", "no recipient")]
+    configure(any_home, ("operators", {"webhook": webhook.url}))
+    assert kept(any_home) == [("verdict", "no recipient"), ("halt", "waiting")]
+    clock.advance(days=3)
+    deliver_alerts(any_home)
+    assert ([alert["kind"] for alert in webhook.received()], queued(any_home)) == (["halt"], [])
+    assert kept(any_home) == [("verdict", "no recipient"), ("halt", "sent")]
+
+
+def test_a_clock_that_jumps_ahead_gives_up_no_alert_before_it_has_been_tried(home, clock, webhook):
     configure(home, ("operators", {"webhook": webhook.url}))
-    deliver_alerts(home)
-    assert [alert["kind"] for alert in webhook.received() + queued(home)] == ["halt", "verdict"]
-    clock.advance(days=2)
-    deliver_alerts(home)
-    assert queued(home) == []
+    webhook.statuses["/"] = 500
+    raise_alerts(home, HALT)
+    for _ in range(30):
+        clock.advance(days=365)
+        deliver_alerts(home)
+    assert (len(webhook.requests), kept(home)) == (24, [("halt", "failed")])
+
+
+def test_each_role_reads_only_its_own_alerts_and_an_unblinded_read_is_logged(home):
+    trial = home.start_trial(design(id="one", sites=["leeds", "york"]))
+    trial.checkpoint()
+    raise_alerts(
+        home,
+        HALT,
+        Alert("other-trial", "operators", "Halted.", "two"),
+        Alert("access", "operators", "An account changed."),
+        Alert("verdict", "unblinded", "See it.", "one"),
+        *(Alert(f"low-{site}", "pharmacists", "Low.", "one", site) for site in ("leeds", "york")),
+    )
+
+    def read_by(role, trial="one", sites=()):
+        return {kind for kind, _ in kept(home, Caller(role, "api", (Grant(role, trial, sites),)))}
+
+    assert read_by("coordinator") == {"halt"}
+    assert read_by("admin", None) == {"halt", "other-trial", "access"}
+    assert home.ledger.head("access/one").seq == 0
+    assert read_by("committee") == {"halt", "verdict"}
+    assert read_by("pharmacist", sites=("leeds",)) == {"low-leeds"}
+    assert home.ledger.head("access/one").seq == 2
+    with pytest.raises(Forbidden):
+        read_by("site", sites=("leeds",))
+
+
+def test_an_alert_can_be_sent_with_no_database(home, clock, webhook):
+    configure(home, ("operators", {"webhook": webhook.url}), ("unblinded", {"webhook": webhook.url + "/other"}))
+    home.close()
+    (home.path / "ledger.db").unlink()
+    send_directly(home.path, HALT, clock.now)
+    assert eventually(webhook.received)[0]["kind"] == "halt"
+    assert len(webhook.requests) == 1
+
+
+@pytest.mark.parametrize(("scan_seconds", "farewell"), [(1.2, "221 Bye"), (0, "421 Shutting down")])
+def test_mail_that_was_accepted_slowly_or_rudely_is_sent_once(home, clock, monkeypatch, scan_seconds, farewell):
+    monkeypatch.setattr(delivery_channels, "TIMEOUT_SECONDS", 1)
+    with mail_server() as mailbox:
+        mailbox.scan_seconds, mailbox.farewell = scan_seconds, farewell
+        configure(home, ("operators", {"email": "unit@example.org"}), smtp=smtp_of(mailbox, security="none"))
+        raise_alerts(home, HALT)
+        for _ in range(2):
+            deliver_alerts(home)
+            clock.advance(hours=2)
+    assert (len(mailbox.mail), kept(home)) == (1, [("halt", "sent")])
 
 
 def smtp_of(mailbox, **keys):

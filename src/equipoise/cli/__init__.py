@@ -1,7 +1,5 @@
 """The command line: parsing and printing. Each command imports what it needs, so that all of them start fast."""
 
-import atexit
-import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -17,9 +15,9 @@ DONE, FAULT, REFUSED, BUG, INTERRUPTED = 0, 1, 2, 70, 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Run one command, and give its exit status."""
+    """Run one command, and return its exit status."""
     if arguments is None:
-        _tune_process()
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are small, and threads only slow them
     given, invocation = list(sys.argv[1:] if arguments is None else arguments), Invocation()
     try:
         return FAULT if _run(given, invocation).fault else DONE
@@ -43,13 +41,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         status, failure = BUG, Refused(f"This is a fault in Equipoise: {error!r:.300}. {advice}")
     complain(failure, as_json=invocation.json)
     return status
-
-
-def _tune_process() -> None:
-    """Most of a command's time goes on loading libraries, whose objects are never garbage."""
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are small, and threads only slow them
 
 
 def _run(given: list[str], invocation: Invocation) -> Answer:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 LOOPBACK = "127.0.0.1"
 Port = Annotated[int, Option("--port", metavar="PORT", min=0, max=65_535, help="The port to listen on.")]
 
-alerts = Typer(help="Send the alerts that are queued, or test their recipients.")
+alerts = Typer(help="List the alerts, send those that are queued, or test their recipients.")
 
 
 def serve(
@@ -53,6 +53,23 @@ def nightly(
         page.line().table(["Trial", "Events audited"], run.summary.audited.items())
     value = {"ran": True, "ok": run.ok, "summary": run.summary, "details": run.details}
     return then_alerting(context, Answer(value, page, fault=not run.ok))
+
+
+@alerts.command("list")
+def list_kept(
+    context: Context,
+    trial: Annotated[str | None, Option("--trial", metavar="TRIAL", help="Of this trial only.")] = None,
+    offset: Annotated[int, Option(metavar="N", min=0, help="Skip this many.")] = 0,
+    limit: Annotated[int, Option(metavar="N", min=1, help="List at most this many.")] = 50,
+) -> Answer:
+    """Every alert that was raised, sent or not, newest first. Unblinded."""
+    from equipoise.service.alerts.history import list_alerts
+
+    home = home_of(context)
+    found = list_alerts(home, home.owner, trial and home.trial(trial).id, limit, offset)
+    rows = ([each.raised_at, each.trial, each.site, each.kind, each.delivery, each.message] for each in found)
+    page = Page().table(["Raised", "Trial", "Site", "Kind", "Delivery", "Message"], rows, left=6)
+    return Answer(found, page if found else Page().line("There is no alert."))
 
 
 @alerts.command()

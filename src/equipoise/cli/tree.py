@@ -25,6 +25,7 @@ from equipoise.cli import (
     sites,
     status,
     trials,
+    validate,
 )
 from equipoise.cli.invocation import invocation_of
 from equipoise.cli.printing import Answer, Page, show
@@ -36,6 +37,7 @@ SECTIONS: dict[str, dict[str, Typer | Callable[..., Answer | None]]] = {
         "design": designs.design,
         "simulate": simulation.simulate,
         "calibrate": simulation.calibrate,
+        "validate": validate.validate,
     },
     "Run": {
         "trial": trials.trials,

@@ -5,19 +5,20 @@ need no store of their own, any number of nodes can run them, and nothing is los
 """
 
 import logging
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, date, datetime
-from threading import Event
+from datetime import UTC, date, datetime, timedelta
+from threading import Event, Thread
 
 import structlog
 from apscheduler.schedulers.background import BackgroundScheduler
-from apscheduler.triggers.combining import OrTrigger
+from apscheduler.triggers.base import BaseTrigger
 from apscheduler.triggers.cron import CronTrigger
 from apscheduler.triggers.interval import IntervalTrigger
 
 from equipoise.errors import Unavailable
-from equipoise.service.alerts.delivery import deliver_alerts
+from equipoise.service.alerts import delivery
 from equipoise.service.home import Home
 from equipoise.service.nightly import check_node, run_nightly
 from equipoise.service.nightly.checks import Interrupted
@@ -28,16 +29,20 @@ from equipoise.trial.commands.looks import due_analysis
 
 ANALYSIS_SECONDS = 60
 DELIVERY_SECONDS = 5
+LAST_SENDS_SECONDS = 3
+CLOCK_CHECK_SECONDS = 1.0
+CLOCK_STEP_SECONDS = 5
 
 log = structlog.get_logger()
 
 
 class Jobs:
-    """One node's. Whatever they log is safe for a blinded operator to read."""
+    """The jobs of one node. Whatever they log is safe for a blinded operator to read."""
 
     def __init__(self, home: Home, settings: Settings) -> None:
         self.home, self.settings = home, settings
         self.stop = Event()
+        self.sender = delivery.BackgroundSender(self._send)
         self._checked: date | None = None
         """The last day on which this node did its own part of the check."""
         self._finished: date | None = None
@@ -71,23 +76,43 @@ class Jobs:
             trial_log.past.mark_up_to(self.home.ledger.head(trial_log.stream).seq)
 
     def alerts(self) -> None:
-        for delivery in deliver_alerts(self.home, self.settings, self.stop):
-            # That a checkpoint is sent tells nothing. That anything else goes past the operators does.
-            if delivery.failure and (delivery.audience == "operators" or delivery.kind == "checkpoint"):
-                log.warning("alert not sent", kind=delivery.kind, recipient=delivery.recipient, cause=delivery.failure)
+        self.sender.start(delivery.due_routes(self.home, self.settings))
+
+    def _send(self, route: delivery.Route) -> None:
+        with _logging_failure("alerts"):
+            for done in delivery.serve(self.home, self.settings, route, self.stop):
+                # That a checkpoint is sent tells nothing. That any other alert goes past the operators is unblinded.
+                if done.failure and (done.audience == "operators" or done.kind == "checkpoint"):
+                    log.warning("alert not sent", kind=done.kind, recipient=done.recipient, cause=done.failure)
+
+
+class _FromNow(BaseTrigger):  # type: ignore[misc]
+    """Counts from the present, so that a clock that jumps a year ahead leaves no year of runs to work through."""
+
+    def __init__(self, *triggers: BaseTrigger) -> None:
+        self._triggers = triggers
+
+    def get_next_fire_time(self, previous: datetime | None, now: datetime) -> datetime:
+        after = now + timedelta(milliseconds=1)
+        following: datetime = min(trigger.get_next_fire_time(None, after) for trigger in self._triggers)
+        return following
 
 
 def scheduler_of(jobs: Jobs) -> BackgroundScheduler:
     """Every job also runs at the start. A trigger ignores its scheduler's zone, so each is given its own."""
+
+    def every(seconds: float) -> _FromNow:
+        return _FromNow(IntervalTrigger(seconds=seconds, start_date=datetime.fromtimestamp(0, UTC), timezone=UTC))
+
     at = jobs.settings.nightly.at
     on_time = CronTrigger(hour=at.hour, minute=at.minute, timezone=UTC)
     catching_up = CronTrigger(minute="*/5", timezone=UTC)
     scheduler = BackgroundScheduler(timezone=UTC, job_defaults={"coalesce": True, "misfire_grace_time": None})
     for job, trigger in (
-        (jobs.nightly, OrTrigger([on_time, catching_up])),
-        (jobs.analyses, IntervalTrigger(seconds=ANALYSIS_SECONDS, timezone=UTC)),
-        (jobs.marks, IntervalTrigger(seconds=ANALYSIS_SECONDS, timezone=UTC)),
-        (jobs.alerts, IntervalTrigger(seconds=DELIVERY_SECONDS, timezone=UTC)),
+        (jobs.nightly, _FromNow(on_time, catching_up)),
+        (jobs.analyses, every(ANALYSIS_SECONDS)),
+        (jobs.marks, every(ANALYSIS_SECONDS)),
+        (jobs.alerts, every(DELIVERY_SECONDS)),
     ):
         scheduler.add_job(_run, trigger, [job], id=job.__name__, next_run_time=datetime.now(UTC))
     return scheduler
@@ -103,11 +128,27 @@ def running(home: Home, settings: Settings | None = None) -> Iterator[None]:
     logging.getLogger("apscheduler").setLevel(logging.ERROR)  # it reports every run, and every run that overlaps
     scheduler = scheduler_of(jobs)
     scheduler.start()
+    watcher = Thread(target=_follow_clock_steps, args=[scheduler, jobs.stop], name="clock")
+    watcher.start()
     try:
         yield
     finally:
         jobs.stop.set()
+        watcher.join()
         scheduler.shutdown()
+        jobs.sender.wait(LAST_SENDS_SECONDS)
+
+
+def _follow_clock_steps(scheduler: BackgroundScheduler, stop: Event) -> None:
+    """APScheduler keeps wall-clock times, so a step back of an hour would otherwise stall every job for an hour."""
+    offset = datetime.now(UTC).timestamp() - time.monotonic()
+    while not stop.wait(CLOCK_CHECK_SECONDS):
+        now, before = datetime.now(UTC), offset
+        offset = now.timestamp() - time.monotonic()
+        if abs(offset - before) > CLOCK_STEP_SECONDS:
+            log.warning("the clock jumped", seconds=round(offset - before))
+            for job in scheduler.get_jobs():
+                job.modify(next_run_time=now)
 
 
 def _run(job: Callable[[], None]) -> None:

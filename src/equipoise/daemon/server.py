@@ -1,7 +1,6 @@
 """`equipoise serve`: the web application and the scheduler, in one process, until SIGTERM or SIGINT."""
 
 import errno
-import gc
 import signal
 import socket
 import sys
@@ -49,7 +48,6 @@ def serve(home: Home, host: str = "127.0.0.1", port: int = 8000) -> None:
         )
         server = uvicorn.Server(config)
         sys.setswitchinterval(SWITCH_SECONDS)
-        gc.freeze()  # or each full collection would stop every request while it walked through all the modules
         with _stopped_by_signals(server), running(home, settings):
             app.state.warming = True
             threading.Thread(target=_warm, args=[app, home], name="warm", daemon=True).start()

@@ -14,6 +14,7 @@ from equipoise.daemon.api.inputs import Input
 from equipoise.daemon.api.routes import Json, MonitoringRoute, QuickRoute
 from equipoise.errors import Refused, Unavailable
 from equipoise.ledger import schema
+from equipoise.service.alerts.history import KeptAlert, list_alerts
 from equipoise.service.nightly.runs import recent_runs
 from equipoise.service.permissions import Action
 
@@ -41,6 +42,12 @@ class NightlyCheck(Struct, frozen=True):
     notices: list[NightlyNotice]
 
 
+class AlertFilter(Input):
+    trial: str | None = None
+    offset: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    limit: Annotated[int, Field(ge=1, le=1000)] = 50
+
+
 class RecentRuns(Input):
     limit: Annotated[int, Field(ge=1, le=1000)] = 14
 
@@ -53,14 +60,15 @@ async def health(call: Annotated[Call, needs(Audience.ANYONE)]) -> Response:
 
 @router.get("/readyz")
 def readiness(call: Annotated[Call, needs(Audience.ANYONE)]) -> Health:
-    """The trials are loaded, the database answers, its schema is this version's, and the system log is whole."""
+    """The trials are loaded, the database takes a write, its schema is current, and the accounts can be read."""
     if call.request.app.state.warming:
         raise Unavailable("The trials are still being loaded.")
     try:
         schema.require_current(call.home.ledger)
         call.accounts.require_sound()
+        call.request.app.state.metrics.check_writable()
     except Refused as refusal:
-        raise Unavailable(refusal.message) from None
+        raise Unavailable(refusal.message, code=refusal.code) from None
     return Health("ok")
 
 
@@ -73,6 +81,12 @@ def metrics(call: Annotated[Call, needs(Audience.ANYONE)]) -> Response:
 def openapi(call: Annotated[Call, needs(Audience.ANYONE)]) -> dict[str, Any]:
     document: dict[str, Any] = call.request.app.state.openapi()
     return document
+
+
+@quick_router.get("/v1/alerts")
+def alerts(call: Annotated[Call, needs(Action.READ_ALERTS)], query: Annotated[AlertFilter, Query()]) -> list[KeptAlert]:
+    """The newest first, of those that the caller's roles allow."""
+    return list_alerts(call.home, call.caller, query.trial, query.limit, query.offset)
 
 
 @quick_router.get("/v1/trials/{trial}/nightly")

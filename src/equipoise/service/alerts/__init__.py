@@ -15,7 +15,8 @@ from equipoise.trial.state.trial_state import TrialState
 
 LOW_STOCK = 2
 
-alerts = table("alerts", column("id"), column("raised_at"), column("body"))
+alerts = table("alerts", column("id"), column("raised_at"), column("body"), column("delivery"))
+"""`delivery` is null while the alert is queued. No row is ever deleted."""
 
 
 class Alert(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -3,10 +3,12 @@
 import hmac
 import smtplib
 import ssl
-from datetime import datetime
+from contextlib import closing, suppress
+from datetime import UTC, datetime
 from email.message import EmailMessage
 from email.utils import format_datetime
 from http.client import HTTPException
+from typing import Any, Self
 from urllib.error import HTTPError, URLError
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
@@ -17,6 +19,8 @@ from equipoise.service.alerts import Alert
 from equipoise.service.settings import Recipient, Smtp, checked_url, secret
 
 TIMEOUT_SECONDS = 10
+MAIL_ACCEPTANCE_SECONDS = 200
+"""A mail server may scan a message before it answers. To give up on it then is to send the message twice."""
 SMTP_PORTS = {"starttls": 587, "tls": 465, "none": 25}
 
 
@@ -27,9 +31,13 @@ class Raised(msgspec.Struct, frozen=True):
     at: datetime
     alert: Alert
 
+    @classmethod
+    def from_row(cls, row: Any) -> Self:
+        return cls(row.id, datetime.fromtimestamp(row.raised_at, UTC), msgspec.json.decode(row.body, type=Alert))
+
 
 def send(raised: Raised, recipient: Recipient, smtp: Smtp | None) -> str | None:
-    """Gives the cause of a failure. It quotes neither the URL nor the server's answer, which may hold secrets."""
+    """Returns the cause of a failure. It quotes neither the URL nor the server's answer, which may hold secrets."""
     try:
         if recipient.email and smtp:
             _mail(raised, recipient.email, smtp)
@@ -69,12 +77,18 @@ def _mail(raised: Raised, address: str, smtp: Smtp) -> None:
         if smtp.security == "tls"
         else smtplib.SMTP(smtp.host, port, timeout=TIMEOUT_SECONDS)
     )
-    with server:
+    with closing(server):
         if smtp.security == "starttls":
             server.starttls(context=context)
         if smtp.user and smtp.password_env:
             server.login(smtp.user, secret(smtp.password_env))
+        server.ehlo_or_helo_if_needed()
+        assert server.sock
+        server.sock.settimeout(MAIL_ACCEPTANCE_SECONDS)
         server.send_message(message)
+        server.sock.settimeout(TIMEOUT_SECONDS)
+        with suppress(OSError):  # the message is accepted, however the server takes its leave
+            server.quit()
 
 
 def _message(raised: Raised, address: str, sender: str) -> EmailMessage:

@@ -1,34 +1,41 @@
-"""Working off the queue of alerts, from any number of nodes at once.
+"""Sending the queued alerts, from any number of nodes at once.
 
 A node claims one alert for one recipient, commits, and only then sends. If it dies before it has noted the
 result, the claim runs out and the alert goes again: each arrives at least once, and ordinarily just once.
+Each recipient is served by a thread of its own, so one that hangs delays no other.
 """
 
 import secrets
+import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
-from functools import partial
-from threading import Event
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from threading import Event, Thread
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, Executable, column, select, table
+from sqlalchemy import Executable, column, select, table
 
+from equipoise.errors import Refused
 from equipoise.ledger.chain import content_hash
 from equipoise.service.alerts import Alert, alerts
 from equipoise.service.alerts.channels import Raised, send
-from equipoise.service.home import Home
 from equipoise.service.settings import Audience, Pharmacist, Recipient, Settings, load_settings
 from equipoise.trial.text import folded
+
+if TYPE_CHECKING:
+    from equipoise.service.home import Home
 
 CLAIM_SECONDS = 300
 FIRST_WAIT_SECONDS = 60
 LONGEST_WAIT_SECONDS = 3600
-KEPT_SECONDS = 14 * 86_400
+QUEUED_SECONDS = 14 * 86_400
+FEWEST_ATTEMPTS = 24
+"""An alert is not given up before so many, in case it looks old only because the clock has jumped."""
 
 deliveries = table("deliveries", column("alert"), column("recipient"), column("attempts"), column("due_at"))
-
-Attempts = dict[tuple[str, str], tuple[int, float | None]]
-"""For an alert and a recipient: the attempts so far, and when the next is due. That is None once it is sent."""
 
 
 class Delivery(msgspec.Struct, frozen=True):
@@ -43,33 +50,67 @@ class Delivery(msgspec.Struct, frozen=True):
     failure: str | None
 
 
-class _Route(msgspec.Struct):
-    """The alerts for one address, oldest first."""
+class Route(msgspec.Struct):
+    """The alerts for one address, by id and oldest first.
 
+    `key` is a hash of the address, which keeps it out of the database and outlasts a reordering of the settings.
+    """
+
+    key: str
     name: str
     recipient: Recipient
     queue: dict[str, Raised]
 
 
-def deliver_alerts(home: Home, settings: Settings | None = None, stop: Event | None = None) -> list[Delivery]:
-    """Send what is due. Recipients are served side by side, so one that hangs holds up no other."""
+class _Attempts(NamedTuple):
+    """Of one alert to one recipient. `due_at` is the time of the next, and None once the alert is sent."""
+
+    made: int = 0
+    due_at: float | None = 0.0
+
+
+class BackgroundSender:
+    """The daemon's sender, which never waits for a recipient."""
+
+    def __init__(self, serve: Callable[[Route], None]) -> None:
+        self._serve = serve
+        self._threads: dict[str, Thread] = {}
+
+    def start(self, routes: list[Route]) -> None:
+        """Begin on each route that is not still being served."""
+        for route in routes:
+            if route.key not in self._threads or not self._threads[route.key].is_alive():
+                self._threads[route.key] = Thread(target=self._serve, args=[route], name="alerts", daemon=True)
+                self._threads[route.key].start()
+
+    def wait(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        for thread in self._threads.values():
+            thread.join(max(0, deadline - time.monotonic()))
+
+
+def deliver_alerts(home: "Home", settings: Settings | None = None) -> list[Delivery]:
+    """Send what is due, and wait for the results."""
     settings = settings or load_settings(home.path)
-    with home.ledger.connected() as connection:
-        rows = connection.execute(select(alerts).order_by(alerts.c.raised_at)).all()
-    if not rows:
+    if not (routes := due_routes(home, settings)):
         return []
-    queue = [
-        Raised(id, datetime.fromtimestamp(at, UTC), msgspec.json.decode(body, type=Alert)) for id, at, body in rows
-    ]
-    routes = _routes(settings, queue)
-    with ThreadPoolExecutor(8) as threads:
-        done = list(threads.map(partial(_serve, home, settings, stop or Event()), routes, routes.values()))
-    _clear(home, queue, routes)
+    with ThreadPoolExecutor(len(routes)) as threads:
+        done = list(threads.map(lambda route: list(serve(home, settings, route, Event())), routes))
+    due_routes(home, settings)
     return [delivery for each in done for delivery in each]
 
 
-def send_test_alerts(home: Home) -> list[Delivery]:
-    """One to every recipient, at once and past the queue."""
+def send_directly(home_path: Path, alert: Alert, now: datetime) -> None:
+    """One attempt for each recipient, for when the database cannot be written. It returns at once and never raises."""
+    raised = Raised(secrets.token_hex(16), now, alert)
+    with suppress(Refused, OSError):
+        settings = load_settings(home_path)
+        for route in routes_of(settings, [raised]):
+            Thread(target=send, args=[raised, route.recipient, settings.smtp], name="alerts").start()
+
+
+def send_test_alerts(home: "Home") -> list[Delivery]:
+    """One to every recipient, without the queue."""
     settings, done = load_settings(home.path), []
     for audience, name, recipient in settings.alerts.recipients():
         alert = Alert("test", audience, f"This is a test. You get Equipoise's alerts for the audience {audience}.")
@@ -78,13 +119,55 @@ def send_test_alerts(home: Home) -> list[Delivery]:
     return done
 
 
-def _routes(settings: Settings, queue: list[Raised]) -> dict[str, _Route]:
-    """By a hash of the address, which keeps it out of the database and outlasts a reordering of the file."""
-    routes: dict[str, _Route] = {}
+def routes_of(settings: Settings, queue: list[Raised]) -> list[Route]:
+    routes: dict[str, Route] = {}
     for audience, name, recipient in settings.alerts.recipients():
-        route = routes.setdefault(content_hash(f"{audience} {recipient.address}".encode()), _Route(name, recipient, {}))
+        key = content_hash(f"{audience} {recipient.address}".encode())
+        route = routes.setdefault(key, Route(key, name, recipient, {}))
         route.queue |= {r.id: r for r in queue if r.alert.audience == audience and _wants(recipient, r.alert)}
-    return {key: route for key, route in routes.items() if route.queue}
+    return [route for route in routes.values() if route.queue]
+
+
+def due_routes(home: "Home", settings: Settings) -> list[Route]:
+    """What is to be sent now. Alerts that are sent or given up are first marked as such, and so leave the queue."""
+    with home.ledger.connected() as connection:
+        waiting = select(alerts).where(alerts.c.delivery.is_(None)).order_by(alerts.c.raised_at)
+        queue = [Raised.from_row(row) for row in connection.execute(waiting).all()]
+        noted = {(alert, key): _Attempts(*rest) for alert, key, *rest in connection.execute(select(deliveries)).all()}
+    routes, now = routes_of(settings, queue), home.clock().timestamp()
+    finished: dict[str, str] = {}
+    for raised in queue:
+        owed = [noted.get((raised.id, route.key), _Attempts()) for route in routes if raised.id in route.queue]
+        if outcome := _outcome(owed, is_old=raised.at.timestamp() < now - QUEUED_SECONDS):
+            finished[raised.id] = outcome
+    if finished:
+        with home.ledger.writing("alerts") as transaction:
+            for alert, outcome in finished.items():
+                transaction.connection.execute(alerts.update().where(alerts.c.id == alert).values(delivery=outcome))
+                transaction.connection.execute(deliveries.delete().where(deliveries.c.alert == alert))
+    for route in routes:
+        route.queue = {
+            alert: raised
+            for alert, raised in route.queue.items()
+            if alert not in finished and _is_due(noted.get((alert, route.key), _Attempts()), now)
+        }
+    return [route for route in routes if route.queue]
+
+
+def serve(home: "Home", settings: Settings, route: Route, stop: Event) -> Iterator[Delivery]:
+    """Send until the first failure. Whatever failed then waits its turn, so it cannot block those behind it."""
+    for raised in route.queue.values():
+        if stop.is_set():
+            return
+        if (attempts := _claim(home, raised.id, route.key)) is None:
+            continue
+        failure = send(raised, route.recipient, settings.smtp)
+        wait = min(FIRST_WAIT_SECONDS * 2**attempts, LONGEST_WAIT_SECONDS)
+        row = deliveries.update().where(deliveries.c.alert == raised.id, deliveries.c.recipient == route.key)
+        _write(home, row.values(due_at=home.clock().timestamp() + wait if failure else None))
+        yield Delivery(raised.alert.audience, route.name, raised.alert.kind, failure)
+        if failure:
+            return
 
 
 def _wants(recipient: Recipient, alert: Alert) -> bool:
@@ -96,64 +179,36 @@ def _wants(recipient: Recipient, alert: Alert) -> bool:
     return within and not (alert.checkpoint and recipient.email)
 
 
-def _serve(home: Home, settings: Settings, stop: Event, key: str, route: _Route) -> list[Delivery]:
-    """Until the first failure. Whatever failed then waits its turn, so it cannot block those behind it."""
-    with home.ledger.connected() as connection:
-        before = _attempts(connection)
-    done = []
-    for raised in route.queue.values():
-        if stop.is_set():
-            break
-        attempts, due_at = before.get((raised.id, key), (0, 0.0))
-        if not (_is_due(due_at, home.clock().timestamp()) and _claim(home, raised.id, key, attempts)):
-            continue
-        failure = send(raised, route.recipient, settings.smtp)
-        wait = min(FIRST_WAIT_SECONDS * 2**attempts, LONGEST_WAIT_SECONDS)
-        row = deliveries.update().where(deliveries.c.alert == raised.id, deliveries.c.recipient == key)
-        _write(home, row.values(due_at=home.clock().timestamp() + wait if failure else None))
-        done.append(Delivery(raised.alert.audience, route.name, raised.alert.kind, failure))
-        if failure:
-            break
-    return done
+def _outcome(owed: list[_Attempts], *, is_old: bool) -> str | None:
+    """An alert with no recipient waits as long as one that cannot be sent, in case one is named meanwhile."""
+    unsent = [attempts for attempts in owed if attempts.due_at is not None]
+    if owed and not unsent:
+        return "sent"
+    if is_old and all(attempts.made >= FEWEST_ATTEMPTS for attempts in unsent):
+        return "failed" if owed else "no recipient"
+    return None
 
 
-def _is_due(due_at: float | None, now: float) -> bool:
+def _is_due(attempts: _Attempts, now: float) -> bool:
     """A time too far ahead was set by a clock that has since been put back."""
-    return due_at is not None and not now < due_at <= now + 2 * LONGEST_WAIT_SECONDS
+    return attempts.due_at is not None and not now < attempts.due_at <= now + LONGEST_WAIT_SECONDS + CLAIM_SECONDS
 
 
-def _claim(home: Home, alert: str, key: str, attempts: int) -> bool:
-    """Fails if another node has made an attempt, or cleared the alert, since `attempts` was read."""
+def _claim(home: "Home", alert: str, key: str) -> int | None:
+    """Returns the number of earlier attempts, or None if another node has dealt with the alert meanwhile."""
     this = deliveries.c.alert == alert, deliveries.c.recipient == key
     with home.ledger.writing("alerts") as transaction:
-        connection = transaction.connection
-        queued = connection.scalar(select(alerts.c.id).where(alerts.c.id == alert))
+        connection, now = transaction.connection, home.clock().timestamp()
+        queued = connection.scalar(select(alerts.c.id).where(alerts.c.id == alert, alerts.c.delivery.is_(None)))
         found = connection.execute(select(deliveries.c.attempts, deliveries.c.due_at).where(*this)).first()
-        now = home.clock().timestamp()
-        if not queued or (found and (found.attempts != attempts or not _is_due(found.due_at, now))):
-            return False
+        before = _Attempts(*found or ())
+        if not (queued and _is_due(before, now)):
+            return None
         row = deliveries.update().where(*this) if found else deliveries.insert().values(alert=alert, recipient=key)
-        connection.execute(row.values(attempts=attempts + 1, due_at=now + CLAIM_SECONDS))
-    return True
+        connection.execute(row.values(attempts=before.made + 1, due_at=now + CLAIM_SECONDS))
+    return before.made
 
 
-def _clear(home: Home, queue: list[Raised], routes: dict[str, _Route]) -> None:
-    """An alert with no recipient is kept as long as one that cannot be sent, in case one is named meanwhile."""
-    with home.ledger.connected() as connection:
-        sent = {pair for pair, (_, due_at) in _attempts(connection).items() if due_at is None}
-    oldest, finished = home.clock().timestamp() - KEPT_SECONDS, []
-    for raised in queue:
-        owed = {(raised.id, key) for key, route in routes.items() if raised.id in route.queue}
-        if (owed and owed <= sent) or raised.at.timestamp() < oldest:
-            finished.append(raised.id)
-    for start in range(0, len(finished), 500):
-        _write(home, alerts.delete().where(alerts.c.id.in_(finished[start : start + 500])))
-
-
-def _attempts(connection: Connection) -> Attempts:
-    return {(alert, key): (attempts, due_at) for alert, key, attempts, due_at in connection.execute(select(deliveries))}
-
-
-def _write(home: Home, statement: Executable) -> None:
+def _write(home: "Home", statement: Executable) -> None:
     with home.ledger.writing("alerts") as transaction:
         transaction.connection.execute(statement)
