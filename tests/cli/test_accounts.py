@@ -21,7 +21,7 @@ def bearer(token):
 
 def test_without_a_terminal_a_password_is_made_up_or_read(cli):
     added = cli.json("user add nurse-leeds --role site --trial t --site leeds --site york")
-    assert added["grants"] == [{"role": "site", "trial": "t", "sites": ["leeds", "york"]}]
+    assert added["grants"] == [{"role": "site", "trial": "t", "sites": ["leeds", "york"], "until": None}]
     assert signed_in("nurse-leeds", added["password"]) == "nurse-leeds"
     changed = cli("user password nurse-leeds --password-stdin", stdin=f"{PASSWORD}\r\n".encode())
     assert PASSWORD not in changed.out
@@ -61,3 +61,29 @@ def test_a_token_carries_the_account_s_roles_until_it_is_revoked(cli):
     assert cli.json("user show edc")["disabled"]
     assert not cli.json("user enable edc")["disabled"]
     assert "RoleRevoked" in cli("user history --trial t").out
+
+
+def test_details_end_dates_and_sign_ins_are_shown(cli):
+    added = cli("user add stats --role statistician --trial t --until 2999-12-31")
+    assert "statistician in t until 2999-12-31" in added.out
+    assert "Without a full name" in added.out
+    assert cli.json("user edit stats --contact 0113 --full-name", "The Statistician")["full_name"] == "The Statistician"
+    assert "has passed" in cli.refusal("user grant stats --role auditor --trial t --until 2001-01-01")
+    assert "blinded and an unblinded" in cli.refusal("user grant stats --role coordinator --trial t")
+    for _ in range(5):
+        with pytest.raises(Unauthenticated):
+            signed_in("stats", "wrong")
+    assert "locked out until" in cli("user list").out
+    assert [each["data"]["type"] for each in cli.json("user sign-ins stats --limit 2")] == ["AttemptFailed"] * 2
+    assert "no second factor" in cli.refusal("user reset-second-factor stats")
+    assert "not in doubt" in cli.refusal("user confirm --reason Checked")
+
+
+def test_a_new_password_revokes_tokens_unless_they_are_kept(cli):
+    cli("user add admin --role admin")
+    token = cli.json("token create admin")["token"]
+    cli("user password admin --keep-tokens")
+    assert bearer(token).name == "admin"
+    cli("user password admin")
+    with pytest.raises(Unauthenticated):
+        bearer(token)

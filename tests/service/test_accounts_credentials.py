@@ -6,8 +6,9 @@ from argon2 import PasswordHasher
 from sqlalchemy import select
 
 from equipoise.errors import Forbidden, Refused, Unauthenticated
+from equipoise.ledger.chain import broken_links
 from equipoise.service.accounts import Accounts, passwords
-from equipoise.service.accounts.passwords import Throttled
+from equipoise.service.accounts.attempts import Throttled
 from equipoise.service.alerts import Alert, alerts
 
 PASSWORD, NEW_PASSWORD = "correct horse battery", "staple of the café"
@@ -97,7 +98,9 @@ def test_five_wrong_passwords_on_any_nodes_lock_the_name_for_a_quarter_of_an_hou
         assert type(refusal(nodes[attempt % 2].sign_in, "Nurse", "wrong")) is Unauthenticated
     clock.advance(minutes=15, seconds=-1)
     assert type(refusal(nodes[1].sign_in, "nurse", PASSWORD)) is Throttled
+    assert [account.state for account in nodes[0].users(any_home.owner)] == ["locked out"]
     clock.advance(seconds=1)
+    assert nodes[0].user(any_home.owner, "nurse").state == "active"
     assert nodes[0].session(nodes[1].sign_in("nurse", PASSWORD)).name == "nurse"
     assert type(nodes[0].history(any_home.owner)[-1].data).__name__ == "LockedOut"
     assert [alert.kind for alert in raised(any_home)] == ["lock-out"]
@@ -164,3 +167,30 @@ def test_enabling_an_account_does_not_bring_back_its_tokens_or_sessions(home):
     refusal(accounts.session, session)
     refusal(accounts.authenticate, token)
     assert accounts.sign_in("nurse", PASSWORD)
+
+
+def test_a_change_of_password_ends_tokens_unless_their_owner_keeps_them(home):
+    accounts = with_nurse(home)
+    token = accounts.create_token(home.owner, "nurse").token
+    accounts.change_password(accounts.authenticate(token), PASSWORD, NEW_PASSWORD, keep_tokens=True)
+    accounts.change_password(accounts.authenticate(token), NEW_PASSWORD, PASSWORD)
+    assert refusal(accounts.authenticate, token).code == "bad_token"
+
+
+def test_sign_ins_and_failed_attempts_are_logged_by_account_in_a_chain(any_home):
+    accounts = with_nurse(any_home)
+    refusal(accounts.sign_in, "NURSE", "wrong")
+    refusal(accounts.sign_in, PASSWORD, "typed in the wrong field")
+    nurse = accounts.session(accounts.sign_in("nurse", PASSWORD))
+    refusal(accounts.sign, nurse, "wrong")
+    accounts.sign(nurse, PASSWORD)
+    accounts.by_password("nurse", PASSWORD)
+    assert [(type(c.data).__name__, c.data.purpose, c.interface) for c in accounts.sign_ins(nurse, "nurse")] == [
+        ("SignedIn", "sign-in", "api"),
+        ("AttemptFailed", "signature", "console"),
+        ("SignedIn", "sign-in", "console"),
+        ("AttemptFailed", "sign-in", "console"),
+    ]
+    records = list(any_home.ledger.read("sign-ins"))
+    assert (len(records), list(broken_links("sign-ins", records))) == (4, [])
+    assert type(refusal(accounts.sign_ins, nurse)) is Forbidden

@@ -2,6 +2,7 @@
 
 import secrets
 import sys
+from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -13,15 +14,20 @@ from equipoise.errors import Refused
 
 if TYPE_CHECKING:
     from equipoise.service.accounts import Accounts
-    from equipoise.service.accounts.log import Account
+    from equipoise.service.accounts.log import Account, Change
     from equipoise.service.permissions import Caller, Grant
 
-ROLE_HELP = "site, pharmacist, coordinator, statistician, committee, auditor or admin."
+ROLE_HELP = "site, pharmacist, coordinator, statistician, committee, auditor, safety or admin."
 Name = Annotated[str, Argument(metavar="NAME", help="The account's name.")]
 AnyName = Annotated[str | None, Argument(metavar="[NAME]", help="Only this account's.")]
 Role = Annotated[str, Option("--role", metavar="ROLE", help=ROLE_HELP)]
 InTrial = Annotated[str | None, Option("--trial", metavar="TRIAL", help="For every role but admin.")]
 AtSites = Annotated[list[str] | None, Option("--site", metavar="SITE", help="For site staff and pharmacists.")]
+Until = Annotated[
+    datetime | None, Option(formats=["%Y-%m-%d"], metavar="DATE", help="The role's last day, in UTC, as YYYY-MM-DD.")
+]
+FullName = Annotated[str | None, Option(metavar="TEXT", help="The name on their signatures, which need one.")]
+ContactAt = Annotated[str | None, Option(metavar="TEXT", help="A phone number or address that the trial's staff see.")]
 FromStdin = Annotated[bool, Option("--password-stdin", help="Read the password from standard input.")]
 
 users = Typer(help="Manage the accounts of the API and the console.")
@@ -35,7 +41,9 @@ def add(
     role: Role,
     trial: InTrial = None,
     sites: AtSites = None,
-    full_name: Annotated[str | None, Option(metavar="TEXT", help="The name on their signatures.")] = None,
+    until: Until = None,
+    full_name: FullName = None,
+    contact: ContactAt = None,
     password_stdin: FromStdin = False,
     no_password: Annotated[bool, Option("--no-password", help="For a program: it can hold tokens only.")] = False,
 ) -> Answer:
@@ -46,10 +54,10 @@ def add(
     """
     if no_password and password_stdin:
         raise Refused("Give --password-stdin or --no-password, not both.")
-    granted = _grant(role, trial, sites)
+    granted = _grant(role, trial, sites, until)
     password, made_up = (None, False) if no_password else _new_password(from_stdin=password_stdin)
     accounts, owner = _accounts(context, create=True)
-    added = accounts.add_user(owner, name, [granted], full_name=full_name, password=password)
+    added = accounts.add_user(owner, name, [granted], full_name=full_name, contact=contact, password=password)
     return _account_answer(context, added, "is added", password if made_up else None)
 
 
@@ -58,8 +66,13 @@ def list_users(context: Context) -> Answer:
     """Every account, with its roles."""
     accounts, owner = _accounts(context)
     found = accounts.users(owner)
-    rows = ([each.name, each.full_name, "disabled" if each.disabled else "enabled", _roles(each)] for each in found)
-    return Answer(found, Page().table(["Account", "Full name", "State", "Roles"], rows, left=4))
+    rows = ([each.name, each.full_name, _state(each), _roles(each)] for each in found)
+    page = Page().table(["Account", "Full name", "State", "Roles"], rows, left=4)
+    for name, trial in accounts.mixed_roles():
+        page.paragraph(f"{name} has both a blinded and an unblinded role in {trial}. Revoke one.", NOTE)
+    if doubt := accounts.doubt():
+        page.paragraph(doubt, NOTE)
+    return Answer(found, page)
 
 
 @users.command()
@@ -71,10 +84,31 @@ def show(context: Context, name: Name) -> Answer:
 
 
 @users.command()
-def grant(context: Context, name: Name, role: Role, trial: InTrial = None, sites: AtSites = None) -> Answer:
-    """Give an account a role, or more sites."""
+def edit(context: Context, name: Name, full_name: FullName = None, contact: ContactAt = None) -> Answer:
+    """Set an account's full name, or how to reach its owner."""
+    if not full_name and contact is None:
+        raise Refused("Give --full-name or --contact.")
     accounts, owner = _accounts(context)
-    return _account_answer(context, accounts.grant(owner, name, _grant(role, trial, sites)), "has the role")
+    changed = accounts.set_details(owner, name, full_name=full_name, contact=contact)
+    return _account_answer(context, changed, "has these details")
+
+
+@users.command()
+def grant(
+    context: Context,
+    name: Name,
+    role: Role,
+    trial: InTrial = None,
+    sites: AtSites = None,
+    until: Until = None,
+    reason: Annotated[
+        str | None, Option(metavar="TEXT", help="Needed for a blinded role, if they have read unblinded data.")
+    ] = None,
+) -> Answer:
+    """Give an account a role or more sites, or change a role's end date."""
+    accounts, owner = _accounts(context)
+    changed = accounts.grant(owner, name, _grant(role, trial, sites, until), reason=reason)
+    return _account_answer(context, changed, "has the role")
 
 
 @users.command()
@@ -99,13 +133,42 @@ def enable(context: Context, name: Name) -> Answer:
 
 
 @users.command()
-def password(context: Context, name: Name, password_stdin: FromStdin = False) -> Answer:
-    """Set an account's password, in the ways that `user add` does."""
+def password(
+    context: Context,
+    name: Name,
+    password_stdin: FromStdin = False,
+    keep_tokens: Annotated[bool, Option("--keep-tokens", help="Leave the account's tokens valid.")] = False,
+) -> Answer:
+    """Set an account's password, in the ways that `user add` does, and revoke its tokens."""
     accounts, owner = _accounts(context)
     accounts.user(owner, name)
     chosen, made_up = _new_password(from_stdin=password_stdin)
-    changed = accounts.set_password(owner, name, chosen)
+    changed = accounts.set_password(owner, name, chosen, keep_tokens=keep_tokens)
     return _account_answer(context, changed, "has a new password", chosen if made_up else None)
+
+
+@users.command("reset-second-factor")
+def reset_second_factor(context: Context, name: Name) -> Answer:
+    """Remove an account's second factor, so that its owner enrols again at their next sign-in."""
+    accounts, owner = _accounts(context)
+    return _account_answer(context, accounts.reset_second_factor(owner, name), "has no second factor now")
+
+
+@users.command()
+def confirm(context: Context, reason: Annotated[str, Option(metavar="TEXT", help="What you checked.")]) -> Answer:
+    """Sign that the accounts are right after damage or a restore. Repeat any lost revocation first."""
+    accounts, owner = _accounts(context)
+    accounts.confirm(owner, reason)
+    return Answer(accounts.users(owner), Page().line("The accounts are confirmed, and their roles work again.", GOOD))
+
+
+@users.command("sign-ins")
+def sign_ins(
+    context: Context, name: AnyName = None, limit: Annotated[int, Option(min=1, metavar="N", help="How many.")] = 200
+) -> Answer:
+    """Sign-ins and failed attempts, newest first."""
+    accounts, owner = _accounts(context)
+    return _changes_answer(accounts.sign_ins(owner, name, limit))
 
 
 @users.command()
@@ -115,18 +178,10 @@ def history(
     trial: Annotated[str | None, Option("--trial", metavar="TRIAL", help="Only this trial's accounts.")] = None,
 ) -> Answer:
     """Every change to the accounts, oldest first."""
-    from msgspec import to_builtins
-
     if name and trial:
         raise Refused("Give NAME or --trial, not both.")
     accounts, owner = _accounts(context)
-    found = accounts.trial_history(owner, trial) if trial else accounts.history(owner, name)
-    rows = []
-    for change in found:
-        data = to_builtins(change.data)
-        details = {key: list(value) if isinstance(value, tuple) else value for key, value in data.items()}
-        rows.append([change.at, change.by, details.pop("account"), details.pop("type"), details])
-    return Answer(found, Page().table(["When", "By", "Account", "What", "Details"], rows, left=5))
+    return _changes_answer(accounts.trial_history(owner, trial) if trial else accounts.history(owner, name))
 
 
 @tokens.command()
@@ -167,11 +222,11 @@ def _accounts(context: Context, *, create: bool = False) -> "tuple[Accounts, Cal
     return Accounts(home), home.owner
 
 
-def _grant(role: str, trial: str | None, sites: list[str] | None) -> "Grant":
+def _grant(role: str, trial: str | None, sites: list[str] | None, until: datetime | None = None) -> "Grant":
     from equipoise.service.permissions import Grant
 
     unchecked: Any = role.strip().lower()  # the service refuses an unknown role
-    return Grant(unchecked, trial, tuple(sites or ()))
+    return Grant(unchecked, trial, tuple(sites or ()), until.date() if until else None)
 
 
 def _new_password(*, from_stdin: bool) -> tuple[str, bool]:
@@ -191,8 +246,26 @@ def _roles(account: "Account") -> str:
         grant.role
         + (f" in {grant.trial}" if grant.trial else "")
         + (f" at {', '.join(grant.sites)}" * bool(grant.sites))
+        + (f" until {grant.until}" if grant.until else "")
         for grant in account.grants
     )
+
+
+def _state(account: "Account") -> str:
+    return f"locked out until {cell(account.locked_until)}" if account.state == "locked out" else account.state
+
+
+def _changes_answer(changes: "list[Change]") -> Answer:
+    from msgspec import to_builtins
+
+    rows = []
+    for change in changes:
+        data = to_builtins(change.data)
+        details = {key: list(value) if isinstance(value, tuple) else value for key, value in data.items()}
+        if change.signature:
+            details["signed"] = f"{change.signature.name}: {change.signature.meaning}"
+        rows.append([change.at, change.by, details.pop("account"), details.pop("type"), details])
+    return Answer(changes, Page().table(["When", "By", "Account", "What", "Details"], rows, left=5))
 
 
 def _account_answer(context: Context, account: "Account", news: str, made_up: str | None = None) -> Answer:
@@ -200,8 +273,16 @@ def _account_answer(context: Context, account: "Account", news: str, made_up: st
 
     page = Page().line(f"{account.name} {news}.", GOOD)
     page.fields(
-        {"Full name": account.full_name, "Roles": _roles(account) or "none", "Disabled": account.disabled or None}
+        {
+            "Full name": account.full_name,
+            "Contact": account.contact,
+            "Roles": _roles(account) or "none",
+            "State": _state(account),
+            "Second factor": "enrolled" if account.has_second_factor else None,
+        }
     )
+    if account.has_password and not account.full_name:
+        page.paragraph("Without a full name it can sign only an emergency unblinding. See `equipoise user edit`.", NOTE)
     home = home_of(context)
     for granted in account.grants:
         if granted.trial and granted.trial not in home.trial_ids():

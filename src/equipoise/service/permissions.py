@@ -16,7 +16,8 @@ from equipoise.ledger.envelope import Actor, Signature
 Role = Literal[
     "site", "pharmacist", "coordinator", "statistician", "committee", "auditor", "safety", "connector", "admin"
 ]
-ROLES: tuple[Role, ...] = get_args(Role)
+ROLES: tuple[Role, ...] = tuple(role for role in get_args(Role) if role != "connector")
+"""The roles that an account can be given. Only the REDCap connector has the role `connector`."""
 SITE_ROLES: tuple[Role, ...] = ("site", "pharmacist")
 BLINDED_ROLES: tuple[Role, ...] = ("site", "coordinator", "connector")
 UNBLINDED_ROLES: tuple[Role, ...] = ("pharmacist", "statistician", "committee", "auditor", "safety")
@@ -97,7 +98,7 @@ RULES: dict[Action, Rule] = {
     Action.READ_ALERTS: Rule(("pharmacist", *_OVERSEERS, "admin")),
     Action.MANAGE_SITES: Rule(("coordinator", "statistician")),
     Action.UPLOAD_OUTCOMES: Rule(("coordinator", "statistician")),
-    Action.CONNECT: Rule(("coordinator", "statistician"), "I approve this connection to REDCap"),
+    Action.CONNECT: Rule(("statistician",), "I approve this connection to REDCap, or its end"),
     Action.ENTER_MANUAL: Rule(("pharmacist", "statistician")),
     Action.PAUSE: Rule(("coordinator", "statistician")),
     Action.LIFT_HALT: Rule(("statistician",), "I have reviewed the fault and resume randomization"),

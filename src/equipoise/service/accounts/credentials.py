@@ -1,86 +1,196 @@
 """From a token, a password or a console session to a Caller."""
 
+from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 
-from equipoise.errors import Forbidden, Unauthenticated
-from equipoise.service.accounts import passwords, tokens
-from equipoise.service.accounts.log import Account
+from equipoise.errors import Conflict, Forbidden, Unauthenticated
+from equipoise.service.accounts import passwords, second_factor, sessions, tokens
+from equipoise.service.accounts.attempts import Attempts
+from equipoise.service.accounts.journal import Journal
+from equipoise.service.accounts.log import Account, Directory
+from equipoise.service.accounts.second_factor import Enrolment, WrongCode
+from equipoise.service.accounts.sessions import Session, Sessions
 from equipoise.service.accounts.store import AccountStore
 from equipoise.service.home import Home
 from equipoise.service.permissions import Caller
 
 
 class Credentials:
-    def __init__(self, home: Home, idle: timedelta = tokens.IDLE) -> None:
+    """Tokens, passwords, sessions and signatures are all checked even while the database cannot be written."""
+
+    def __init__(self, home: Home, idle: timedelta = sessions.IDLE) -> None:
         """A console session ends once it has not been used for `idle`."""
         self.idle = idle
-        self._home, self._store = home, AccountStore(home.ledger, home.clock)
+        self._home = home
+        self._store = AccountStore(home.ledger, home.clock, Journal(home.path / "accounts.jsonl"))
+        self._attempts = Attempts(self._store)
+        self._sessions = Sessions(home.ledger, home.clock, idle)
         self._token_ids: dict[str, str] = {}
 
     def authenticate(self, token: str) -> Caller:
-        """With the roles that the token's account holds at this moment."""
+        """The token's account, with the roles that it holds at this moment."""
         digest = tokens.digest_of(token)
+        if digest not in self._token_ids:
+            self._store.catch_up()  # This puts the token back if a rollback lost it.
         if token_id := self._token_ids.get(digest) or tokens.token_id(self._home.ledger, digest):
             self._token_ids[digest] = token_id
             with self._store.current() as directory:
                 found = directory.tokens.get(token_id)
                 if found and not found.revoked and self._home.clock() < found.expires_at:
                     account = directory.known(found.account)
-                    return Caller(account.name, "api", account.grants)
-        raise Unauthenticated("The token is unknown, expired or revoked.")
+                    if not account.disabled:
+                        return self._caller(directory, account, "api")
+        raise Unauthenticated("The token is unknown, expired or revoked.", code="bad_token")
 
     def require_sound(self) -> None:
-        """Refuse unless callers can be authenticated: the database answers, and the system log is whole."""
-        with self._store.current():
-            pass
+        """Refuse unless callers can be authenticated, which needs a database that can be read."""
+        self._store.catch_up()
+
+    def catch_up(self) -> None:
+        """Copy other nodes' changes to the journal, and store the sign-ins that had to wait. Call it regularly."""
+        self._store.catch_up()
+        self._attempts.flush()
+        self._sessions.flush()
 
     def sign_in(self, name: str, password: str) -> str:
-        """Start a console session, and give its secret."""
-        account, epoch = self._signed_in(name, password)
-        return tokens.start_session(self._home.ledger, account.name, epoch, self._home.clock(), self.idle)
+        """Start a console session, and return its secret."""
+        account, epoch = self._signed_in(name, password, "console")
+        return self._sessions.start(account.name, epoch)
 
     def session(self, secret: str) -> Caller:
-        """Each use puts off the idle time-out."""
-        if found := tokens.use_session(self._home.ledger, secret, self._home.clock(), self.idle):
-            with self._store.current() as directory:
-                if directory.epochs.get(found[0]) == found[1]:
-                    account = directory.known(found[0])
-                    return Caller(account.name, "console", account.grants)
-        raise Unauthenticated("You are signed out. Sign in again.")
+        """The session's account. Each use puts off the idle time-out."""
+        return self._session(secret)[2]
 
     def sign_out(self, secret: str) -> None:
-        tokens.end_session(self._home.ledger, secret)
+        self._sessions.end(secret)
 
     def sign(self, caller: Caller, password: str) -> Caller:
         """The caller, able to sign for this one request."""
         return _signing(caller, self._confirmed(caller, password))
 
-    def by_password(self, name: str, password: str) -> Caller:
-        """For one request from someone who has no token yet. They can sign, unless the password is temporary."""
-        account, _ = self._signed_in(name, password)
-        caller = Caller(account.name, "api", account.grants)
+    def by_password(self, name: str, password: str, code: str | None = None) -> Caller:
+        """For one request from someone who has no token yet. They can sign, unless the password is temporary.
+
+        An account that has a second factor is limited without its `code`, as a console session is.
+        """
+        account, _ = self._signed_in(name, password, "api")
+        if account.has_second_factor and code:
+            self._spend_code(account.name, "api", code)
+        with self._store.current() as directory:
+            caller = self._caller(directory, account, "api")
+        if account.has_second_factor and not code:
+            caller = _before_second_factor(caller, account)
         return caller if account.must_change_password else _signing(caller, account)
 
-    def _signed_in(self, name: str, password: str) -> tuple[Account, str]:
+    def begin_enrolment(self, secret: str) -> Enrolment:
+        """What the session's user must give to their authenticator app. It is the same until they enrol."""
+        session, account, _ = self._enrolling(secret)
+        enrolment = second_factor.enrolment(account.name, session.enrolment)
+        if session.enrolment is None:
+            self._sessions.update(session, verified=session.verified, enrolment=enrolment.secret)
+        return enrolment
+
+    def enrol(self, secret: str, password: str, code: str) -> list[str]:
+        """Finish enrolling with a code from the app. Returns the recovery codes, which are shown this once."""
+        session, account, caller = self._enrolling(secret)
+        if (shown := session.enrolment) is None:
+            raise Conflict("No enrolment is under way. Start again.", code="not_enrolling")
+        self.sign(caller, password)
+        codes = second_factor.new_recovery_codes()
+        self._store.write(
+            caller, lambda _, connection, now: second_factor.enrol(connection, account.name, shown, code, codes, now)
+        )
+        self._sessions.update(session, verified=True, enrolment=None)
+        return codes
+
+    def verify(self, secret: str, code: str) -> None:
+        """Give a session its second factor: a code from the app, or a recovery code."""
+        session, account, _ = self._session(secret)
+        if not session.verified:
+            self._spend_code(account.name, "console", code)
+            self._sessions.update(session, verified=True, enrolment=None)
+
+    def _caller(self, directory: Directory, account: Account, interface: str) -> Caller:
+        return Caller(
+            account.name,
+            interface,
+            account.grants_at(self._home.clock()),
+            has_full_name=account.full_name is not None,
+            emergency_only=directory.doubt is not None,
+        )
+
+    def _session(self, secret: str) -> tuple[Session, Account, Caller]:
+        if session := self._sessions.use(secret):
+            with self._store.current() as directory:
+                if directory.epochs.get(session.account) == session.epoch:
+                    account = directory.known(session.account)
+                    caller = self._caller(directory, account, "console")
+                    if not session.verified and _needs_second_factor(caller, account):
+                        caller = _before_second_factor(caller, account)
+                    return session, account, caller
+        raise Unauthenticated("You are signed out. Sign in again.", code="signed_out")
+
+    def _enrolling(self, secret: str) -> tuple[Session, Account, Caller]:
+        session, account, caller = self._session(secret)
+        if caller.second_factor_due == "code":
+            raise Forbidden("Give your present second factor before you replace it.", code="second_factor_due")
+        if not _needs_second_factor(caller, account) and not caller.second_factor_due:
+            raise Conflict("None of your roles uses a second factor.", code="no_second_factor")
+        return session, account, caller
+
+    def _spend_code(self, account: str, interface: str, code: str) -> None:
+        def spend() -> bool:
+            try:
+                return self._store.write(
+                    Caller(account, interface, ()),
+                    lambda _, connection, now: second_factor.spend_code(connection, account, code, now),
+                )
+            except WrongCode:
+                return False
+
+        if not self._attempts.check(account, account, interface, "second factor", spend):
+            raise WrongCode
+
+    def _signed_in(self, name: str, password: str, interface: str) -> tuple[Account, str]:
         # The epoch is read first, so that a password which is changed meanwhile starts a dead session.
         with self._store.current() as directory:
             account = directory.find(name)
             epoch = directory.epochs.get(account.name, "") if account else ""
-        if not passwords.matches(self._store, name, account, password, "sign-in") or account is None:
-            raise Unauthenticated("The name or the password is wrong.")
+        test = partial(passwords.matches, self._store, name, password)
+        if not self._attempts.check(name, account.name if account else None, interface, "sign-in", test) or not account:
+            raise Unauthenticated("The name or the password is wrong.", code="wrong_password")
         return account, epoch
 
     def _confirmed(self, caller: Caller, password: str) -> Account:
         with self._store.current() as directory:
             account = directory.known(caller.name)
         if not account.has_password:
-            raise Forbidden("This account has no password, so it cannot sign. Ask an administrator to set one.")
-        if not passwords.matches(self._store, account.name, account, password, "signature"):
-            raise Forbidden("The password is wrong.")
+            raise Forbidden(
+                "This account has no password, so it cannot sign. Ask an administrator to set one.", code="no_password"
+            )
+        test = partial(passwords.matches, self._store, account.name, password)
+        if not self._attempts.check(account.name, account.name, caller.interface, "signature", test):
+            raise Forbidden("The password is wrong.", code="wrong_password", field="password")
         return account
+
+
+def _needs_second_factor(caller: Caller, account: Account) -> bool:
+    by_role = any(grant.role in second_factor.ROLES for grant in caller.grants or ())
+    return account.has_second_factor or (by_role and not account.second_factor_waived)
+
+
+def _before_second_factor(caller: Caller, account: Account) -> Caller:
+    """Blinded roles are kept, so a second factor never holds up an emergency unblinding."""
+    kept = tuple(grant for grant in caller.grants or () if grant.role not in second_factor.ROLES)
+    return replace(caller, grants=kept, second_factor_due="code" if account.has_second_factor else "enrol")
 
 
 def _signing(caller: Caller, account: Account) -> Caller:
     if account.must_change_password:
-        raise Forbidden("An administrator chose this password, so it cannot sign. Change it first.")
+        raise Forbidden(
+            "An administrator chose this password, so it cannot sign. Change it first.",
+            code="temporary_password",
+            field="password",
+        )
     return caller.signing(account.full_name or account.name)

@@ -1,88 +1,26 @@
-"""What the system log says of accounts, and the directory that follows from it."""
+"""The accounts and tokens that follow from the `system` stream."""
 
+import copy
+from collections import Counter
 from collections.abc import Iterable
-from datetime import datetime
-from typing import Literal, get_args
+from datetime import date, datetime
+from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from equipoise.errors import NotFound
-from equipoise.ledger.chain import Record
-from equipoise.ledger.envelope import Envelope, EventData, Instant
+from equipoise.ledger.chain import Record, content_hash
+from equipoise.ledger.envelope import Envelope, Signature
+from equipoise.service.accounts import events as ev
 from equipoise.service.permissions import Grant, Role
 from equipoise.service.store import system_log
 from equipoise.trial.text import folded
 
-Purpose = Literal["sign-in", "signature"]
-
-
-class AccountAdded(EventData, frozen=True):
-    account: str
-    full_name: str | None = None
-
-
-class RoleGranted(EventData, frozen=True):
-    account: str
-    role: Role
-    trial: str | None = None
-    sites: tuple[str, ...] = ()
-
-
-class RoleRevoked(EventData, frozen=True):
-    account: str
-    role: Role
-    trial: str | None = None
-    sites: tuple[str, ...] = ()
-
-
-class AccountDisabled(EventData, frozen=True):
-    account: str
-
-
-class AccountEnabled(EventData, frozen=True):
-    account: str
-
-
-class PasswordSet(EventData, frozen=True):
-    """A `temporary` password was chosen by an administrator, so it signs nothing."""
-
-    account: str
-    temporary: bool = False
-
-
-class TokenIssued(EventData, frozen=True):
-    account: str
-    token: str
-    expires_at: Instant
-    label: str | None = None
-
-
-class TokenRevoked(EventData, frozen=True):
-    account: str
-    token: str
-
-
-class LockedOut(EventData, frozen=True):
-    account: str
-    purpose: Purpose
-    until: Instant
-
-
-AccountFact = (
-    AccountAdded
-    | RoleGranted
-    | RoleRevoked
-    | AccountDisabled
-    | AccountEnabled
-    | PasswordSet
-    | TokenIssued
-    | TokenRevoked
-    | LockedOut
-)
-
 
 class Account(Struct, frozen=True):
+    """`grants` includes roles that have ended. `second_factor_reset_by` names the administrator who asked for one."""
+
     name: str
     full_name: str | None
     added_at: datetime
@@ -90,14 +28,32 @@ class Account(Struct, frozen=True):
     disabled: bool = False
     has_password: bool = False
     must_change_password: bool = False
+    contact: str | None = None
+    has_second_factor: bool = False
+    second_factor_waived: bool = False
+    second_factor_reset_by: str | None = None
+    locked_until: datetime | None = None
+
+    @property
+    def state(self) -> Literal["disabled", "locked out", "active"]:
+        return "disabled" if self.disabled else "locked out" if self.locked_until else "active"
+
+    def grants_at(self, now: datetime) -> tuple[Grant, ...]:
+        return tuple(grant for grant in self.grants if grant.holds(now))
 
     def sites(self, role: Role, trial: str | None) -> tuple[str, ...] | None:
-        """None if the account does not hold that role."""
-        return next((grant.sites for grant in self.grants if (grant.role, grant.trial) == (role, trial)), None)
+        """Returns None if the account was not given that role."""
+        ends = self.end_dates(role, trial)
+        return tuple(filter(None, ends)) if ends else None
+
+    def end_dates(self, role: Role, trial: str | None) -> dict[str, date | None]:
+        """The role's last day at each site. A role that has no sites is under the empty name."""
+        fitting = (grant for grant in self.grants if (grant.role, grant.trial) == (role, trial))
+        return {site: grant.until for grant in fitting for site in grant.sites or ("",)}
 
 
 class Token(Struct, frozen=True):
-    """All about a token but its secret."""
+    """A token without its secret."""
 
     id: str
     account: str
@@ -108,68 +64,126 @@ class Token(Struct, frozen=True):
     revoked: bool = False
 
 
-class Change(Struct, frozen=True):
+class Change(Struct, frozen=True, omit_defaults=True):
+    """One line of an account's history, or of its sign-ins."""
+
     seq: int
     at: datetime
     by: str
     interface: str
-    data: AccountFact
+    data: ev.AccountEvent | ev.SignedIn | ev.AttemptFailed
+    signature: Signature | None = None
+
+
+class Logged(NamedTuple):
+    record: Record
+    event: Envelope[ev.AccountEvent | ev.RecoveryEvent]
 
 
 class Directory:
     """Every account and token, as of `reader.head`."""
 
     def __init__(self) -> None:
-        self.reader = system_log.Reader(*get_args(AccountFact))
+        self.reader = system_log.Reader(*get_args(ev.AccountEvent), *get_args(ev.RecoveryEvent))
         self.accounts: dict[str, Account] = {}
         self.tokens: dict[str, Token] = {}
         self.changes: list[Change] = []
         self.requests: dict[tuple[str, str], str] = {}
         self.epochs: dict[str, str] = {}
         """For each account, the hash of the last event that ended its console sessions."""
+        self.logged: dict[str, Logged] = {}
+        """Each event, under an id that depends on its text and not on its place in the stream."""
+        self.from_backup = False
+        """Whether the database is a restored backup whose accounts have not been brought up to date."""
+        self.unstored_passwords: dict[str, str] = {}
+        """Hashes of passwords that the database has lost, for as long as it cannot be written."""
+        self._confirmed: set[int] = set()
+        self._bodies: Counter[str] = Counter()
+
+    @property
+    def doubt(self) -> str | None:
+        """Why a revocation may be missing from this directory, if there is a reason to think so."""
+        if damaged := sorted(set(self.reader.damaged) - self._confirmed):
+            return f"The record of accounts is damaged at event {damaged[0]:,}."
+        if self.from_backup:
+            return "The accounts come from a backup, and this home folder has no record of later changes to them."
+        return None
 
     def find(self, name: str) -> Account | None:
         return self.accounts.get(folded(name))
 
     def known(self, name: str) -> Account:
         if (account := self.find(name)) is None:
-            raise NotFound(f"There is no account {name!r:.70}.")
+            raise NotFound(f"There is no account {name!r:.70}.", code="unknown_account", field="name")
         return account
 
     def follow(self, records: Iterable[Record]) -> None:
-        for event in self.reader.follow(records):
-            fact, actor, head = event.data, event.actor, self.reader.head
-            self.accounts[folded(fact.account)] = self._applied(event)
-            self.changes.append(Change(head.seq, event.at, actor.name, actor.interface, fact))
-            if isinstance(fact, PasswordSet | AccountDisabled):
-                self.epochs[fact.account] = head.hash
-            if event.request:
-                self.requests[actor.name, event.request.key] = event.request.digest
+        for record, event in self.reader.follow(records):
+            digest = content_hash(record[1].encode())
+            self._bodies[digest] += 1
+            self.logged[f"{digest}-{self._bodies[digest]}"] = Logged(record, event)
+            self._apply(record, event)
 
-    def _applied(self, event: Envelope[AccountFact]) -> Account:
-        fact = event.data
-        if isinstance(fact, AccountAdded):
-            return Account(fact.account, fact.full_name, event.at)
-        account = self.known(fact.account)
-        match fact:
-            case RoleGranted() | RoleRevoked():
-                return replace(account, grants=_regranted(account, fact))
-            case AccountDisabled() | AccountEnabled():
-                return replace(account, disabled=isinstance(fact, AccountDisabled))
-            case PasswordSet():
-                return replace(account, has_password=True, must_change_password=fact.temporary)
-            case TokenIssued(token=token):
-                self.tokens[token] = Token(token, account.name, fact.label, event.actor.name, event.at, fact.expires_at)
-            case TokenRevoked(token=token):
+    def with_unstored(self, changes: Iterable[Logged], passwords: dict[str, str]) -> "Directory":
+        """Returns a copy that also has changes which the database has lost."""
+        ahead = Directory()
+        vars(ahead).update({name: copy.copy(value) for name, value in vars(self).items()})
+        ahead.from_backup, ahead.unstored_passwords = False, passwords
+        for record, event in changes:
+            ahead._apply(record, event)
+        return ahead
+
+    def _apply(self, record: Record, event: Envelope[ev.AccountEvent | ev.RecoveryEvent]) -> None:
+        data, actor = event.data, event.actor
+        if isinstance(data, ev.RecoveryEvent):
+            self.from_backup = isinstance(data, ev.BackupTaken) and bool(self.accounts)
+            self._confirmed.update(data.damaged if isinstance(data, ev.AccountsConfirmed) else ())
+            return
+        # An account whose first event is damaged still has the roles and the password of its later events.
+        before = self.find(data.account) or Account(data.account, None, event.at)
+        self.accounts[folded(data.account)] = _changed(before, data, actor.name)
+        self.changes.append(Change(record[0], event.at, actor.name, actor.interface, data, actor.signature))
+        match data:
+            case ev.PasswordSet() | ev.AccountDisabled() | ev.SecondFactorReset():
+                self.epochs[before.name] = record[2]
+            case ev.TokenIssued(token=token):
+                self.tokens[token] = Token(token, before.name, data.label, actor.name, event.at, data.expires_at)
+            case ev.TokenRevoked(token=token) if token in self.tokens:
                 self.tokens[token] = replace(self.tokens[token], revoked=True)
-        return account
+        if event.request:
+            self.requests[actor.name, event.request.key] = event.request.digest
 
 
-def _regranted(account: Account, fact: RoleGranted | RoleRevoked) -> tuple[Grant, ...]:
-    """One grant for each role and trial, which holds all of its sites."""
-    others = tuple(grant for grant in account.grants if (grant.role, grant.trial) != (fact.role, fact.trial))
-    held = account.sites(fact.role, fact.trial) or ()
-    if isinstance(fact, RoleGranted):
-        return (*others, Grant(fact.role, fact.trial, held + fact.sites))
-    left = tuple(site for site in held if site not in fact.sites)
-    return (*others, Grant(fact.role, fact.trial, left)) if left else others
+def _changed(account: Account, data: ev.AccountEvent, by: str) -> Account:
+    match data:
+        case ev.AccountAdded(full_name=full_name, contact=contact, second_factor_waived=waived):
+            return replace(account, full_name=full_name, contact=contact, second_factor_waived=waived)
+        case ev.DetailsChanged():
+            return replace(account, full_name=data.full_name, contact=data.contact)
+        case ev.RoleGranted() | ev.RoleRevoked():
+            return replace(account, grants=_regranted(account, data))
+        case ev.AccountDisabled() | ev.AccountEnabled():
+            return replace(account, disabled=isinstance(data, ev.AccountDisabled))
+        case ev.PasswordSet():
+            return replace(account, has_password=True, must_change_password=data.temporary)
+        case ev.SecondFactorEnrolled() | ev.SecondFactorReset():
+            enrolled = isinstance(data, ev.SecondFactorEnrolled)
+            return replace(account, has_second_factor=enrolled, second_factor_reset_by=None)
+        case ev.SecondFactorResetRequested():
+            return replace(account, second_factor_reset_by=by)
+    return account
+
+
+def _regranted(account: Account, data: ev.RoleGranted | ev.RoleRevoked) -> tuple[Grant, ...]:
+    """There is one grant for each role, trial and end date, which holds all of its sites."""
+    ends, named = account.end_dates(data.role, data.trial), data.sites or ("",)
+    if isinstance(data, ev.RoleGranted):
+        ends |= dict.fromkeys(named, data.until)
+    else:
+        ends = {site: until for site, until in ends.items() if site not in named}
+    others = (grant for grant in account.grants if (grant.role, grant.trial) != (data.role, data.trial))
+    regrouped = (
+        Grant(data.role, data.trial, tuple(site for site in ends if site and ends[site] == until), until)
+        for until in dict.fromkeys(ends.values())
+    )
+    return (*others, *regrouped)

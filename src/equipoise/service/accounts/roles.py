@@ -1,57 +1,113 @@
-"""What a grant must say, and the facts that give or take one."""
+"""What a grant must say, and the events that give or take one."""
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import get_args
+from datetime import datetime
 
-from equipoise.errors import NotFound, Refused
-from equipoise.service.accounts.log import Account, RoleGranted, RoleRevoked
-from equipoise.service.permissions import SITE_ROLES, Grant, Role
+from equipoise.errors import Conflict, NotFound, Refused
+from equipoise.service.accounts.events import RoleGranted, RoleRevoked
+from equipoise.service.accounts.log import Account
+from equipoise.service.home import Home
+from equipoise.service.permissions import BLINDED_ROLES, ROLES, SITE_ROLES, UNBLINDED_ROLES, Grant
 from equipoise.trial.text import clean_name, folded
 
-ROLES: tuple[Role, ...] = get_args(Role)
 
-
-def checked_grant(grant: Grant, trials: Iterable[str]) -> Grant:
-    """With the trial spelled as it is among `trials`, if it has started."""
+def checked_grant(home: Home, grant: Grant, *, before_start: bool) -> Grant:
+    """The grant with its trial and sites spelled as the trial spells them. Both must exist, unless `before_start`."""
     role = grant.role
     if role not in ROLES:
-        raise Refused(f"Unknown role {role!r:.70}; the roles are: {', '.join(ROLES)}.")
+        raise Refused(
+            f"Unknown role {role!r:.70}; the roles are: {', '.join(ROLES)}.", code="unknown_role", field="role"
+        )
     if role in SITE_ROLES and not grant.sites:
-        raise Refused(f"The role {role} needs at least one site.")
+        raise Refused(f"The role {role} needs at least one site.", code="required", field="sites")
     if role not in SITE_ROLES and grant.sites:
-        raise Refused(f"The role {role} cannot be limited to sites.")
+        raise Refused(f"The role {role} cannot be limited to sites.", field="sites")
+    if not grant.holds(home.clock()):
+        raise Refused(f"The end date {grant.until} has passed.", field="until")
     if role == "admin":
-        return Grant(role)
+        if grant.trial:
+            raise Refused(
+                "An administrator manages the accounts of every trial, so the role takes none.", field="trial"
+            )
+        return Grant(role, until=grant.until)
     if not grant.trial:
-        raise Refused(f"The role {role} needs a trial.")
+        raise Refused(f"The role {role} needs a trial.", code="required", field="trial")
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", grant.trial):
-        raise Refused(f"{grant.trial!r:.70} cannot be a trial's id.")
-    trial = next((known for known in trials if known.lower() == grant.trial.lower()), grant.trial)
-    return Grant(role, trial, tuple(clean_name("site", site) for site in grant.sites))
+        raise Refused(f"{grant.trial!r:.70} cannot be a trial's id.", field="trial")
+    sites = [clean_text("site", site, "sites") for site in grant.sites]
+    trial = next((known for known in home.trial_ids() if known.lower() == grant.trial.lower()), None)
+    if trial:
+        sites = _known_sites(home, trial, sites)
+    elif not before_start:
+        raise Refused(
+            f"No trial {grant.trial} has started. Correct the id, or say that the role is given before the start.",
+            code="unknown_trial",
+            field="trial",
+        )
+    return Grant(role, trial or grant.trial, tuple(sites), grant.until)
 
 
-def granting(account: Account, grants: Iterable[Grant]) -> Iterator[RoleGranted]:
-    """Only what the account lacks."""
-    wanted: dict[tuple[Role, str | None], dict[str, str]] = {}
+def clean_text(what: str, text: str, field: str) -> str:
+    """As `clean_name`, with the refusal laid on `field`."""
+    try:
+        return clean_name(what, text)
+    except Refused as refusal:
+        raise Refused(refusal.message, code=refusal.code, field=field) from None
+
+
+def granting(account: Account, grants: Iterable[Grant], now: datetime, reason: str | None) -> Iterator[RoleGranted]:
+    """Events for what the account lacks, or holds with another end date."""
+    grants = list(dict.fromkeys(grants))
+    for trial in mixed_trials([*account.grants_at(now), *grants]):
+        if any(grant.trial == trial for grant in grants):
+            raise Conflict(
+                f"{account.name} cannot hold both a blinded and an unblinded role in {trial}. Revoke one first.",
+                code="mixed_roles",
+                field="role",
+            )
     for grant in grants:
-        wanted.setdefault((grant.role, grant.trial), {}).update({folded(site): site for site in grant.sites})
-    for (role, trial), sites in wanted.items():
-        held = account.sites(role, trial)
-        new = tuple(site for key, site in sites.items() if key not in map(folded, held or ()))
-        if held is None or new:
-            yield RoleGranted(account.name, role, trial, new)
+        ends = account.end_dates(grant.role, grant.trial)
+        spelled = {folded(site): site for site in (*grant.sites, *ends)}
+        sites = dict.fromkeys(spelled[folded(site)] for site in grant.sites) or [""]
+        if new := [site for site in sites if site not in ends or ends[site] != grant.until]:
+            yield RoleGranted(account.name, grant.role, grant.trial, tuple(filter(None, new)), grant.until, reason)
 
 
 def revoking(account: Account, grant: Grant) -> RoleRevoked:
-    """What is not held is refused, so that a slip of the pen cannot pass for a revocation."""
+    """What is not held is refused, so that a typing mistake cannot pass for a revocation."""
     trial = None if grant.role == "admin" else grant.trial
     held = account.sites(grant.role, trial)
     if held is None:
         where = f" in {trial!r:.70}" if trial else "" if grant.role == "admin" else " without a trial"
-        raise NotFound(f"{account.name} does not have the role {grant.role}{where}.")
+        raise NotFound(f"{account.name} does not have the role {grant.role}{where}.", code="not_held", field="role")
     spelled = {folded(site): site for site in held}
     for site in grant.sites:
         if folded(site) not in spelled:
-            raise NotFound(f"{account.name} does not have the role {grant.role} at {site!r:.70}.")
+            message = f"{account.name} does not have the role {grant.role} at {site!r:.70}."
+            raise NotFound(message, code="not_held", field="sites")
     return RoleRevoked(account.name, grant.role, trial, tuple(spelled[folded(site)] for site in grant.sites) or held)
+
+
+def places_held(account: Account, grant: Grant) -> list[bool]:
+    """For each of the grant's sites, or once if it names none: whether the account has the role there."""
+    held = account.sites(grant.role, None if grant.role == "admin" else grant.trial)
+    return [folded(site) in map(folded, held or ()) for site in grant.sites] or [held is not None]
+
+
+def mixed_trials(grants: Iterable[Grant]) -> list[str]:
+    """The trials in which these grants hold both a blinded and an unblinded role."""
+    held = {(grant.trial, grant.role) for grant in grants}
+    blinded = {trial for trial, role in held if role in BLINDED_ROLES}
+    return sorted({trial for trial, role in held if trial and trial in blinded and role in UNBLINDED_ROLES})
+
+
+def _known_sites(home: Home, trial: str, given: list[str]) -> list[str]:
+    known = {folded(site): site for site in home.trial(trial).overview().sites} if given else {}
+    for site in given:
+        if folded(site) not in known:
+            message = (
+                f"The trial {trial} has no site {site!r}. Give each site separately, or have a coordinator add it."
+            )
+            raise Refused(message, code="unknown_site", field="sites")
+    return [known[folded(site)] for site in given]

@@ -1,4 +1,4 @@
-"""The `system` stream, which accounts and nightly runs share. Each reads only its own facts."""
+"""The installation's own streams: `system` holds accounts and nightly runs, and `sign-ins` holds sign-ins."""
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -7,17 +7,17 @@ from typing import Any
 import msgspec
 
 from equipoise.errors import Conflict
-from equipoise.ledger.chain import Head, Record, link_fault, origin
+from equipoise.ledger.chain import Head, Record, link_fault, next_hash, origin
 from equipoise.ledger.envelope import Envelope, EventData, Idempotency, encode
 from equipoise.ledger.store import Ledger, Transaction
-from equipoise.service.permissions import Caller
+from equipoise.service.permissions import Action, Caller
 
 STREAM = "system"
+SIGN_INS = "sign-ins"
 
 
 class Damaged(Conflict):
-    def __init__(self, seq: int) -> None:
-        super().__init__(f"The system log is damaged at event {seq}. Keep a copy of it, and restore a backup.")
+    pass
 
 
 class _Tag(msgspec.Struct):
@@ -28,35 +28,51 @@ class _Tagged(msgspec.Struct):
     data: _Tag
 
 
-def append(transaction: Transaction, caller: Caller, now: datetime, *facts: EventData) -> Head:
-    """Inside `ledger.writing(STREAM)`. Each event carries the caller's idempotency key, if there is one."""
-    actor = caller.actor(None, now)
+def append(
+    transaction: Transaction, caller: Caller, now: datetime, *facts: EventData, signed_as: Action | None = None
+) -> Head:
+    """Append the facts to the transaction's stream. Each carries the caller's idempotency key, if there is one."""
+    actor = caller.actor(signed_as, now)
     request = caller.request and Idempotency(*caller.request, {})
     return transaction.append(transaction.head, [encode(Envelope(1, now, actor, fact, request)) for fact in facts])
 
 
 class Reader:
-    """Follows the stream from its start, verifying every link, and decodes the facts of the given types."""
+    """Follows the `system` stream from its start, checks every link, and decodes the events of the given types.
+
+    Damage does not stop it. `damaged` lists each event that is missing, or is changed and may concern an account.
+    """
 
     def __init__(self, *types: type[EventData]) -> None:
         self.head = origin(STREAM)
+        self.damaged: list[int] = []
+        self._recomputed = self.head.hash
         self._decoders = {kind.__name__: msgspec.json.Decoder(Envelope[kind]) for kind in types}  # type: ignore[valid-type]
 
-    def follow(self, records: Iterable[Record]) -> Iterator[Envelope[Any]]:
-        """`records` are those after `head`, which is each event's own as that event is yielded."""
-        for seq, body, digest in records:
-            if link_fault(self.head, (seq, body, digest)):
-                raise Damaged(self.head.seq + 1)
-            try:
-                decoder = self._decoders.get(msgspec.json.decode(body, type=_Tagged).data.type)
-                event = decoder.decode(body) if decoder else None
-            except msgspec.DecodeError:
-                raise Damaged(seq) from None
-            self.head = Head(seq, digest)
+    def follow(self, records: Iterable[Record]) -> Iterator[tuple[Record, Envelope[Any]]]:
+        """`records` are those after `head`. A changed event is still yielded if it can be decoded."""
+        for record in records:
+            seq, body, digest = record
+            event, fault = self.decode(body), link_fault(self.head, record)
+            if fault == "hash" and not link_fault((self.head.seq, self._recomputed), record):
+                fault = None  # The damage is in the hash of the event before, and not in this one.
+            # One changed byte cannot hide both an event's type and its `account` key.
+            ours = event is not None or '"account"' in body or any(f'"{name}"' in body for name in self._decoders)
+            if fault == "sequence" or (fault and ours):
+                self.damaged.append(self.head.seq + 1)
+            self._recomputed, self.head = next_hash(self.head.hash, body), Head(seq, digest)
             if event:
-                yield event
+                yield record, event
+
+    def decode(self, body: str) -> Envelope[Any] | None:
+        """Returns None for an event of another type, or one that cannot be read."""
+        try:
+            decoder = self._decoders.get(msgspec.json.decode(body, type=_Tagged).data.type)
+            return decoder.decode(body) if decoder else None
+        except msgspec.DecodeError:
+            return None
 
 
 def read(ledger: Ledger, *types: type[EventData]) -> list[Envelope[Any]]:
-    """Every event of those types, oldest first. With no types, this only verifies the chain."""
-    return list(Reader(*types).follow(ledger.read(STREAM)))
+    """Every readable event of those types in the `system` stream, oldest first."""
+    return [event for _, event in Reader(*types).follow(ledger.read(STREAM))]
