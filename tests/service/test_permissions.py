@@ -3,7 +3,8 @@ import json
 import pytest
 
 from equipoise.errors import CannotRandomize, Conflict, Forbidden, NotFound
-from equipoise.service.permissions import Caller, Grant
+from equipoise.service.permissions import Action, Caller, Grant, connector_caller
+from equipoise.trial.signatures import Meaning
 from tests.trials import csv, design, records, run
 
 
@@ -94,3 +95,25 @@ def test_outcomes_fall_due_and_then_overdue(home, clock):
     assert [p.participant for p in trial.participants(outstanding="due").participants] == ["overdue", "due"]
     assert trial.progress().outcomes["response"] == {"overdue": 1, "due": 1, "in follow-up": 1}
     assert trial.progress().by_month == {"2026-11": 1, "2026-12": 2}
+
+
+def test_every_meaning_that_the_audit_requires_belongs_to_the_action_of_that_name():
+    assert {meaning.name: Action[meaning.name].meaning for meaning in Meaning} == {m.name: m.value for m in Meaning}
+
+
+def test_no_blinded_role_has_an_unblinded_action_but_a_site_s_list_of_arms():
+    unblinded = {action for action in Action if action.unblinded}
+    assert {Action.READ_UNBLINDED, Action.DISPENSE, Action.UNBLIND_FOR_SAFETY, Action.LIFT_HALT} <= unblinded
+    for role, allowed in {"site": {Action.LIST_ARMS}, "coordinator": set(), "connector": set(), "admin": set()}.items():
+        assert {action for action in unblinded if role in action.roles} == allowed
+
+
+def test_the_connector_works_at_every_site_of_its_own_trial_and_unblinds_nobody():
+    connector = connector_caller("thompson")
+    assert {action.name for action in Action if connector.may(action, "thompson", "anywhere")} == {
+        "SEE_TRIAL",
+        "SEE_PARTICIPANTS",
+        "RANDOMIZE",
+        "ENTER_OUTCOMES",
+    }
+    assert not connector.may(Action.SEE_TRIAL, "another")

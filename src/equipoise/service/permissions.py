@@ -1,6 +1,7 @@
 """Who may do what, which actions are signed, and which show unblinded data.
 
 `RULES` is the only such table. The CLI, the API and the console read it through `Action` and `Caller`.
+The audit holds a trial's events to the same meanings, which are in `trial.signatures`.
 """
 
 from collections.abc import Collection
@@ -12,6 +13,7 @@ from typing import Literal, NamedTuple, get_args
 
 from equipoise.errors import Forbidden
 from equipoise.ledger.envelope import Actor, Signature
+from equipoise.trial.signatures import Meaning
 
 Role = Literal[
     "site", "pharmacist", "coordinator", "statistician", "committee", "auditor", "safety", "connector", "admin"
@@ -68,7 +70,8 @@ class Action(StrEnum):
     @property
     def meaning(self) -> str | None:
         """What a signature of this action means, or None if the action is not signed."""
-        return RULES[self].meaning
+        meaning = RULES[self].meaning
+        return meaning and str(meaning)
 
     @property
     def unblinded(self) -> bool:
@@ -89,7 +92,7 @@ RULES: dict[Action, Rule] = {
     Action.RANDOMIZE: Rule(("site", "connector")),
     Action.ENTER_OUTCOMES: Rule(("site", "coordinator", "connector")),
     Action.AMEND_RECORD: Rule(("site", "coordinator")),
-    Action.UNBLIND: Rule(("site",), "I break the blind for this participant"),
+    Action.UNBLIND: Rule(("site",), Meaning.UNBLIND),
     Action.UNBLIND_FOR_SAFETY: Rule(("safety",), "I unblind this participant for a safety report"),
     Action.LIST_ARMS: Rule(("site", "pharmacist", "statistician")),
     Action.DISPENSE: Rule(("pharmacist", "statistician")),
@@ -98,25 +101,25 @@ RULES: dict[Action, Rule] = {
     Action.READ_ALERTS: Rule(("pharmacist", *_OVERSEERS, "admin")),
     Action.MANAGE_SITES: Rule(("coordinator", "statistician")),
     Action.UPLOAD_OUTCOMES: Rule(("coordinator", "statistician")),
-    Action.CONNECT: Rule(("statistician",), "I approve this connection to REDCap, or its end"),
+    Action.CONNECT: Rule(("statistician",), Meaning.CONNECT),
     Action.ENTER_MANUAL: Rule(("pharmacist", "statistician")),
     Action.PAUSE: Rule(("coordinator", "statistician")),
-    Action.LIFT_HALT: Rule(("statistician",), "I have reviewed the fault and resume randomization"),
-    Action.CORRECT_CLOCK: Rule(("statistician",), "I correct the times of these events"),
-    Action.START: Rule(("statistician",), "I approve this design and start the trial"),
-    Action.AMEND: Rule(("statistician",), "I approve this amendment"),
+    Action.LIFT_HALT: Rule(("statistician",), Meaning.LIFT_HALT),
+    Action.CORRECT_CLOCK: Rule(("statistician",), Meaning.CORRECT_CLOCK),
+    Action.START: Rule(("statistician",), Meaning.START),
+    Action.AMEND: Rule(("statistician",), Meaning.AMEND),
     Action.STEER: Rule(("statistician",)),
-    Action.ENACT_VERDICT: Rule(("statistician",), "I approve these draws and the verdicts that they enact"),
-    Action.END_RECRUITMENT: Rule(("statistician",), "I end recruitment"),
-    Action.RESTART: Rule(("statistician",), "I restart recruitment"),
-    Action.CLOSE: Rule(("statistician",), "I close the trial and lock its data"),
-    Action.REOPEN: Rule(("statistician",), "I reopen the trial's locked data"),
-    Action.DECIDE: Rule(("committee",), "I record the committee's decision"),
+    Action.ENACT_VERDICT: Rule(("statistician",), Meaning.ENACT_VERDICT),
+    Action.END_RECRUITMENT: Rule(("statistician",), Meaning.END_RECRUITMENT),
+    Action.RESTART: Rule(("statistician",), Meaning.RESTART),
+    Action.CLOSE: Rule(("statistician",), Meaning.CLOSE),
+    Action.REOPEN: Rule(("statistician",), Meaning.REOPEN),
+    Action.DECIDE: Rule(("committee",), Meaning.DECIDE),
     Action.READ_UNBLINDED: Rule(("statistician", "committee", "auditor")),
     Action.EXPORT: Rule(("statistician", "auditor")),
     Action.ADMINISTER: Rule(("admin",)),
     Action.GRANT_AFTER_UNBLINDING: Rule(("admin",), "I give a blinded role to someone who has read unblinded data"),
-    Action.OPERATE: Rule((), "I am responsible for this recovery or change of key"),
+    Action.OPERATE: Rule((), Meaning.OPERATE),
 }
 
 EMERGENCY_ACTIONS = (Action.SEE_TRIAL, Action.SEE_PARTICIPANTS, Action.UNBLIND)

@@ -14,12 +14,11 @@ from equipoise.service.accounts import events as ev
 from equipoise.service.accounts import history, passwords, roles, second_factor, tokens
 from equipoise.service.accounts.credentials import Credentials
 from equipoise.service.accounts.log import Account, Change, Directory, Token
-from equipoise.service.accounts.roles import clean_text
 from equipoise.service.accounts.store import Command
 from equipoise.service.accounts.tables import store_credential
 from equipoise.service.permissions import BLINDED_ROLES, Action, Caller, Grant, Role
 from equipoise.service.store.pending_write import SYSTEM
-from equipoise.trial.text import clean_reason, folded
+from equipoise.trial.text import clean_name, clean_reason, folded
 
 Events = Iterator[ev.AccountEvent]
 CONTACT_ROLES: tuple[Role, ...] = ("coordinator", "statistician", "admin")
@@ -57,7 +56,7 @@ class Accounts(Credentials):
     ) -> Account:
         """Signing needs a `full_name` and a `password`. Only the home folder can waive the second factor."""
         caller.require(Action.OPERATE if waive_second_factor else Action.ADMINISTER, None)
-        name = clean_text("account name", name, "name")
+        name = clean_name("account name", name, "name")
         if not re.fullmatch(r"\w[\w.@+-]*", name):
             message = "An account name is made of letters, digits and . _ @ + -, and starts with no punctuation."
             raise Refused(message, field="name")
@@ -210,7 +209,7 @@ class Accounts(Credentials):
             raise Forbidden(message, code="unsigned", field="password")
         if not 0 < days <= tokens.LONGEST_DAYS:
             raise Refused(f"A token must last for more than 0 and at most {tokens.LONGEST_DAYS} days.", field="days")
-        label = clean_text("label", label, "label") if label else None
+        label = clean_name("label", label, "label") if label else None
         made: list[NewToken] = []
 
         def command(directory: Directory, connection: Connection, now: datetime) -> Events:
@@ -372,8 +371,8 @@ class Accounts(Credentials):
 
 def _details(full_name: str | None, contact: str | None) -> tuple[str | None, str | None]:
     return (
-        clean_text("full name", full_name, "full_name") if full_name else None,
-        clean_text("contact", contact, "contact") if contact else None,
+        clean_name("full name", full_name, "full_name") if full_name else None,
+        clean_name("contact", contact, "contact") if contact else None,
     )
 
 

@@ -35,25 +35,17 @@ def checked_grant(home: Home, grant: Grant, *, before_start: bool) -> Grant:
         raise Refused(f"The role {role} needs a trial.", code="required", field="trial")
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}", grant.trial):
         raise Refused(f"{grant.trial!r:.70} cannot be a trial's id.", field="trial")
-    sites = [clean_text("site", site, "sites") for site in grant.sites]
+    sites = [clean_name("site", site, "sites") for site in grant.sites]
     trial = next((known for known in home.trial_ids() if known.lower() == grant.trial.lower()), None)
-    if trial:
-        sites = _known_sites(home, trial, sites)
-    elif not before_start:
+    if trial and sites:
+        sites = list(_known_sites(home, trial, sites))
+    if trial is None and not before_start:
         raise Refused(
             f"No trial {grant.trial} has started. Correct the id, or say that the role is given before the start.",
             code="unknown_trial",
             field="trial",
         )
     return Grant(role, trial or grant.trial, tuple(sites), grant.until)
-
-
-def clean_text(what: str, text: str, field: str) -> str:
-    """As `clean_name`, with the refusal laid on `field`."""
-    try:
-        return clean_name(what, text)
-    except Refused as refusal:
-        raise Refused(refusal.message, code=refusal.code, field=field) from None
 
 
 def granting(account: Account, grants: Iterable[Grant], now: datetime, reason: str | None) -> Iterator[RoleGranted]:
@@ -102,12 +94,11 @@ def mixed_trials(grants: Iterable[Grant]) -> list[str]:
     return sorted({trial for trial, role in held if trial and trial in blinded and role in UNBLINDED_ROLES})
 
 
-def _known_sites(home: Home, trial: str, given: list[str]) -> list[str]:
-    known = {folded(site): site for site in home.trial(trial).overview().sites} if given else {}
-    for site in given:
-        if folded(site) not in known:
-            message = (
-                f"The trial {trial} has no site {site!r}. Give each site separately, or have a coordinator add it."
-            )
+def _known_sites(home: Home, trial: str, given: list[str]) -> Iterator[str]:
+    with home.log(trial).current() as state:
+        found = {site: state.sites.find(site) for site in given}
+    for site, known in found.items():
+        if known is None:
+            message = f"The trial {trial} has no site {site!r}. Give each separately, or have a coordinator add it."
             raise Refused(message, code="unknown_site", field="sites")
-    return [known[folded(site)] for site in given]
+        yield known

@@ -36,7 +36,7 @@ class WrongCode(Forbidden):
 def enrolment(account: str, secret: str | None) -> Enrolment:
     """With no `secret`, a new one is made."""
     secret = secret or pyotp.random_base32()
-    return Enrolment(secret, pyotp.TOTP(secret).provisioning_uri(account, "Equipoise"))
+    return Enrolment(secret, pyotp.TOTP(secret).provisioning_uri(account, issuer_name="Equipoise"))
 
 
 def new_recovery_codes() -> list[str]:

@@ -8,7 +8,7 @@ import msgspec
 
 from equipoise.errors import Conflict
 from equipoise.ledger.chain import Head, Record, link_fault, next_hash, origin
-from equipoise.ledger.envelope import Envelope, EventData, Idempotency, encode
+from equipoise.ledger.envelope import Envelope, EventData, Idempotency, encode, new_event, refuse_later_format
 from equipoise.ledger.store import Ledger, Transaction
 from equipoise.service.permissions import Action, Caller
 
@@ -34,7 +34,7 @@ def append(
     """Append the facts to the transaction's stream. Each carries the caller's idempotency key, if there is one."""
     actor = caller.actor(signed_as, now)
     request = caller.request and Idempotency(*caller.request, {})
-    return transaction.append(transaction.head, [encode(Envelope(1, now, actor, fact, request)) for fact in facts])
+    return transaction.append(transaction.head, [encode(new_event(now, actor, fact, request)) for fact in facts])
 
 
 class Reader:
@@ -56,9 +56,12 @@ class Reader:
             event, fault = self.decode(body), link_fault(self.head, record)
             if fault == "hash" and not link_fault((self.head.seq, self._recomputed), record):
                 fault = None  # The damage is in the hash of the event before, and not in this one.
+            ours = event is not None or any(f'"type":"{name}"' in body for name in self._decoders)
+            unreadable = ours and event is None
+            if unreadable and not fault:
+                refuse_later_format(body)
             # One changed byte cannot hide both an event's type and its `account` key.
-            ours = event is not None or '"account"' in body or any(f'"{name}"' in body for name in self._decoders)
-            if fault == "sequence" or (fault and ours):
+            if fault == "sequence" or unreadable or (fault and (ours or '"account"' in body)):
                 self.damaged.append(self.head.seq + 1)
             self._recomputed, self.head = next_hash(self.head.hash, body), Head(seq, digest)
             if event:
