@@ -1,3 +1,4 @@
+import os
 import shutil
 import sqlite3
 import threading
@@ -101,9 +102,13 @@ def test_a_run_that_is_cut_short_is_not_recorded_and_can_be_taken_up_at_once(hom
     assert run_nightly(home).ok
 
 
+def die(*_):
+    os._exit(1)
+
+
 def test_an_audit_process_that_dies_is_a_fault_and_no_checkpoint_is_signed(home, clock, trial, monkeypatch):
     monkeypatch.setattr(nightly_inspection, "MOST_EVENTS_IN_PROCESS", 0)
-    monkeypatch.setattr("sys.executable", shutil.which("false"))
+    monkeypatch.setattr(nightly_inspection, "_inspect_database", die)
     assert night(home, clock) == [("thompson", "unchecked")]
     assert [alert["kind"] for alert in queued(home)] == ["nightly-unchecked"]
 
@@ -246,7 +251,7 @@ def test_a_damaged_checkpoint_file_warns_and_the_trial_is_still_audited(home, cl
 def test_each_step_of_the_clock_warns_once(home, clock, trial):
     for number in (11, 12):
         run(trial, 1, start=10 * number)
-        clock.advance(minutes=-10)
+        clock.advance(minutes=-2)
         run(trial, 1, start=number)
         assert (night(home, clock), night(home, clock)) == ([("thompson", "clock")], [])
 

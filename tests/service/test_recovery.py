@@ -4,7 +4,7 @@ import pytest
 
 import equipoise
 from equipoise.audit.seals import Anchors
-from equipoise.errors import CannotRandomize, Conflict, NotFound, Refused
+from equipoise.errors import CannotRandomize, Conflict, Refused
 from equipoise.service.nightly import run_nightly
 from equipoise.service.store.backups import backup, restore
 from tests.trials import assert_sound, behind_the_guards, csv, design, records, run
@@ -188,15 +188,19 @@ def test_an_entry_by_hand_during_the_halt_takes_no_lost_number_and_hides_no_lost
     trial = home.start_trial(design(masking="pharmacist"))
     shutil.copy(home.path / "ledger.db", tmp_path / "old.db")
     run(trial, 2)
-    abandoned, one, both = head(home, trial), lost_file(trial, ["P2"]), lost_file(trial, ["P2", "P1"])
+    rows = [
+        (d.participant, d.site, d.arm, d.randomized_at.isoformat(), d.number) for d in map(trial.look_up, ["P2", "P1"])
+    ]
+    header = ("participant", "site", "arm", "randomized_at", "number")
+    abandoned, one, both = head(home, trial), csv(header, rows[0]), csv(header, *rows)
     shutil.copyfile(tmp_path / "old.db", home.path / "ledger.db")
-    trial.enter_manual("outage", "main", "A", randomized_at=clock(), reason="Outage")
+    with pytest.raises(Refused, match="number that was given is needed"):
+        trial.enter_manual("outage", "main", "A", randomized_at=clock(), reason="Outage")
+    trial.enter_manual("outage", "main", "A", randomized_at=clock(), reason="Outage", number="BY-HAND-1")
     with pytest.raises(Conflict, match="1 of them would still be lacking"):
         trial.recover(abandoned, "Restored", one)
     trial.recover(abandoned, "Restored", both)
-    for number in ("R-0001", "R-0002"):
-        with pytest.raises(NotFound):
-            trial.look_up(number)
+    assert [trial.look_up(number).participant for number in ("R-0001", "R-0002")] == ["P1", "P2"]
 
 
 def test_a_lost_event_needs_a_recovery_so_that_nobody_is_drawn_twice_and_no_ticket_is_reused(home):

@@ -4,13 +4,17 @@
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from typing import Literal
 
 from msgspec import Struct
 
 from equipoise.design import Continuous, Design, Ordinal, Value
+from equipoise.ledger.envelope import Signature
+from equipoise.service.permissions import Action
+from equipoise.trial.events import HaltCause, KitReplaced, RecordEvent, TrialPaused
+from equipoise.trial.state.arms import arm_names
 from equipoise.trial.state.roster import LONG_AGO, Participant
 from equipoise.trial.state.trial_state import Phase, TrialState
 
@@ -29,10 +33,24 @@ class Assignment(Struct, frozen=True, omit_defaults=True):
     arm: str | None = None
     number: str | None = None
     kit: str | None = None
+    warning: str | None = None
+
+
+class CovariateField(Struct, frozen=True):
+    unit: str
+    range: tuple[float, float]
+
+
+class Pause(Struct, frozen=True):
+    """`reason` is shown only to those who oversee the trial."""
+
+    by: str
+    at: datetime
+    reason: str | None
 
 
 class OutcomeField(Struct, frozen=True):
-    """What a form needs to ask for an outcome."""
+    """What a form needs to ask for one value. A time to event has two: whether it happened, and the days."""
 
     type: str
     follow_up_days: float
@@ -43,7 +61,10 @@ class OutcomeField(Struct, frozen=True):
 
 
 class Overview(Struct, frozen=True):
-    """`sites` are the caller's own. `eligibility` lists the protocol's subsets, for those who randomize."""
+    """`sites` are the caller's own. `eligibility` lists the protocol's subsets, for those who enrol participants.
+
+    `halted` is the cause of a halt. `can_restart` is False unless the caller may restart recruitment.
+    """
 
     id: str
     title: str
@@ -54,6 +75,11 @@ class Overview(Struct, frozen=True):
     strata: dict[str, list[str]]
     eligibility: list[list[str]]
     outcomes: dict[str, OutcomeField]
+    covariates: dict[str, CovariateField]
+    zones: dict[str, str]
+    halted: HaltCause | None
+    paused: Pause | None
+    can_restart: bool
 
 
 class OutcomeEntry(Struct, frozen=True):
@@ -63,7 +89,7 @@ class OutcomeEntry(Struct, frozen=True):
 
 
 class ParticipantRecord(Struct, frozen=True, omit_defaults=True):
-    """`kit` is the one that they hold now, and `strata` are as corrected."""
+    """`kit` is the one that they hold now, and `strata` are as corrected. `revision` rises with every change."""
 
     participant: str
     site: str
@@ -72,9 +98,21 @@ class ParticipantRecord(Struct, frozen=True, omit_defaults=True):
     strata: dict[str, str]
     flags: list[str]
     outcomes: dict[str, OutcomeEntry]
+    revision: int
     arm: str | None = None
     number: str | None = None
     kit: str | None = None
+    covariates: dict[str, float] = {}
+    eligible: list[str] | None = None
+
+
+class HistoryEntry(Struct, frozen=True):
+    """One event about a participant since their assignment. None of these events names an arm."""
+
+    at: datetime
+    by: str
+    signature: Signature | None
+    data: RecordEvent | KitReplaced
 
 
 class ParticipantPage(Struct, frozen=True):
@@ -107,7 +145,7 @@ class OutcomeClock:
     """Tells the state of an outcome at one time."""
 
     def __init__(self, design: Design, now: datetime) -> None:
-        self.waits = {name: timedelta(days=outcome.follow_up_days) for name, outcome in design.outcomes.items()}
+        self.waits = {name: timedelta(days=outcome.follow_up_days) for name, outcome in design.fields.items()}
         self._cutoffs = {name: (now - wait, now - wait - GRACE) for name, wait in self.waits.items()}
 
     def state(self, participant: Participant, name: str) -> OutcomeState:
@@ -121,7 +159,11 @@ class OutcomeClock:
         return unfinished and any(self.state(participant, name) in states for name in self.waits)
 
 
-def overview(state: TrialState, sites: list[str], *, randomizes: bool) -> Overview:
+def kit_superseded(current: str) -> str:
+    return f"This kit has been replaced since. The participant's kit is now {current}."
+
+
+def overview(state: TrialState, sites: list[str], may: Callable[[Action], bool]) -> Overview:
     design = state.design
     fields = {
         name: OutcomeField(
@@ -132,12 +174,26 @@ def overview(state: TrialState, sites: list[str], *, randomizes: bool) -> Overvi
             outcome.range if isinstance(outcome, Continuous) else None,
             outcome.codes,
         )
-        for name, outcome in design.outcomes.items()
+        for name, outcome in design.fields.items()
     }
-    suspended = [site for site in sites if site in state.suspended]
-    subsets = design.eligibility if randomizes else []
+    paused = None
+    if (pause := state.pause) and isinstance(pause.data, TrialPaused) and state.phase == "paused":
+        paused = Pause(pause.actor.name, pause.at, pause.data.reason if may(Action.OVERSEE) else None)
     return Overview(
-        design.id, design.title, state.phase, design.masking, sites, suspended, design.strata, subsets, fields
+        id=design.id,
+        title=design.title,
+        phase=state.phase,
+        masking=design.masking,
+        sites=sites,
+        suspended_sites=[site for site in sites if site in state.suspended],
+        strata=design.strata,
+        eligibility=design.eligibility if may(Action.RANDOMIZE) or may(Action.ENTER_MANUAL) else [],
+        outcomes=fields,
+        covariates={name: CovariateField(each.unit, each.range) for name, each in design.covariates.items()},
+        zones={site: state.zones[site] for site in sites if site in state.zones},
+        halted=next(iter(state.halts), None),
+        paused=paused,
+        can_restart=state.can_restart and may(Action.RESTART),
     )
 
 
@@ -148,16 +204,19 @@ def record_of(design: Design, participant: Participant, clock: OutcomeClock, *, 
         for name, wait in clock.waits.items()
     }
     return ParticipantRecord(
-        participant.id,
-        participant.site,
-        since,
-        participant.source,
-        dict(participant.corrected_strata or participant.strata),
-        list(participant.flags),
-        outcomes,
-        design.arms[participant.arm] if treats and design.masking == "open" else None,
-        participant.number,
-        participant.replacement_kit or participant.kit,
+        participant=participant.id,
+        site=participant.site,
+        randomized_at=since,
+        source=participant.source,
+        strata=dict(participant.corrected_strata or participant.strata),
+        flags=list(participant.flags),
+        outcomes=outcomes,
+        revision=participant.revision,
+        arm=design.arms[participant.arm] if treats and design.masking == "open" else None,
+        number=participant.number,
+        kit=participant.replacement_kit or participant.kit,
+        covariates=dict(participant.covariates),
+        eligible=arm_names(design, participant.eligible) if treats and participant.eligible else None,
     )
 
 

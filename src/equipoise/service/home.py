@@ -3,9 +3,10 @@
 import os
 import pwd
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from contextlib import suppress
+from datetime import UTC
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from equipoise.design import Design, checked_design
 from equipoise.errors import Conflict, NotFound, Refused
@@ -16,13 +17,16 @@ from equipoise.service.operations.context import TrialContext
 from equipoise.service.operations.oversight import Documents, document_hashes
 from equipoise.service.permissions import Action, Caller
 from equipoise.service.settings_template import TEMPLATE
-from equipoise.service.store.head_note import HeadNote
+from equipoise.service.store.clock import Clock, SystemClock, require_steady
 from equipoise.service.store.key_file import KeyFile
-from equipoise.service.store.trial_log import Clock, TrialLog
+from equipoise.service.store.trial_log import TrialLog
 from equipoise.service.trial import Trial
 from equipoise.trial.commands import steering
 from equipoise.trial.state.projection import stream_of
 from equipoise.trial.text import clean_reason
+
+if TYPE_CHECKING:
+    from equipoise.service.nightly import NightlyRun
 
 DEFAULT_HOME = "equipoise-home"
 
@@ -32,11 +36,11 @@ class Home:
 
     def __init__(self, path: Path, database_url: str, clock: Clock | None, interface: str) -> None:
         self.path = path
-        self.clock: Clock = (lambda: clock().astimezone(UTC)) if clock else lambda: datetime.now(UTC)
+        self.clock: Clock = (lambda: clock().astimezone(UTC)) if clock else SystemClock()
         self.ledger = Ledger(database_url)
         self.keys = KeyFile(path / "key")
-        user = _user_name()
-        self.owner = Caller(user, interface, None, signer=user)
+        user, full_name = _os_user()
+        self.owner = Caller(user, interface, None, signer=full_name or user)
         self._logs: dict[str, TrialLog] = {}
 
     def __enter__(self) -> Self:
@@ -46,10 +50,14 @@ class Home:
         self.close()
 
     def close(self) -> None:
+        """Log any emergency unblinding that still waits, if that is possible by now, and close the database."""
+        for log in list(self._logs.values()):
+            with suppress(Refused):
+                log.log_late_unblindings()
         self.ledger.close()
 
     def trial_ids(self, caller: Caller | None = None) -> list[str]:
-        """Those that the caller may see."""
+        """The ids of the trials that the caller may see."""
         prefix = stream_of("")
         ids = (stream.removeprefix(prefix) for stream in self.ledger.streams(prefix))
         return [trial for trial in ids if (caller or self.owner).may(Action.SEE_TRIAL, trial)]
@@ -60,28 +68,43 @@ class Home:
         return Trial(TrialContext(self.log(trial), caller, self.keys, self.checkpoint_folder(trial)))
 
     def start_trial(self, design: Design, documents: Documents = (), caller: Caller | None = None) -> Trial:
-        """Logs the design, the hashes of the `documents`, and the commitment to every ticket."""
+        """Log the design, the hashes of the `documents`, and the commitment to every ticket."""
         caller = caller or self.owner
         caller.require(Action.START, design.id)
         design = checked_design(design.document())
         if any(other != design.id and other.lower() == design.id.lower() for other in self.trial_ids()):
-            raise Conflict(f"Another trial's id differs from {design.id} only in letter case.")
+            raise Conflict(f"Another trial's id differs from {design.id} only in letter case.", field="id")
         started = steering.start(design, self.keys.keyring(), document_hashes(documents))
         self._new_log(design.id).start(caller, started)
         return self.trial(design.id, caller)
 
     def rotate_key(self, reason: str) -> list[str]:
-        """Add a key, and have the old one sign each trial over to it. Gives the trials that moved."""
+        """Add a key, and have the old one sign each trial over to it. Returns the trials that moved."""
         clean_reason(reason)
         self.keys.keyring()
         self.keys.add_key()
         return [trial for trial in self.trial_ids() if self.trial(trial).change_key(reason).changes]
 
+    def check_writable(self) -> None:
+        """Raise Unavailable unless a trial could store an event now."""
+        require_steady(self.clock)
+        self.ledger.check_writable()
+        for log in list(self._logs.values()):
+            log.check_head_note()
+
+    def nightly(self) -> "NightlyRun":
+        """Run the nightly check now, under this home's clock, even if today's has been run."""
+        from equipoise.service.nightly import run_nightly
+
+        run = run_nightly(self, force=True)
+        assert run is not None
+        return run
+
     def log(self, trial: str) -> TrialLog:
-        """With no check of roles: for the installation's own jobs."""
+        """A trial's log, for the installation's own jobs. It checks no roles."""
         if trial not in self._logs:
             if trial not in (known := self.trial_ids()):
-                raise NotFound(f"There is no trial {trial!r:.70}." + _hint(trial, known))
+                raise NotFound(f"There is no trial {trial!r:.70}." + _hint(trial, known), field="trial")
             self._logs.setdefault(trial, self._new_log(trial))
         return self._logs[trial]
 
@@ -89,7 +112,7 @@ class Home:
         return self.path / "checkpoints" / trial
 
     def _new_log(self, trial: str) -> TrialLog:
-        return TrialLog(trial, self.ledger, HeadNote(self.path / "heads" / trial), self.clock)
+        return TrialLog(trial, self.ledger, self.path, self.clock)
 
 
 def open_home(
@@ -150,12 +173,13 @@ def url_for(folder: Path, database_url: str | None) -> str:
     return database_url or os.environ.get("EQUIPOISE_DATABASE_URL") or f"sqlite:///{folder / 'ledger.db'}"
 
 
-def _user_name() -> str:
-    """From the account database, since anyone can set $USER."""
+def _os_user() -> tuple[str, str]:
+    """The user's name and full name. They come from the account database, since anyone can set $USER."""
     try:
-        return pwd.getpwuid(os.getuid()).pw_name
+        account = pwd.getpwuid(os.getuid())
     except KeyError:
-        return f"uid-{os.getuid()}"
+        return f"uid-{os.getuid()}", ""
+    return account.pw_name, account.pw_gecos.partition(",")[0].strip()
 
 
 def _hint(trial: str, known: Iterable[str]) -> str:

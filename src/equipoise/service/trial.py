@@ -36,10 +36,15 @@ def _method(
     return method
 
 
-class Trial(importing.Importing):
+class Trial:
     """Everything that one caller can do to one trial. Each method checks that caller's roles."""
 
+    def __init__(self, context: TrialContext) -> None:
+        self._context = context
+        self.id, self.caller = context.id, context.caller
+
     may = _method(TrialContext.may)
+    log_read = _method(TrialContext.log_read)
 
     randomize = _method(randomizing.randomize)
     enrol = _method(randomizing.enrol)
@@ -49,6 +54,7 @@ class Trial(importing.Importing):
     record_outcomes = _method(records.record_outcomes)
     declare_missing = _method(records.declare_missing)
     retract_outcomes = _method(records.retract_outcomes)
+    record_covariates = _method(records.record_covariates)
     withdraw = _method(records.withdraw)
     mark_in_error = _method(records.mark_in_error)
     mark_duplicate = _method(records.mark_duplicate)
@@ -57,17 +63,32 @@ class Trial(importing.Importing):
 
     overview = _method(reading.overview)
     progress = _method(reading.progress)
+    already_sent = _method(reading.already_sent)
     participant = _method(reading.participant)
     participants = _method(reading.participants)
+    find_participants = _method(reading.find_participants)
+    participant_history = _method(reading.participant_history)
 
     unblind = _method(unblinding.unblind)
+    find_for_unblinding = _method(unblinding.find_for_unblinding)
+    unblind_for_safety = _method(unblinding.unblind_for_safety)
+    site_arms = _method(unblinding.site_arms)
 
     look_up = _method(pharmacy.look_up)
+    arms = _method(pharmacy.arms)
     kit_stock = _method(pharmacy.kit_stock)
+    stock_warnings = _method(pharmacy.stock_warnings)
+    count_kits = _method(pharmacy.count_kits)
     retire_kits = _method(pharmacy.retire_kits)
     replace_kit = _method(pharmacy.replace_kit)
 
+    import_history = _method(importing.import_history)
+    import_outcomes = _method(importing.import_outcomes)
+    import_kits = _method(importing.import_kits)
+    import_draws = _method(importing.import_draws)
+
     add_site = _method(oversight.add_site)
+    set_site_zone = _method(oversight.set_site_zone)
     suspend_site = _method(oversight.suspend_site)
     reinstate_site = _method(oversight.reinstate_site)
     pause = _method(oversight.pause)
@@ -77,6 +98,7 @@ class Trial(importing.Importing):
     look = _method(oversight.look)
     decide = _method(oversight.decide)
     close = _method(oversight.close)
+    correct_times = _method(oversight.correct_times)
     reopen = _method(oversight.reopen)
 
     design = _method(results.design)

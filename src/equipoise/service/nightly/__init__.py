@@ -11,23 +11,14 @@ from msgspec import Struct
 from equipoise.errors import Refused
 from equipoise.service.alerts import Alert, enqueue
 from equipoise.service.home import Home
-from equipoise.service.nightly.checks import (
-    ODDITY,
-    Detail,
-    Interrupted,
-    TrialCheck,
-    installation_faults,
-    missing_trials,
-)
-from equipoise.service.nightly.runs import Claim, NightlyChecked, Notice, check_day, logged_runs
+from equipoise.service.nightly.checks import Interrupted, TrialCheck, installation_faults, missing_trials
+from equipoise.service.nightly.notices import IMBALANCE, LASTING_WARNINGS, Detail, Notice
+from equipoise.service.nightly.runs import Claim, NightlyChecked, check_day, logged_runs
 from equipoise.service.settings import Settings, load_settings
-
-LASTING_WARNINGS = ("overdue", "acknowledged")
-"""These go on for weeks, so they raise an alert only when their count has grown."""
 
 
 class NightlyRun(Struct, frozen=True):
-    """For whoever holds the home, since it is unblinded. `summary` is what was logged, and `details` are not stored."""
+    """The result of a check. `summary` is what was logged. `details` are unblinded, and are not stored."""
 
     ok: bool
     summary: NightlyChecked
@@ -37,7 +28,7 @@ class NightlyRun(Struct, frozen=True):
 def run_nightly(
     home: Home, force: bool = False, *, settings: Settings | None = None, stop: Event | None = None
 ) -> NightlyRun | None:
-    """Without `force`, gives None if the day's check is done, or under way elsewhere. Alerts are only queued."""
+    """Run the check, and queue its alerts. Without `force`, return None if today's is done or under way elsewhere."""
     started_at = home.clock()
     day = check_day(started_at, (settings or load_settings(home.path)).nightly.at)
     claim = Claim(home, day)
@@ -68,7 +59,7 @@ def run_nightly(
 
 
 def check_node(home: Home, stop: Event | None = None) -> list[Notice]:
-    """For a node that did not run the day's check: what no other node can see."""
+    """Check what only this node can see. Each node that did not run the day's check does this."""
     details = missing_trials(home)
     for trial in home.trial_ids():
         details += _checked(home, trial, lambda: _raise_if_set(stop), 0, audit=False).found
@@ -100,19 +91,23 @@ def _notices(details: Iterable[Detail]) -> list[Notice]:
     counts: Counter[tuple[str | None, str]] = Counter()
     for detail in details:
         counts[detail.trial, detail.kind] += detail.count
-    return [Notice(trial, kind, count) for (trial, kind), count in counts.items() if kind != ODDITY]
+    return [Notice(trial, kind, count) for (trial, kind), count in counts.items() if kind != IMBALANCE]
 
 
 def _alerts(notices: list[Notice], before: list[Notice]) -> Iterator[Alert]:
     told = {(notice.trial, notice.kind): notice.count for notice in before if notice.kind in LASTING_WARNINGS}
     for notice in notices:
         if notice.count > told.get((notice.trial, notice.kind), 0):
-            message = f"{notice.meaning} The nightly check on {socket.gethostname()} counted {notice.count:,}."
+            count = f"The nightly check on {socket.gethostname()} counted {notice.count:,}."
+            message = " ".join(filter(None, [notice.meaning, notice.remedy, count]))
             yield Alert(f"nightly-{notice.kind}", "operators", message, notice.trial)
 
 
-def _unblinded_alerts(details: list[Detail]) -> list[Alert]:
-    message = "The draws stray from their weights more than chance usually allows. The audit gives the figures."
-    return [
-        Alert(f"nightly-{ODDITY}", "unblinded", message, detail.trial) for detail in details if detail.kind == ODDITY
-    ]
+def _unblinded_alerts(details: list[Detail]) -> Iterator[Alert]:
+    for detail in details:
+        if detail.kind == IMBALANCE:
+            message = "The draws stray from their weights more than chance usually allows. The audit gives the figures."
+            yield Alert(f"nightly-{IMBALANCE}", "unblinded", message, detail.trial)
+        elif detail.kind == "stock":
+            message = "Kits are running low, will soon be too old to give, or must be counted. Sign in to see which."
+            yield Alert("low-stock", "pharmacists", message, detail.trial, detail.site)

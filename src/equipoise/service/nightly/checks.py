@@ -4,38 +4,26 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
 
-from msgspec import Struct
-
-from equipoise.audit.seals import read_checkpoint
+from equipoise.audit.streams import SIGN_INS, stream_faults
+from equipoise.audit.streams import SYSTEM as SYSTEM_STREAM
 from equipoise.errors import CannotRandomize, Conflict, Refused
 from equipoise.ledger import signing
-from equipoise.ledger.chain import Head, broken_links
+from equipoise.ledger.chain import Head
 from equipoise.ledger.checkpoint import Checkpoint
+from equipoise.service.accounts import Accounts
 from equipoise.service.home import Home
-from equipoise.service.nightly.inspection import Inspection, Order, inspect
-from equipoise.service.nightly.runs import FAULTS, lost_runs
+from equipoise.service.nightly.inspection import Inspection, InspectionRequest, inspect
+from equipoise.service.nightly.notices import FAULTS, Detail
+from equipoise.service.nightly.runs import lost_runs
 from equipoise.service.nightly.snapshot import digests, encoded_parts
-from equipoise.service.store import system_log
-from equipoise.service.store.checkpoints import take_checkpoint
+from equipoise.service.stock import sites_short_of_kits
+from equipoise.service.store.checkpoints import kept_checkpoints, take_checkpoint
 from equipoise.service.store.pending_write import SYSTEM
 from equipoise.trial.commands import recovery
-from equipoise.trial.commands.looks import due_analysis
 from equipoise.trial.events import TrialFact
 from equipoise.trial.keyring import Keyring
 from equipoise.trial.state.projection import Finding
 from equipoise.trial.state.trial_state import TrialState
-
-ODDITY = "balance"
-"""An arm was drawn more or less often than its weights would have it. Even that this happened is unblinded."""
-
-
-class Detail(Struct, frozen=True):
-    """One thing that was found, in words that may be unblinded. `kind` is ODDITY, or that of a Notice."""
-
-    trial: str | None
-    kind: str
-    message: str
-    count: int = 1
 
 
 class Interrupted(Exception):
@@ -44,10 +32,17 @@ class Interrupted(Exception):
 
 def installation_faults(home: Home) -> list[Detail]:
     found = [Detail(None, "triggers", message) for message in home.ledger.missing_guards()]
-    for seq in broken_links(system_log.STREAM, home.ledger.read(system_log.STREAM)):
-        found.append(Detail(None, "system-log", f"Event {seq} of the system log does not follow the one before it."))
+    if home.ledger.logs_parameters():
+        found.append(Detail(None, "statement-log", "PostgreSQL logs the values of statements."))
+    for stream in (SYSTEM_STREAM, SIGN_INS):
+        found += (Detail(None, "system-log", fault) for fault in stream_faults(stream, home.ledger.read(stream)))
     if lost_runs(home):
         found.append(Detail(None, "system-log", "The system log has lost its last events."))
+    accounts = Accounts(home)
+    if doubt := accounts.doubt():
+        found.append(Detail(None, "accounts", doubt))
+    for account, trial in accounts.mixed_roles():
+        found.append(Detail(trial, "mixed-roles", f"{account} has a blinded and an unblinded role."))
     return found
 
 
@@ -59,7 +54,7 @@ def missing_trials(home: Home) -> list[Detail]:
 
 
 class TrialCheck:
-    """One trial on one node. Events up to `audited_before` have had their warnings already."""
+    """The check of one trial on one node. Warnings about events up to `audited_before` are not repeated."""
 
     def __init__(self, home: Home, trial: str, pulse: Callable[[], None], audited_before: int = 0) -> None:
         self.found: list[Detail] = []
@@ -68,18 +63,21 @@ class TrialCheck:
         self._home, self._trial, self._pulse = home, trial, pulse
 
     def run(self, *, audit: bool) -> None:
-        """Without `audit`, only what is this node's own: its cache, its note of the head and its key."""
+        """Without `audit`, this checks only what is the node's own: its cache, its files and its key."""
         try:
             self._pulse()
             inspection = self._inspect(audit)
             if audit:
-                self._weigh(inspection)
+                self._act_on(inspection)
             else:
                 self._halt_for([])
             self._check_key()
-            self._home.log(self._trial).write(SYSTEM, None, due_analysis)  # for a home that has no daemon
+            if audit:
+                self._check_stock()
+            self._home.log(self._trial).take_due_looks()  # for a home that has no daemon
             if audit and not any(detail.kind in FAULTS for detail in self.found):
                 self._sign()
+            self._check_late_unblindings()
         except Interrupted:
             raise
         except Exception as error:  # the other trials must still be checked
@@ -95,8 +93,8 @@ class TrialCheck:
         seq, cached = self._cached(now)
         if not (audit or cached):
             return Inspection({})
-        order = Order(self._trial, now, seq, audit, checkpoints, self._fingerprints(checkpoints))
-        inspection = inspect(self._home.ledger, order, self._pulse)
+        request = InspectionRequest(self._trial, now, seq, audit, checkpoints, self._fingerprints(checkpoints))
+        inspection = inspect(self._home.ledger, request, self._pulse)
         if differing := [name.lstrip("_") for name in cached if cached[name] != inspection.digests.get(name)]:
             self._drop_cache(f"At event {seq} the cache differed from the log in: {', '.join(differing)}.")
         return inspection
@@ -121,12 +119,9 @@ class TrialCheck:
         log.drop_cache()
 
     def _checkpoints(self) -> list[Checkpoint]:
-        readable = []
-        for path in sorted(self._home.checkpoint_folder(self._trial).glob("*.json")):
-            try:
-                readable.append(read_checkpoint(path))
-            except Refused as refusal:
-                self._note("checkpoint", str(refusal))
+        readable, refusals = kept_checkpoints(self._home.checkpoint_folder(self._trial))
+        for refusal in refusals:
+            self._note("checkpoint", refusal)
         return readable
 
     def _fingerprints(self, checkpoints: list[Checkpoint]) -> list[str]:
@@ -136,7 +131,7 @@ class TrialCheck:
             keys.update(Keyring([key]).public_key for key in self._home.keys.keyring().keys)
         return [signing.fingerprint(key) for key in keys]
 
-    def _weigh(self, inspection: Inspection) -> None:
+    def _act_on(self, inspection: Inspection) -> None:
         self.audited = inspection.events
         for warning in inspection.warnings:
             if warning.seq > self._audited_before:
@@ -149,18 +144,18 @@ class TrialCheck:
             acknowledged = self._halt_for(faults)
         finally:  # a log may be too damaged to take the halt
             for fault in faults:
-                kind = "access-log" if fault.kind == "access" else "integrity"
+                kind = "access-log" if fault.kind in ("access", "stream") else "integrity"
                 self._note("acknowledged" if fault.name in acknowledged else kind, _worded(fault))
 
     def _halt_for(self, faults: list[Finding]) -> set[str]:
-        """Gives the faults that someone has signed for. Any write also finds out about a restore."""
+        """Halt the trial for any new fault, and return the names of those that someone has signed for."""
         log, ahead = self._home.log(self._trial), self._longest
 
         def command(state: TrialState, _: datetime) -> Iterator[TrialFact]:
             if ahead and any(fault.kind == "checkpoint" for fault in faults) and ahead.length > self.audited:
                 yield from recovery.halt_for_restore(state, Head(ahead.length, ahead.head), 0)
             # A restored log is bound to contradict the later checkpoints, and its recovery accounts for them.
-            unexplained = [f for f in faults if not (f.kind == "checkpoint" and "restore" in state.halts)]
+            unexplained = [f for f in faults if not (f.kind in ("checkpoint", "stream") and "restore" in state.halts)]
             yield from recovery.halt_for_faults(state, unexplained)
 
         log.write(SYSTEM, None, command)
@@ -181,6 +176,18 @@ class TrialCheck:
                 self._note("key", "The trial has moved to a key that this home lacks. Copy the `key` file here.")
         except CannotRandomize as refusal:
             self._note("key", str(refusal))
+
+    def _check_stock(self) -> None:
+        with self._home.log(self._trial).current() as state:
+            sites = sites_short_of_kits(state, self._home.clock())
+        self.found += (
+            Detail(self._trial, "stock", f"{site} needs kits, or must count them.", site=site) for site in sites
+        )
+
+    def _check_late_unblindings(self) -> None:
+        """Any write logs those that it can, so what is left is damaged, or names a participant whom the log lacks."""
+        for path in self._home.log(self._trial).late_unblindings.files():
+            self._note("unlogged-unblinding", f"{path} is damaged, or its participant is not in the log.")
 
     def _sign(self) -> None:
         home = self._home

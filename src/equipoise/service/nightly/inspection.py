@@ -4,23 +4,19 @@ A long log is read in a process of its own. The audit is pure Python, so in a th
 """
 
 import os
-import subprocess
-import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
-from tempfile import TemporaryFile
 
-import msgspec
 from msgspec import Struct
 
 from equipoise.audit.reads import access_stream
 from equipoise.audit.seals import Anchors
+from equipoise.audit.streams import other_streams
 from equipoise.audit.verify import Auditor
 from equipoise.errors import Refused
 from equipoise.ledger.chain import broken_links
 from equipoise.ledger.checkpoint import Checkpoint
-from equipoise.ledger.sqlite import SQLite
 from equipoise.ledger.store import Ledger
 from equipoise.service.blinded import OutcomeClock
 from equipoise.service.nightly.snapshot import digests, encoded_parts
@@ -29,8 +25,8 @@ from equipoise.trial.state.projection import Finding, Projection, stream_of
 MOST_EVENTS_IN_PROCESS = 1000
 
 
-class Order(Struct, frozen=True):
-    """The state is summed up at the event `compare_at`, if any. Without `audit`, that is all."""
+class InspectionRequest(Struct, frozen=True):
+    """What to inspect. The state's digests are taken at the event `compare_at`, if any. The audit is optional."""
 
     trial: str
     now: datetime
@@ -41,7 +37,7 @@ class Order(Struct, frozen=True):
 
 
 class Inspection(Struct, frozen=True):
-    """Unblinded, for the messages of its findings."""
+    """What was found. The messages of the findings are unblinded."""
 
     digests: dict[str, str]
     events: int = 0
@@ -51,41 +47,52 @@ class Inspection(Struct, frozen=True):
     overdue: int = 0
 
 
-def inspect(ledger: Ledger, order: Order, pulse: Callable[[], None]) -> Inspection:
+def inspect(ledger: Ledger, request: InspectionRequest, pulse: Callable[[], None]) -> Inspection:
     """`pulse` is called every second or so, and may raise to end the work."""
-    if ledger.head(stream_of(order.trial)).seq <= MOST_EVENTS_IN_PROCESS:
-        return _inspect(ledger, order)
-    database = ledger.database
-    url = f"sqlite:///{database.path}" if isinstance(database, SQLite) else ledger.engine.url.render_as_string(False)
-    answer = msgspec.msgpack.decode(_ask_child(msgspec.msgpack.encode((url, order)), pulse), type=Inspection | str)
-    if isinstance(answer, str):
-        raise Refused(answer)
-    found: Inspection = answer
-    return found
+    if ledger.head(stream_of(request.trial)).seq <= MOST_EVENTS_IN_PROCESS:
+        return _inspect(ledger, request)
+    from loky import BrokenProcessPool, ProcessPoolExecutor
+
+    one_core = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+    pool = ProcessPoolExecutor(1, initializer=os.nice, initargs=(10,), env=one_core)
+    try:
+        answer = pool.submit(_inspect_database, ledger.url, request)
+        while True:
+            pulse()
+            with suppress(TimeoutError):
+                found: Inspection = answer.result(timeout=1)
+                return found
+    except BrokenProcessPool:
+        raise Refused("The audit's process ended early. Run `equipoise audit`.") from None
+    finally:
+        pool.shutdown(kill_workers=True)
 
 
-def _inspect(ledger: Ledger, order: Order) -> Inspection:
-    stream, summed_up = stream_of(order.trial), {}
-    auditor = Auditor(order.trial, ledger.upload, Anchors(order.checkpoints, fingerprints=order.fingerprints))
+def _inspect_database(url: str, request: InspectionRequest) -> Inspection:
+    with Ledger(url) as ledger:
+        return _inspect(ledger, request)
+
+
+def _inspect(ledger: Ledger, request: InspectionRequest) -> Inspection:
+    stream, found_digests = stream_of(request.trial), {}
+    auditor = Auditor(request.trial, ledger.upload, Anchors(request.checkpoints, fingerprints=request.fingerprints))
     projection = auditor.projection
-    if order.compare_at:
-        (auditor if order.audit else projection).follow(ledger.read(stream, upto=order.compare_at))
-        summed_up = digests(encoded_parts(projection, order.now))
-    if not order.audit:
-        return Inspection(summed_up)
+    if request.compare_at:
+        (auditor if request.audit else projection).follow(ledger.read(stream, upto=request.compare_at))
+        found_digests = digests(encoded_parts(projection, request.now))
+    if not request.audit:
+        return Inspection(found_digests)
     auditor.follow(ledger.read(stream, projection.head.seq))
+    auditor.compare_streams(other_streams(ledger, request.trial))
     audit = auditor.result()
     # That none of the log's keys is this home's is a fault of the node, which the check of its key reports.
     findings = [finding for finding in audit.findings if (finding.kind, finding.seq) != ("key", 1)]
-    reads = access_stream(order.trial)
-    access_faults = _access_faults(broken_links(reads, ledger.read(reads)))
-    return Inspection(summed_up, audit.events, findings, audit.warnings, access_faults, _overdue(projection, order.now))
-
-
-def _access_faults(broken: Iterable[int]) -> list[Finding]:
-    return [
-        Finding(seq, "access", "This record of an unblinded read does not follow the one before it.") for seq in broken
-    ]
+    reads = access_stream(request.trial)
+    message = "This record of an unblinded read does not follow the one before it."
+    access_faults = [Finding(seq, "access", message) for seq in broken_links(reads, ledger.read(reads))]
+    return Inspection(
+        found_digests, audit.events, findings, audit.warnings, access_faults, _overdue(projection, request.now)
+    )
 
 
 def _overdue(projection: Projection, now: datetime) -> int:
@@ -94,41 +101,3 @@ def _overdue(projection: Projection, now: datetime) -> int:
         return 0
     clock = OutcomeClock(state.design, now)
     return sum(clock.has(participant, ("overdue",)) for participant in state.roster)
-
-
-def _ask_child(question: bytes, pulse: Callable[[], None]) -> bytes:
-    """The URL goes by standard input, since anyone can read a command line. A traceback could be unblinded."""
-    command = [sys.executable, "-P", "-m", "equipoise.service.nightly.inspection"]
-    one_core = os.environ | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-    with TemporaryFile() as asked:
-        asked.write(question)
-        asked.seek(0)
-        child = subprocess.Popen(command, stdin=asked, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=one_core)
-    with child:
-        try:
-            while True:
-                pulse()
-                with suppress(subprocess.TimeoutExpired):
-                    answer = child.communicate(timeout=1)[0]
-                    break
-        finally:
-            child.kill()
-    if child.returncode:
-        raise Refused(f"The audit's process ended with status {child.returncode}. Run `equipoise audit`.")
-    return answer
-
-
-def _answer_parent() -> None:
-    os.nice(10)
-    url, order = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=tuple[str, Order])
-    answer: Inspection | str
-    try:
-        with Ledger(url) as ledger:
-            answer = _inspect(ledger, order)
-    except Refused as refusal:
-        answer = str(refusal)
-    sys.stdout.buffer.write(msgspec.msgpack.encode(answer))
-
-
-if __name__ == "__main__":
-    _answer_parent()

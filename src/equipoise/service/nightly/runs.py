@@ -7,56 +7,23 @@ import secrets
 from datetime import UTC, date, datetime, time, timedelta
 
 import msgspec
-from msgspec import Struct
 from sqlalchemy import Connection, column, func, select, table
 
 from equipoise.ledger.envelope import EventData
 from equipoise.service.alerts import Alert, enqueue
 from equipoise.service.home import Home
+from equipoise.service.nightly.notices import FAULTS as FAULTS
+from equipoise.service.nightly.notices import Notice as Notice
 from equipoise.service.permissions import Action, Caller
 from equipoise.service.store import system_log
 from equipoise.service.store.pending_write import SYSTEM
 
 CLAIM_SECONDS = 300
 RENEWAL_SECONDS = 60
-
-FAULTS = {
-    "integrity": "The audit found a fault in the log. Run `equipoise audit`.",
-    "access-log": "The record of unblinded reads was changed.",
-    "halted": "The trial is halted. Run `equipoise trial resume` or `equipoise trial recover`.",
-    "key": "This node's key does not fit the trial, so the node cannot randomize. Put the right `key` file back.",
-    "missing-trial": "This home has written to a trial that the database lacks: it was restored or replaced.",
-    "unchecked": "The check itself failed. Run `equipoise nightly` to see why.",
-    "triggers": "The triggers that keep the log append-only are absent, disabled or altered.",
-    "system-log": "The record of accounts and nightly checks was changed.",
-}
-WARNINGS = {
-    "cache": "A node's cached state differed from the log, and was dropped.",
-    "clock": "The clock stepped back between two events.",
-    "overdue": "Participants have overdue outcomes.",
-    "acknowledged": "The log still has faults that someone has signed for.",
-    "checkpoint": "A checkpoint could not be read or signed. Run `equipoise nightly` to see why.",
-}
-MEANINGS = FAULTS | WARNINGS
+CLOCK_SKEW = timedelta(minutes=10)
 
 claims = table("nightly_claims", column("day"), column("holder"), column("renewed_at"))
 runs = table("nightly_runs", column("seq"), column("day"), column("clean_at"), column("body"))
-
-
-class Notice(Struct, frozen=True):
-    """So many things of one kind. With no `trial`, it is about the whole installation."""
-
-    trial: str | None
-    kind: str
-    count: int = 1
-
-    @property
-    def is_fault(self) -> bool:
-        return self.kind in FAULTS
-
-    @property
-    def meaning(self) -> str:
-        return MEANINGS.get(self.kind, self.kind)
 
 
 class PastRun(EventData, frozen=True):
@@ -74,7 +41,7 @@ class PastRun(EventData, frozen=True):
 
 
 class NightlyChecked(PastRun, frozen=True):
-    """As it is logged. `audited` has the length of each log, which is unblinded: it counts decided verdicts."""
+    """A run as it is logged. `audited` has the length of each log, which is unblinded: it counts decided verdicts."""
 
     audited: dict[str, int]
 
@@ -105,8 +72,9 @@ def logged_runs(home: Home, limit: int) -> list[NightlyChecked]:
 
 
 def last_clean_at(home: Home) -> datetime | None:
-    """When the latest run that found no fault ended."""
-    latest = select(func.max(runs.c.seq)).where(runs.c.clean_at.is_not(None)).scalar_subquery()
+    """When the latest run that found no fault ended. One that is dated in the future does not count."""
+    past = runs.c.clean_at <= (home.clock() + CLOCK_SKEW).timestamp()
+    latest = select(func.max(runs.c.seq)).where(past).scalar_subquery()
     with home.ledger.connected() as connection:
         at = connection.scalar(select(runs.c.clean_at).where(runs.c.seq == latest))
     return None if at is None else datetime.fromtimestamp(at, UTC)
@@ -114,7 +82,7 @@ def last_clean_at(home: Home) -> datetime | None:
 
 def has_run(home: Home, day: date) -> bool:
     with home.ledger.connected() as connection:
-        return _has_run(connection, day)
+        return _has_run(connection, day, home.clock())
 
 
 class Claim:
@@ -131,7 +99,7 @@ class Claim:
             connection = transaction.connection
             held_at = connection.scalar(select(claims.c.renewed_at).where(claims.c.day == day))
             held = held_at is not None and abs(now - held_at) < CLAIM_SECONDS
-            if not force and (held or _has_run(connection, self._day)):
+            if not force and (held or _has_run(connection, self._day, self._home.clock())):
                 return False
             connection.execute(claims.delete().where(claims.c.day <= day))
             connection.execute(claims.insert().values(day=day, holder=self._holder, renewed_at=now))
@@ -156,7 +124,7 @@ class Claim:
         with self._home.ledger.writing(system_log.STREAM) as transaction:
             connection = transaction.connection
             connection.execute(claims.delete().where(claims.c.holder == self._holder))
-            if not force and _has_run(connection, self._day):
+            if not force and _has_run(connection, self._day, self._home.clock()):
                 return False
             head = system_log.append(transaction, SYSTEM, run.finished_at, run)
             clean_at = run.finished_at.timestamp() if run.clean else None
@@ -176,5 +144,8 @@ def lost_runs(home: Home) -> bool:
     return last > home.ledger.head(system_log.STREAM).seq
 
 
-def _has_run(connection: Connection, day: date) -> bool:
-    return connection.scalar(select(runs.c.seq).where(runs.c.day == day.isoformat()).limit(1)) is not None
+def _has_run(connection: Connection, day: date, now: datetime) -> bool:
+    """Only the latest run counts, and only if it is not dated in the future, as one under a wrong clock may be."""
+    body = connection.scalar(select(runs.c.body).order_by(runs.c.seq.desc()).limit(1))
+    latest = body and msgspec.json.decode(body, type=NightlyChecked)
+    return bool(latest and latest.day >= day and latest.started_at <= now + CLOCK_SKEW)

@@ -3,16 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from equipoise.audit.reads import UnblindedRead, access_stream
 from equipoise.errors import NotFound
-from equipoise.ledger.envelope import Envelope, encode
+from equipoise.ledger.envelope import encode, new_event
 from equipoise.service.permissions import Action, Caller
 from equipoise.service.store.key_file import KeyFile
 from equipoise.service.store.pending_write import Command, Stored
 from equipoise.service.store.trial_log import TrialLog
-from equipoise.trial.state.roster import Participant, unknown_participant
+from equipoise.trial.commands.guards import known_site
+from equipoise.trial.state.roster import Participant
 from equipoise.trial.state.trial_state import TrialState
+
+MatchedBy = Literal["id", "number", "kit"]
 
 
 @dataclass(frozen=True)
@@ -33,9 +37,9 @@ class TrialContext:
     def require(self, action: Action, site: str | None = None) -> None:
         self.caller.require(action, self.id, site)
 
-    def write(self, action: Action, command: Command, site: str | None = None) -> Stored:
+    def write(self, action: Action, command: Command) -> Stored:
         """Check the caller's roles, then run the command and store its events."""
-        self.require(action, site)
+        self.require(action)
         return self.log.write(self.caller, action, command)[0]
 
     def at_own_sites(self, action: Action) -> Callable[[str], bool]:
@@ -43,12 +47,30 @@ class TrialContext:
         self.require(action)
         return lambda site: self.may(action, site)
 
-    def participant(self, state: TrialState, action: Action, given: str) -> Participant:
+    def site(self, state: TrialState, action: Action, given: str) -> str:
+        """The site that a typed name means, if the caller may do this there."""
+        self.require(action, state.sites.find(given) or given)
+        return known_site(state, given)
+
+    def participant(self, state: TrialState, action: Action, given: str, field: str = "participant") -> Participant:
         """Find a participant by id. One at another site gets the same refusal as one who does not exist."""
-        found = state.roster.find(given)
-        if found and not self.may(action, found.site):
-            raise unknown_participant(given)
-        return state.roster.known(given)
+        return state.roster.known(given, field, lambda site: self.may(action, site))
+
+    def matches(self, state: TrialState, action: Action, given: str) -> dict[MatchedBy, Participant]:
+        """The participants at the caller's sites who have this id, number or kit, in that order.
+
+        Each is listed once. If there is none, the id is refused as unknown.
+        """
+        named: dict[MatchedBy, Participant | None] = {
+            "id": state.roster.find(given),
+            "number": state.by_number.find(given),
+            "kit": state.holder_of(given),
+        }
+        found: dict[MatchedBy, Participant] = {}
+        for by, participant in named.items():
+            if participant and self.may(action, participant.site) and participant not in found.values():
+                found[by] = participant
+        return found or {"id": self.participant(state, action, given)}
 
     def existing_seq(self, seq: int) -> int:
         """Return `seq`, or refuse it if the log has no such event."""
@@ -57,9 +79,11 @@ class TrialContext:
             raise NotFound(f"There is no event {seq}: the log has {length:,}.", field="as_of")
         return seq
 
-    def log_read(self, what: str, participant: str | None = None) -> None:
-        """Record an unblinded read in the access log. Call this before the data are returned."""
+    def log_read(
+        self, what: str, participant: str | None = None, *, signed: Action | None = None, reason: str | None = None
+    ) -> str:
+        """Record an unblinded read in the access log, and return its hash. Call this before returning the data."""
         now = self.log.clock()
-        event = Envelope(1, now, self.caller.actor(None, now), UnblindedRead(what, participant))
+        event = new_event(now, self.caller.actor(signed, now), UnblindedRead(what, participant, reason))
         with self.log.ledger.writing(access_stream(self.id)) as transaction:
-            transaction.append(transaction.head, [encode(event)])
+            return transaction.append(transaction.head, [encode(event)]).hash

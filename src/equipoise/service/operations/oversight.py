@@ -11,8 +11,10 @@ from equipoise.service.operations.context import TrialContext
 from equipoise.service.operations.recovery import checkpoint
 from equipoise.service.permissions import Action
 from equipoise.service.store.pending_write import Stored
-from equipoise.trial.commands import looks, steering
+from equipoise.trial.commands import clock, looks, steering
+from equipoise.trial.commands.running import Step
 from equipoise.trial.events import TrialFact
+from equipoise.trial.signatures import resuming_meaning
 from equipoise.trial.state.trial_state import TrialState
 from equipoise.trial.text import clean_reason
 
@@ -20,8 +22,19 @@ Documents = Iterable[str | Path] | Mapping[str, str]
 """Files such as the protocol, or their names with their SHA-256 in hex. Only the hashes are logged."""
 
 
-def add_site(trial: TrialContext, site: str) -> Stored:
-    return trial.write(Action.MANAGE_SITES, lambda state, _: steering.add_site(state, site))
+def add_site(trial: TrialContext, site: str, zone: str | None = None) -> Stored:
+    """`zone` is the IANA name of the site's time zone, such as Europe/London."""
+
+    def command(state: TrialState, _: datetime) -> Iterator[Step]:
+        yield from steering.add_site(state, site)
+        if zone:
+            yield lambda state, _: steering.set_site_zone(state, site, zone)
+
+    return trial.write(Action.MANAGE_SITES, command)
+
+
+def set_site_zone(trial: TrialContext, site: str, zone: str) -> Stored:
+    return trial.write(Action.MANAGE_SITES, lambda state, _: steering.set_site_zone(state, site, zone))
 
 
 def suspend_site(trial: TrialContext, site: str, reason: str) -> Stored:
@@ -39,14 +52,14 @@ def pause(trial: TrialContext, reason: str) -> Stored:
 
 
 def resume(trial: TrialContext, reason: str) -> Stored:
-    """After a halt this must be signed. After an ordered end of recruitment it is the statistician's to sign."""
+    """Lift a halt or a pause, or restart recruitment. The statistician must sign for a halt or a restart."""
     trial.require(Action.PAUSE)
     with trial.log.current() as state:
         action = _resuming(state)
 
     def command(state: TrialState, _: datetime) -> Iterator[TrialFact]:
         if _resuming(state) != action:
-            raise Conflict("The trial's state has just changed. Look at it again before you resume.")
+            raise Conflict("The trial's state has just changed. Look at it again before you resume.", code="stale")
         return steering.resume(state, reason)
 
     return trial.write(action, command)
@@ -64,15 +77,24 @@ def amend(
     reason: str,
     close_arms: Sequence[str] = (),
     documents: Documents = (),
+    upgrade_algorithm: bool = False,
 ) -> Stored:
-    """`design` is the whole design as it is to be. It applies from now on."""
+    """`design` is the whole design as it is to be, and applies from now on.
+
+    The trial keeps its version of the algorithm, unless `upgrade_algorithm` moves it to the latest.
+    """
     trial.require(Action.AMEND)
     checked, hashes = design and checked_design(design.document()), document_hashes(documents)
-    return trial.write(Action.AMEND, lambda state, _: steering.amend(state, checked, close_arms, reason, hashes))
+    return trial.write(
+        Action.AMEND,
+        lambda state, _: steering.amend(
+            state, checked, close_arms, reason, hashes, upgrade_algorithm=upgrade_algorithm
+        ),
+    )
 
 
 def look(trial: TrialContext, reason: str) -> Stored:
-    """An unscheduled look. It runs the stopping rules, and later draws use it."""
+    """Take an unscheduled look. It runs the stopping rules, and later draws use it."""
     return trial.write(Action.STEER, lambda state, now: looks.unscheduled_look(state, now, reason))
 
 
@@ -81,13 +103,28 @@ def decide(trial: TrialContext, verdict: int, *, accept: bool, reason: str) -> S
 
 
 def close(trial: TrialContext, reason: str | None = None) -> Stored:
-    """Takes the final look, locks the data and signs a checkpoint. Outstanding outcomes need a `reason`."""
+    """Take the final look, lock the data and sign a checkpoint. Outstanding outcomes need a `reason`."""
     stored = trial.write(Action.CLOSE, lambda state, now: steering.close(state, now, reason))
     try:
         checkpoint(trial)
     except Refused as refusal:
-        raise type(refusal)(f"The trial is closed, but has no closing checkpoint yet. {refusal}") from None
+        raise type(refusal)(
+            f"The trial is closed, but has no closing checkpoint yet. {refusal}", code="no_checkpoint"
+        ) from None
     return stored
+
+
+def correct_times(
+    trial: TrialContext, at: datetime, reason: str, *, first: int | None = None, last: int | None = None
+) -> Stored:
+    """Correct events that a wrong clock dated. Event `first` really happened `at` this time.
+
+    The events up to `last` move with it, and every look from `first` on is void. By default, the misdated events
+    are those that are dated in the future.
+    """
+    return trial.write(
+        Action.CORRECT_CLOCK, lambda state, now: clock.correct_times(state, now, at, reason, first=first, last=last)
+    )
 
 
 def reopen(trial: TrialContext, reason: str) -> Stored:
@@ -97,21 +134,21 @@ def reopen(trial: TrialContext, reason: str) -> Stored:
 def document_hashes(documents: Documents) -> dict[str, str]:
     if isinstance(documents, Mapping):
         if any(len(digest) != 64 or set(digest.lower()) - set("0123456789abcdef") for digest in documents.values()):
-            raise Refused("A document's hash must be its SHA-256: 64 hex digits.")
+            raise Refused("A document's hash must be its SHA-256: 64 hex digits.", field="documents")
         return {clean_reason(name): digest.lower() for name, digest in documents.items()}
     hashes = {}
     for path in map(Path, documents):
         if path.name in hashes:
-            raise Refused(f"Two documents are named {path.name}.")
+            raise Refused(f"Two documents are named {path.name}.", field="documents")
         try:
             with path.open("rb") as file:
                 hashes[clean_reason(path.name)] = file_digest(file, "sha256").hexdigest()
         except OSError as error:
-            raise NotFound(f"Cannot read the document {path}: {error.strerror}.") from None
+            raise NotFound(f"Cannot read the document {path}: {error.strerror}.", field="documents") from None
     return hashes
 
 
 def _resuming(state: TrialState) -> Action:
-    if "integrity" in state.halts:
-        return Action.LIFT_HALT
-    return Action.RESTART if state.recruitment_ended and not state.paused else Action.PAUSE
+    """The action whose signature resuming needs now."""
+    meaning = resuming_meaning(state)
+    return Action[meaning.name] if meaning else Action.PAUSE

@@ -1,20 +1,23 @@
 """What a site's unblinded pharmacist does: look up arms, and keep the kits. Each look-up is logged."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from contextlib import suppress
+from datetime import date, datetime
 from typing import Literal
 
 from msgspec import Struct
 
-from equipoise.errors import NotFound
-from equipoise.service.alerts import LOW_STOCK
+from equipoise.errors import NotFound, Unavailable
+from equipoise.service import stock
+from equipoise.service.blinded import kit_superseded
 from equipoise.service.operations.context import TrialContext
 from equipoise.service.permissions import Action
-from equipoise.service.store.pending_write import Stored
+from equipoise.service.store.doubt import doubt_about
+from equipoise.service.store.pending_write import Stored, earlier_seq
 from equipoise.trial.commands import supply
 from equipoise.trial.events import Kit, KitReplaced, TrialFact, decode
 from equipoise.trial.state.trial_state import TrialState
-from equipoise.trial.text import folded
 
 
 class Dispensing(Struct, frozen=True, omit_defaults=True):
@@ -28,8 +31,20 @@ class Dispensing(Struct, frozen=True, omit_defaults=True):
     warning: str | None = None
 
 
+class StockedKit(Struct, frozen=True):
+    """A kit on the shelf. One that is too near its expiry is not `usable`."""
+
+    code: str
+    lot: str | None
+    expires: date | None
+    usable: bool
+
+
 class Shelf(Struct, frozen=True):
-    """The kits of one arm at one site. `codes` can still be given."""
+    """The kits of one arm at one site. `codes` can still be given, and `expiring` of them only for 30 days or less.
+
+    No kit is given from an `uncounted` shelf until the pharmacist has counted the site's kits.
+    """
 
     site: str
     arm: str
@@ -37,78 +52,127 @@ class Shelf(Struct, frozen=True):
     low: bool
     dispensed: int
     retired: int
+    kits: list[StockedKit]
+    expiring: int
+    uncounted: bool
 
 
-class Replacement(Struct, frozen=True):
+class Replacement(Struct, frozen=True, omit_defaults=True):
     participant: str
     kit: str | None
     receipt: str | None
+    warning: str | None = None
 
 
-def look_up(trial: TrialContext, number: str) -> Dispensing:
-    """By randomization number, or else by participant id."""
-    own = trial.at_own_sites(Action.DISPENSE)
-    with trial.log.current() as state:
-        found = state.by_number.get(folded(number))
-        if not found and (named := state.roster.find(number)) and folded(named.id) == folded(number):
-            found = named
-        if not found or not own(found.site):
-            raise NotFound(f"No participant here has the number or id {number!r:.70}.")
-        arm, kit = state.design.arms[found.arm], found.replacement_kit or found.kit
+def look_up(trial: TrialContext, number: str, *, by_id: bool = False) -> Dispensing:
+    """Give the arm of a randomization number, or else of a participant's id or a kit. With `by_id`, only of an id."""
+    action = Action.DISPENSE
+    trial.require(action)
+    with suppress(Unavailable):
+        trial.log.check()  # finds out whether the database was restored
+    with trial.log.projection() as projection, trial.log.current() as state:
+        named = {"id": trial.participant(state, action, number)} if by_id else trial.matches(state, action, number)
+        found = named.get("number") or next(iter(named.values()))
+        answer = Dispensing(
+            participant=found.id,
+            site=found.site,
+            randomized_at=found.randomized_at,
+            arm=state.design.arms[found.arm],
+            number=found.number,
+            kit=found.replacement_kit or found.kit,
+            flags=list(found.flags),
+            warning=doubt_about(projection, found.seq),
+        )
     trial.log_read("arm", found.id)
-    warning = trial.log.doubt_about(found.seq)
-    return Dispensing(found.id, found.site, found.randomized_at, arm, found.number, kit, list(found.flags), warning)
+    return answer
+
+
+def arms(trial: TrialContext) -> list[str]:
+    """The names of all the design's arms, for someone who enters an assignment by hand."""
+    trial.require(Action.ENTER_MANUAL)
+    with trial.log.current() as state:
+        return list(state.design.arms)
 
 
 def kit_stock(trial: TrialContext) -> list[Shelf]:
-    own = trial.at_own_sites(Action.DISPENSE)
+    """The shelves of the caller's sites."""
+    own, now = trial.at_own_sites(Action.DISPENSE), trial.log.clock()
     with trial.log.current() as state:
-        stock, design = state.stock, state.design
-        gone = stock.gone_by_shelf()
-        sites = sorted(filter(own, state.sites.values())) if design.masking == "kit" else []
-        shelves = [
-            Shelf(
-                site,
-                arm,
-                list(codes := stock.shelf(site, arm)),
-                len(codes) <= LOW_STOCK and bool(state.course.open >> index & 1),
-                gone[site, arm, True],
-                gone[site, arm, False],
-            )
-            for site in sites
-            for index, arm in enumerate(design.arms)
-        ]
+        gone = state.stock.gone_by_shelf()
+        sites = sorted(filter(own, state.sites.values())) if state.design.masking == "kit" else []
+        shelves = [_shelf(state, now, site, arm, gone) for site in sites for arm in state.design.arms]
     trial.log_read("kit stock")
     return shelves
 
 
+def stock_warnings(trial: TrialContext) -> list[str]:
+    """The sites that need kits within 30 days, or must count theirs. It names no arm and no number of kits."""
+    trial.require(Action.OVERSEE)
+    with trial.log.current() as state:
+        return stock.sites_short_of_kits(state, trial.log.clock())
+
+
 def retire_kits(trial: TrialContext, codes: Sequence[str], condition: Literal["damaged", "expired"]) -> Stored:
+    """Take kits off the shelf for good."""
     return trial.write(
         Action.DISPENSE,
-        lambda state, _: supply.retire_kits(state, [_kit(trial, state, code) for code in codes], condition),
+        lambda state, _: supply.retire_kits(state, [_own_kit(trial, state, code) for code in codes], condition),
     )
 
 
-def replace_kit(trial: TrialContext, participant: str, reason: str) -> Replacement:
-    """Another kit of the same arm. Site staff may ask, and learn only its code."""
-    action = Action.REPLACE_KIT
+def count_kits(trial: TrialContext, site: str, codes: Sequence[str]) -> Stored:
+    """Record all the kits that are on a site's shelf. Any other is taken as missing."""
+    action = Action.DISPENSE
+    return trial.write(action, lambda state, _: supply.count_kits(state, trial.site(state, action, site), codes))
+
+
+def replace_kit(
+    trial: TrialContext, participant: str, reason: str, *, kit: str | None = None, despite_withdrawal: bool = False
+) -> Replacement:
+    """Give another kit of the same arm. Site staff may ask, and learn only its code.
+
+    `participant` is an id, or else the code of a kit that they were given. A pharmacist names a `kit` to record
+    one that has been given already.
+    """
+    action = Action.DISPENSE if kit else Action.REPLACE_KIT
     trial.require(action)
 
-    def command(state: TrialState, _: datetime) -> Iterator[TrialFact]:
-        found = trial.participant(state, action, participant)
-        return supply.replace_kit(state, found, reason, blinded=not trial.may(Action.DISPENSE, found.site))
+    def command(state: TrialState, now: datetime) -> Iterator[TrialFact]:
+        found = next(iter(trial.matches(state, action, participant).values()))
+        if kit:
+            return supply.record_replacement(state, found, kit, reason)
+        blinded = not trial.may(Action.DISPENSE, found.site)
+        return supply.replace_kit(state, found, reason, now=now, blinded=blinded, despite_withdrawal=despite_withdrawal)
 
     stored, state = trial.log.write(trial.caller, action, command)
-    found = trial.participant(state, action, participant)
-    kit = found.replacement_kit
-    if trial.caller.request:  # a retry gets the kit of its own request, though another came since
-        first = decode(trial.log.record(state.requests[trial.caller.name, trial.caller.request[0]])[1]).data
-        kit = first.kit if isinstance(first, KitReplaced) else None
-    return Replacement(found.id, kit, stored.receipt)
+    found = next(iter(trial.matches(state, action, participant).values()))
+    current = given = found.replacement_kit
+    if seq := earlier_seq(trial.caller, state):  # a retry names its own kit, even if another was given since
+        first = decode(trial.log.record(seq)[1]).data
+        given = first.kit if isinstance(first, KitReplaced) else None
+    return Replacement(
+        found.id, given, stored.receipt, kit_superseded(current) if current and current != given else None
+    )
 
 
-def _kit(trial: TrialContext, state: TrialState, code: str) -> Kit:
+def _shelf(state: TrialState, now: datetime, site: str, arm: str, gone: Counter[tuple[str, str, bool]]) -> Shelf:
+    usable = set(supply.usable_kits(state, now, site, arm))
+    kits = filter(None, map(state.stock.find, state.stock.shelf(site, arm)))
+    return Shelf(
+        site=site,
+        arm=arm,
+        codes=sorted(usable),
+        low=stock.is_low(state, now, site, arm),
+        dispensed=gone[site, arm, True],
+        retired=gone[site, arm, False],
+        kits=[StockedKit(kit.code, kit.lot, kit.expiry, kit.code in usable) for kit in kits],
+        expiring=stock.expiring_kits(state, now, site, arm),
+        uncounted=site in state.stock.uncounted,
+    )
+
+
+def _own_kit(trial: TrialContext, state: TrialState, code: str) -> Kit:
     kit = state.stock.find(code)
     if kit is None or not trial.may(Action.DISPENSE, kit.site):
-        raise NotFound(f"There is no kit {code!r:.70} here.")
+        raise NotFound(f"There is no kit {code!r:.70} here.", code="unknown_kit", field="codes")
     return kit

@@ -1,15 +1,16 @@
 """Assigning participants to arms: by a draw, or by hand during an outage."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 from equipoise.errors import CannotRandomize
-from equipoise.service.blinded import Assignment
+from equipoise.service.blinded import Assignment, kit_superseded
 from equipoise.service.operations.context import TrialContext
 from equipoise.service.permissions import Action
+from equipoise.service.store.doubt import RECORD_DAMAGED
 from equipoise.service.store.pending_write import Stored
 from equipoise.trial.commands import history, randomizing
-from equipoise.trial.events import TrialFact
+from equipoise.trial.commands.running import Step
 from equipoise.trial.requests import Enrolment, HistoryRow
 from equipoise.trial.state.roster import Participant
 from equipoise.trial.state.trial_state import TrialState
@@ -24,21 +25,22 @@ def randomize(
     site: str,
     strata: Mapping[str, str] | None = None,
     eligible: Sequence[str] | None = None,
+    covariates: Mapping[str, object] | None = None,
 ) -> Assignment:
-    """Asking again gives the same answer, and never a second draw."""
-    return enrol(trial, Enrolment(participant, site, strata or {}, eligible))[0]
+    """Draw a participant's arm. Asking again gives the same answer, and never a second draw."""
+    return enrol(trial, Enrolment(participant, site, strata or {}, eligible, covariates or {}))[0]
 
 
 def enrol(trial: TrialContext, request: Enrolment) -> tuple[Assignment, bool]:
     """As `randomize`, and also says whether the assignment is new."""
-    trial.require(Action.RANDOMIZE, clean_name("site", request.site))
-    new = False
+    trial.require(Action.RANDOMIZE)
+    first_sending = False
 
-    def command(state: TrialState, now: datetime) -> Iterator[TrialFact]:
-        nonlocal new
-        for fact in randomizing.randomize(state, now, trial.keys.keyring, request):
-            new = True
-            yield fact
+    def command(state: TrialState, now: datetime) -> Iterable[Step]:
+        nonlocal first_sending
+        first_sending = True  # the command is not run for an idempotency key that has been used
+        trial.site(state, Action.RANDOMIZE, clean_name("site", request.site, "site"))
+        return randomizing.randomize(state, now, trial.keys.keyring, request)
 
     try:
         stored, state = trial.log.write_together(trial.caller, command)
@@ -48,7 +50,9 @@ def enrol(trial: TrialContext, request: Enrolment) -> tuple[Assignment, bool]:
         stored = None
     if stored is None:  # raised out here, so that the cause does not travel with it
         raise CannotRandomize(NOT_NOW)
-    return _answer(trial, state, state.roster.known(request.participant), stored.receipt if new else None), new
+    new = first_sending and "ParticipantRandomized" in stored.changes
+    found = trial.participant(state, Action.RANDOMIZE, request.participant)
+    return _answer(trial, state, found, stored.receipt if new else None), new
 
 
 def assignment(trial: TrialContext, participant: str) -> Assignment:
@@ -70,17 +74,33 @@ def enter_manual(
     number: str | None = None,
     kit: str | None = None,
     eligible: Sequence[str] | None = None,
+    covariates: Mapping[str, object] | None = None,
 ) -> Stored:
-    """An assignment that was made by hand during an outage. Replay and audit mark it as not drawn here."""
-    row = HistoryRow(0, participant, site, arm, strata or {}, {}, randomized_at, number, kit, eligible)
-    return trial.write(
-        Action.ENTER_MANUAL,
-        lambda state, now: history.enter_manual(state, now, row, reason),
-        clean_name("site", site),
+    """Enter an assignment that was made by hand during an outage. Replay and audit mark it as not drawn here."""
+    row = HistoryRow(
+        0, participant, site, arm, strata or {}, {}, randomized_at, number, kit, eligible, covariates or {}
     )
+
+    def command(state: TrialState, now: datetime) -> Iterable[Step]:
+        trial.site(state, Action.ENTER_MANUAL, clean_name("site", site, "site"))
+        return history.enter_manual(state, now, row, reason)
+
+    return trial.write(Action.ENTER_MANUAL, command)
 
 
 def _answer(trial: TrialContext, state: TrialState, found: Participant, receipt: str | None) -> Assignment:
-    arm = state.design.arms[found.arm] if state.design.masking == "open" else None
-    receipt = receipt or trial.log.record(found.seq)[2]
-    return Assignment(found.id, found.randomized_at, receipt, arm, found.number, found.kit)
+    """`receipt` is None for a repeat, which may need a warning by now."""
+    warning = None
+    if receipt is None and state.is_doubtful(found.seq):
+        warning = RECORD_DAMAGED
+    elif found.replacement_kit:
+        warning = kit_superseded(found.replacement_kit)
+    return Assignment(
+        participant=found.id,
+        randomized_at=found.randomized_at,
+        receipt=receipt or trial.log.record(found.seq)[2],
+        arm=state.design.arms[found.arm] if state.design.masking == "open" else None,
+        number=found.number,
+        kit=found.kit,
+        warning=warning,
+    )

@@ -1,34 +1,61 @@
 """What blinded staff can read of a trial and its participants."""
 
+from collections.abc import Iterable
 from typing import Literal
 
+from msgspec import DecodeError
+from msgspec.structs import replace
+
 from equipoise.service import blinded
-from equipoise.service.blinded import OutcomeState, Overview, ParticipantPage, ParticipantRecord
+from equipoise.service.blinded import HistoryEntry, OutcomeState, Overview, ParticipantPage, ParticipantRecord
 from equipoise.service.operations.context import TrialContext
 from equipoise.service.permissions import Action
-from equipoise.trial.commands.guards import known_site
-from equipoise.trial.text import folded
+from equipoise.service.store.pending_write import earlier_seq
+from equipoise.trial import events as ev
+from equipoise.trial.names import search_key
+from equipoise.trial.state.roster import Participant
+from equipoise.trial.state.trial_state import TrialState
+
+SEE = Action.SEE_PARTICIPANTS
 
 
 def overview(trial: TrialContext) -> Overview:
+    """The trial's phase, the caller's sites, and what a form needs to know of the design."""
     own = trial.at_own_sites(Action.SEE_TRIAL)
     with trial.log.current() as state:
-        sites = sorted(filter(own, state.sites.values()))
-        return blinded.overview(state, sites, randomizes=trial.may(Action.RANDOMIZE))
+        return blinded.overview(state, sorted(filter(own, state.sites.values())), trial.may)
 
 
 def progress(trial: TrialContext) -> blinded.Progress:
+    """Recruitment and the completeness of outcomes, by site."""
     trial.require(Action.OVERSEE)
     with trial.log.current() as state:
         return blinded.progress(state, trial.log.clock())
 
 
-def participant(trial: TrialContext, participant: str) -> ParticipantRecord:
-    trial.require(Action.SEE_PARTICIPANTS)
+def already_sent(trial: TrialContext) -> bool:
+    """Whether an earlier request under the caller's idempotency key changed anything."""
+    caller = trial.caller
+    if caller.request is None:
+        return False
+    waiting = {(late.account, late.request[0]) for late in trial.log.late_unblindings.waiting()}
+    if (caller.name, caller.request[0]) in waiting:
+        return True
     with trial.log.current() as state:
-        found = trial.participant(state, Action.SEE_PARTICIPANTS, participant)
-        clock = blinded.OutcomeClock(state.design, trial.log.clock())
-        return blinded.record_of(state.design, found, clock, treats=trial.may(Action.RANDOMIZE, found.site))
+        return bool(earlier_seq(caller, state))
+
+
+def participant(trial: TrialContext, participant: str) -> ParticipantRecord:
+    trial.require(SEE)
+    with trial.log.current() as state:
+        return _records(trial, state, [trial.participant(state, SEE, participant)])[0]
+
+
+def find_participants(trial: TrialContext, text: str) -> list[ParticipantRecord]:
+    """Everyone whose id, randomization number or kit code this is. That is usually one person, and never none."""
+    trial.require(SEE)
+    with trial.log.current() as state:
+        return _records(trial, state, trial.matches(state, SEE, text).values())
 
 
 def participants(
@@ -39,20 +66,49 @@ def participants(
     offset: int = 0,
     limit: int = 50,
 ) -> ParticipantPage:
-    """The latest first; or, of those with outcomes `outstanding`, the earliest. Due includes overdue."""
-    trial.require(Action.SEE_PARTICIPANTS, site or None)
-    own, search = trial.at_own_sites(Action.SEE_PARTICIPANTS), folded(search)
+    """A page of participants, the latest first. `search` is part of an id, a number or a kit code.
+
+    With `outstanding`, it lists those who have such outcomes, the earliest first. Due includes overdue.
+    """
+    own, key = trial.at_own_sites(SEE), search_key(search)
     with trial.log.current() as state:
-        clock = blinded.OutcomeClock(state.design, trial.log.clock())
-        sites = {known_site(state, site)} if site else set(filter(own, state.sites.values()))
-        found = [p for p in state.roster if p.site in sites and search in p.id.casefold()]
+        sites = {trial.site(state, SEE, site)} if site else set(filter(own, state.sites.values()))
+        found = [p for p in state.roster if p.site in sites]
+        if key:
+            holders = {holder for code, holder in state.stock.holders.values() if key in search_key(code)}
+            found = [
+                p for p in found if key in search_key(p.id) or p.id in holders or key in search_key(p.number or "")
+            ]
         if outstanding:
+            clock = blinded.OutcomeClock(state.design, trial.log.clock())
             states: set[OutcomeState] = {outstanding, "overdue"}
             found = [participant for participant in found if clock.has(participant, states)]
         else:
             found.reverse()
-        page = [
-            blinded.record_of(state.design, p, clock, treats=trial.may(Action.RANDOMIZE, p.site))
-            for p in found[offset : offset + limit]
-        ]
-    return ParticipantPage(len(found), page)
+        return ParticipantPage(len(found), _records(trial, state, found[offset : offset + limit]))
+
+
+def participant_history(trial: TrialContext, participant: str) -> list[HistoryEntry]:
+    """Each change to a participant's record since their assignment, the oldest first."""
+    trial.require(SEE)
+    with trial.log.current() as state:
+        found = trial.participant(state, SEE, participant)
+        times = {seq: state.timeline.at(seq) for seq in found.history}
+    entries = []
+    for seq, at in times.items():
+        try:
+            event = ev.decode(trial.log.record(seq)[1])
+        except DecodeError:  # damaged since it was cached, which the audit reports
+            continue
+        data = event.data
+        if isinstance(data, ev.ParticipantUnblinded):  # the reason may give the arm away
+            may_know = trial.may(Action.UNBLIND, found.site) or trial.may(Action.READ_UNBLINDED)
+            data = data if may_know else replace(data, reason="")
+        if isinstance(data, ev.RecordEvent | ev.KitReplaced):
+            entries.append(HistoryEntry(at, event.actor.name, event.actor.signature, data))
+    return entries
+
+
+def _records(trial: TrialContext, state: TrialState, found: Iterable[Participant]) -> list[ParticipantRecord]:
+    clock = blinded.OutcomeClock(state.design, trial.log.clock())
+    return [blinded.record_of(state.design, p, clock, treats=trial.may(Action.RANDOMIZE, p.site)) for p in found]

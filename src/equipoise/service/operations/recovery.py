@@ -32,10 +32,10 @@ def recover(
     *,
     incomplete: bool = False,
 ) -> Stored:
-    """After a restore. `abandoned` is SEQ:HASH:ASSIGNMENTS, and `lost` a history file of those since."""
+    """Lift the halt after a restore. `abandoned` is SEQ:HASH:ASSIGNMENTS, and `lost` lists the lost assignments."""
     trial.require(Action.OPERATE)
     with trial.log.current() as state:
-        design = state.design
+        design = state.design.model_copy(update={"sites": list(state.sites.values())})
     rows = read_history(lost, design, reading or Reading()) if lost else Rows[HistoryRow]([])
     keyring = trial.keys.keyring()
     return trial.write(
@@ -45,7 +45,7 @@ def recover(
 
 
 def rekey(trial: TrialContext, reason: str) -> Stored:
-    """After the key was lost or exposed: a new signing key, and a new chain of tickets."""
+    """Give the trial a new signing key and a new chain of tickets, after the key was lost or exposed."""
     trial.require(Action.OPERATE)
     clean_reason(reason)
     with trial.log.current() as state:

@@ -1,38 +1,208 @@
-"""Emergency unblinding."""
+"""Telling someone an arm: in an emergency, for a safety report, or once the trial is closed.
 
+An emergency unblinding needs only the participant's own event. It does not wait for a lock, and a database that
+cannot be written to delays only the logging.
+"""
+
+import secrets
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
+from typing import NamedTuple
 
+import msgspec
 from msgspec import Struct
+from sqlalchemy import Text, cast, select
 
-from equipoise.errors import Conflict
-from equipoise.service.operations.context import TrialContext
-from equipoise.service.permissions import Action
+from equipoise.errors import Conflict, NotFound, Refused, Unavailable
+from equipoise.ledger.chain import link_fault
+from equipoise.ledger.statements import events
+from equipoise.service.alerts import Alert
+from equipoise.service.alerts.delivery import send_directly
+from equipoise.service.operations.context import MatchedBy, TrialContext
+from equipoise.service.permissions import Action, Caller
+from equipoise.service.store.doubt import LOG_IN_DOUBT, RECORD_DAMAGED, doubt_about
+from equipoise.service.store.late_unblindings import LateUnblinding
+from equipoise.service.store.pending_write import key_reused
+from equipoise.trial import events as ev
 from equipoise.trial.commands import records
-from equipoise.trial.events import TrialFact
+from equipoise.trial.state.projection import Projection
 from equipoise.trial.state.trial_state import TrialState
+from equipoise.trial.text import clean_reason
+
+LOGGED_LATER = "This unblinding could not be logged yet. It will be logged as soon as that is possible."
+NOT_SAVED = "This unblinding could not be logged or saved. Tell the trial's coordinator whom you unblinded, and why."
 
 
 class Unblinding(Struct, frozen=True, omit_defaults=True):
+    """`logged` is False, and `receipt` is None, if the database could not take the event at the time."""
+
     participant: str
     arm: str
     receipt: str | None
     warning: str | None = None
+    logged: bool = True
+
+
+class Match(Struct, frozen=True):
+    participant: str
+    site: str
+    by: MatchedBy
+
+
+class SiteArm(Struct, frozen=True):
+    participant: str
+    arm: str
+    number: str | None
+    kit: str | None
+    randomized_at: datetime | None
+
+
+class _Assigned(NamedTuple):
+    """The assignment of the first of the `matches`."""
+
+    matches: list[Match]
+    arm: str
+    masked: bool
+    warning: str | None
+
+    @property
+    def participant(self) -> str:
+        return self.matches[0].participant
 
 
 def unblind(trial: TrialContext, participant: str, reason: str) -> Unblinding:
-    """In an emergency, in any state of the trial. It is signed and logged, and raises an alert."""
-    action = Action.UNBLIND
+    """Give a participant's arm in an emergency. This is signed and logged, and raises an alert.
+
+    `participant` is an id, or else a randomization number or a kit code. This is allowed in every state of the trial.
+    """
+    trial.require(Action.UNBLIND)
+    log, reason = trial.log, clean_reason(reason)
+    # With a key, a commit whose reply is lost is not logged a second time.
+    caller = trial.caller if trial.caller.request else trial.caller.keyed(secrets.token_hex(16), b"")
+    caller.actor(Action.UNBLIND, log.clock())  # refuses a caller who has not signed
+    found = _find_in_an_emergency(trial, participant)
+    _require_masked(found.masked)
+
+    def command(state: TrialState, _: datetime) -> Iterator[ev.TrialFact]:
+        return records.unblind(state.roster.known(found.participant), reason)
+
+    try:
+        with log.ledger.emergency():
+            stored, state = log.write(caller, Action.UNBLIND, command)
+    except Refused as refusal:
+        if refusal.code == "key_reused":
+            raise
+        warning = _log_later(trial, caller, found, reason)
+        return Unblinding(found.participant, found.arm, None, _joined(found.warning, warning), False)
+    if "unblinded" not in state.roster.known(found.participant).flags:
+        raise key_reused()
+    warning = found.warning or (LOG_IN_DOUBT if "restore" in state.halts else None)  # the write may have found this out
+    return Unblinding(found.participant, found.arm, stored.receipt, warning)
+
+
+def find_for_unblinding(trial: TrialContext, text: str) -> list[Match]:
+    """Everyone at the caller's sites whose id, number or kit code this is. It works whenever `unblind` does."""
+    trial.require(Action.UNBLIND)
+    return _find_in_an_emergency(trial, text).matches
+
+
+def unblind_for_safety(trial: TrialContext, participant: str, reason: str) -> Unblinding:
+    """Give a participant's arm for a safety report. It is signed in the access log, which no blinded role sees."""
+    action = Action.UNBLIND_FOR_SAFETY
     trial.require(action)
+    reason = clean_reason(reason)
+    trial.log.check()
+    with trial.log.projection() as projection:
+        found = _from_the_state(trial, projection, action, participant)
+    _require_masked(found.masked)
+    receipt = trial.log_read("arm for a safety report", found.participant, signed=action, reason=reason)
+    return Unblinding(found.participant, found.arm, receipt, found.warning)
 
-    def command(state: TrialState, _: datetime) -> Iterator[TrialFact]:
-        found = trial.participant(state, action, participant)
-        if state.design.masking == "open":
-            raise Conflict("This trial is open, so there is no blind to break.")
-        return records.unblind(found, reason)
 
-    stored, state = trial.log.write(trial.caller, action, command)
-    found = trial.participant(state, action, participant)
-    if "unblinded" not in found.flags:
-        raise Conflict("That idempotency key was used for another request.")
-    return Unblinding(found.id, state.design.arms[found.arm], stored.receipt, trial.log.doubt_about(found.seq))
+def site_arms(trial: TrialContext, site: str) -> list[SiteArm]:
+    """The arm of each of a site's participants, once the trial is closed."""
+    trial.require(Action.LIST_ARMS)
+    trial.log.check()
+    with trial.log.current() as state:
+        site, arms = trial.site(state, Action.LIST_ARMS, site), state.design.arms
+        if not state.closed:
+            raise Conflict("A site's arms can be listed only once the trial is closed.", code="not_closed")
+        if state.halts:
+            raise Conflict("The trial is halted, so its arms are not listed. Contact its statistician.", code="halted")
+        own = [participant for participant in state.roster if participant.site == site]
+        listed = [SiteArm(p.id, arms[p.arm], p.number, p.replacement_kit or p.kit, p.randomized_at) for p in own]
+    trial.log_read(f"arms of site {site}")
+    return listed
+
+
+def _joined(*sentences: str | None) -> str | None:
+    return " ".join(filter(None, sentences)) or None
+
+
+def _require_masked(masked: bool) -> None:
+    if not masked:
+        raise Conflict("This trial is open, so there is no blind to break.", code="not_masked")
+
+
+def _find_in_an_emergency(trial: TrialContext, given: str) -> _Assigned:
+    """Ask the cached state. If that is busy, not loaded or damaged, look for the participant's own event."""
+    log, damaged = trial.log, False
+    try:
+        with log.ledger.emergency(), log.projection() as projection:
+            damaged = bool(projection.faults)
+            return _from_the_state(trial, projection, Action.UNBLIND, given)
+    except (Unavailable, NotFound) as refusal:
+        if isinstance(refusal, NotFound) and not damaged:
+            raise
+        failure = refusal
+    with log.ledger.emergency():
+        if found := _from_the_event(trial, given, LOG_IN_DOUBT if damaged else None):
+            return found
+    if damaged:
+        raise failure
+    with log.projection() as projection:  # another spelling of the id, or a kit code, needs the whole state
+        return _from_the_state(trial, projection, Action.UNBLIND, given)
+
+
+def _from_the_state(trial: TrialContext, projection: Projection, action: Action, given: str) -> _Assigned:
+    if (state := projection.state) is None:
+        raise NotFound("The trial's first event is damaged, so type the id exactly as it was randomized.")
+    named, design = trial.matches(state, action, given), state.design
+    matches = [Match(participant.id, participant.site, by) for by, participant in named.items()]
+    first = next(iter(named.values()))
+    others = [
+        f"This is the arm of {first.id}. What you typed is also the {other.by} of {other.participant}."
+        for other in matches[1:]
+    ]
+    warning = _joined(doubt_about(projection, first.seq), *others)
+    return _Assigned(matches, design.arms[first.arm], design.masking != "open", warning)
+
+
+def _from_the_event(trial: TrialContext, given: str, warning: str | None) -> _Assigned | None:
+    log = trial.log
+    text = msgspec.json.encode({"type": "ParticipantRandomized", "participant": given.strip()}).decode()[1:-1]
+    query = select(events.c.seq, cast(events.c.body, Text), cast(events.c.hash, Text))
+    query = query.where(events.c.stream == log.stream, events.c.body.contains(text, autoescape=True))
+    with log.ledger.connected() as connection:
+        rows = connection.execute(query).all()
+    for seq, body, digest in sorted(rows):
+        with suppress(msgspec.DecodeError):
+            fact = ev.decode(body).data
+            if isinstance(fact, ev.ParticipantRandomized) and trial.may(Action.UNBLIND, fact.site):
+                before = [(row[0], row[2]) for row in log.ledger.read(log.stream, seq - 2, seq - 1)]
+                if not before or link_fault(before[-1], (seq, body, digest)):
+                    warning = RECORD_DAMAGED
+                return _Assigned([Match(fact.participant, fact.site, "id")], fact.arm, True, warning)
+    return None
+
+
+def _log_later(trial: TrialContext, caller: Caller, found: _Assigned, reason: str) -> str:
+    """Keep the unblinding for the trial's next write, and alert the operators without the database."""
+    log, now = trial.log, trial.log.clock()
+    assert caller.request is not None
+    late = LateUnblinding(found.participant, reason, now, caller.name, caller.interface, caller.signer, caller.request)
+    saved = log.late_unblindings.add(late)
+    message = "A participant was unblinded in an emergency, and the database could not log it at the time."
+    send_directly(log.home, Alert("unblinding", "operators", message, trial.id, found.matches[0].site), now)
+    return LOGGED_LATER if saved else NOT_SAVED

@@ -5,15 +5,16 @@ from pathlib import Path
 from equipoise.errors import Conflict, NotFound, Refused
 from equipoise.ledger import schema
 from equipoise.ledger.copying import copy
-from equipoise.ledger.envelope import Envelope, encode
+from equipoise.ledger.envelope import encode, new_event
 from equipoise.ledger.store import Ledger
+from equipoise.service.accounts.history import mark_backup
 from equipoise.service.home import Home
 from equipoise.trial.commands.recovery import backup_halt
 from equipoise.trial.state.projection import stream_of
 
 
 def backup(home: Home, path: str | Path) -> Path:
-    """Every trial in the copy is halted, so that nobody is randomized from it before `trial recover`.
+    """Copy the database to a new file. Every trial in the copy is halted until `trial recover`.
 
     The copy holds unblinded data and password hashes, and not the key.
     """
@@ -24,7 +25,7 @@ def backup(home: Home, path: str | Path) -> Path:
     if not target.parent.is_dir():
         raise NotFound(f"There is no folder {target.parent}.")
     url, now = f"sqlite:///{draft}", home.clock()
-    halt = encode(Envelope(1, now, home.owner.actor(None, now), backup_halt()))
+    halt = encode(new_event(now, home.owner.actor(None, now), backup_halt()))
     try:
         draft.unlink(missing_ok=True)
         schema.upgrade(url)
@@ -33,6 +34,7 @@ def backup(home: Home, path: str | Path) -> Path:
             for stream in ledger.streams(stream_of("")):
                 with ledger.writing(stream) as transaction:
                     transaction.append(transaction.head, [halt])
+            mark_backup(ledger, home.owner, now)
         draft.rename(target)
     except OSError as error:
         raise Refused(f"Cannot write {target}: {error.strerror}.") from None

@@ -13,12 +13,14 @@ WIDTH = 128
 
 
 class Noted(NamedTuple):
-    """In order of time: a recovery can leave the log shorter, but never with fewer `recoveries`."""
+    """Notes are ordered by `recoveries` and then `seq`, because a recovery can leave the log shorter."""
 
     recoveries: int
     seq: int
     hash: str
     assignments: int
+    kit_changes: int | None = None
+    """None in a note that an earlier release wrote."""
 
 
 class HeadNote:
@@ -34,7 +36,7 @@ class HeadNote:
     def advance(self, noted: Noted, *, force: bool = False) -> None:
         with self._open(fcntl.LOCK_EX) as file:
             if force or (before := _parse(file)) is None or before[:2] < noted[:2]:
-                line = f"{noted.recoveries} {noted.seq} {noted.hash} {noted.assignments}"
+                line = " ".join(str(part) for part in noted if part is not None)
                 os.pwrite(file, f"{line:{WIDTH - 1}}\n".encode(), 0)
 
     @contextmanager
@@ -50,7 +52,8 @@ class HeadNote:
             cause = error.strerror if isinstance(error, OSError) else "it is damaged; remove it"
             raise Unavailable(
                 f"The trial's head cannot be noted in the home folder's heads/{self.path.name}: {cause}. "
-                "Mend that, and send the request again."
+                "Mend that, and send the request again.",
+                code="head_note",
             ) from None
 
 
@@ -58,5 +61,5 @@ def _parse(file: int) -> Noted | None:
     line = os.pread(file, WIDTH, 0).strip(b"\0")
     if not line:
         return None
-    recoveries, seq, digest, assignments = line.split()
-    return Noted(int(recoveries), int(seq), digest.decode(), int(assignments))
+    recoveries, seq, digest, assignments, *rest = line.split()
+    return Noted(int(recoveries), int(seq), digest.decode(), int(assignments), int(rest[0]) if rest else None)

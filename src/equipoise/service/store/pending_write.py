@@ -1,105 +1,118 @@
-"""The events of one write to a trial, from a command's facts to the transaction, and the answer to a repeat."""
+"""The events of one write to a trial, between the command that yields them and the transaction that stores them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
-from datetime import datetime
+from collections.abc import Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from equipoise.errors import Conflict, Refused, Unavailable
-from equipoise.ledger.chain import Head
-from equipoise.ledger.envelope import Actor, Envelope, Idempotency, encode
+from equipoise.errors import Conflict, Forbidden, Refused, Unavailable
+from equipoise.ledger.envelope import Actor, Idempotency, encode, new_event
 from equipoise.ledger.store import Transaction
 from equipoise.service.alerts import Alert, alerts_for, enqueue
-from equipoise.service.permissions import Caller
-from equipoise.service.store.head_note import Noted
+from equipoise.service.permissions import Action, Caller
+from equipoise.service.store.clock import Clock, require_steady
 from equipoise.trial import events as ev
+from equipoise.trial.commands import running
+from equipoise.trial.commands.running import Command as Command
+from equipoise.trial.signatures import signature_meaning
 from equipoise.trial.state.trial_state import TrialState
 
-Command = Callable[[TrialState, datetime], Iterable[ev.TrialFact]]
-"""Each fact is applied to the state before the next is asked for. Those yielded before a refusal stand."""
+Changes = dict[str, int]
+"""Numbers of events by type. Scheduled looks are left out, because blinded callers read this."""
 
 SYSTEM = Caller("equipoise", "system", None)
-BODIES_AN_APPEND = 10_000
 
 
 class Stored(Struct, frozen=True):
-    """How many events of each type a write stored, and the hash of the last. Looks are not told of."""
+    """How many events of each type a write stored, and the hash of the last."""
 
-    changes: dict[str, int] = {}
+    changes: Changes = {}
     receipt: str | None = None
 
 
 class PendingWrite:
-    """The events of one transaction. The last is held back, since it carries the idempotency key."""
+    """Applies events to a state, and holds them until they are appended. Until then it needs no database."""
 
-    def __init__(self, transaction: Transaction, state: TrialState, now: datetime) -> None:
-        self.state = state
-        self.touched = self.recovered = False
-        self._transaction, self._now = transaction, now
-        self._events: list[ev.Event] = []
+    def __init__(self, state: TrialState, clock: Clock) -> None:
+        self.state, self.now = state, clock()
+        self.state_changed = self.recovered = False
+        self._clock = clock
+        self._bodies: list[str] = []
         self._alerts: list[Alert] = []
 
-    def holds(self, noted: Noted) -> bool:
-        found = next(iter(self._transaction.read(noted.seq - 1)), None)
-        return found is not None and (found[0], found[2]) == (noted.seq, noted.hash)
+    def add_halts(self, halts: Iterable[ev.TrialFact]) -> None:
+        for halt in halts:
+            self._add(SYSTEM.actor(None, self.now), halt)
 
-    def add_own(self, facts: Iterable[ev.TrialFact]) -> None:
-        for fact in facts:
-            self._add(SYSTEM.actor(None, self._now), fact)
-
-    def run(self, caller: Caller, actor: Actor, command: Command) -> Stored | Refused:
+    def run(self, caller: Caller, action: Action | None, command: Command) -> Changes | Refused:
+        """A refusal is returned if the command stored nothing, and is raised if the whole write must be undone."""
         changes: Counter[str] = Counter()
+        last: ev.Event | None = None
+
+        def append(fact: ev.TrialFact) -> None:
+            nonlocal last
+            if last is None and action is not Action.UNBLIND:
+                require_steady(self._clock)
+            if not actor.signature and signature_meaning(self.state, fact):
+                raise Forbidden("This must be signed: give your password again.", code="unsigned", field="password")
+            last = self._add(actor, fact)
+            if not isinstance(fact, ev.LookTaken) or fact.cause == "unscheduled":
+                changes[type(fact).__name__] += 1
+
         try:
-            for fact in command(self.state, self._now):
-                self._add(actor, fact)
-                if not isinstance(fact, ev.LookTaken) or fact.cause == "unscheduled":
-                    changes[type(fact).__name__] += 1
+            actor = caller.actor(action, self.now)
+            running.run(command, self.state, self.now, append)
         except Unavailable:
             raise
         except Refused as refusal:
             if changes:
                 raise
             return refusal
-        if not changes:
-            return Stored()
-        self.recovered = "TrialRecovered" in changes
-        if caller.request:
-            self._events[-1] = replace(self._events[-1], request=idempotency(caller, changes))
-            self.state.remember_request(self._events[-1])
-        return Stored(dict(changes), self._append().hash)
+        self.recovered |= "TrialRecovered" in changes
+        if last and changes and caller.request:  # the last event carries the idempotency key
+            last = replace(last, request=idempotency(caller, changes))
+            self._bodies[-1] = encode(last)
+            self.state.remember_request(last)
+        return dict(changes)
 
-    def finish(self) -> None:
-        self._append()
-        if self._alerts:
-            enqueue(self._transaction.connection, self._alerts, self._now)
+    def append_to(self, transaction: Transaction) -> str:
+        """Append the events so far and queue their alerts. Returns the hash of the log's last event."""
+        bodies, alerts, self._bodies, self._alerts = self._bodies, self._alerts, [], []
+        head = transaction.append(transaction.head, bodies)
+        if alerts:
+            enqueue(transaction.connection, alerts, self.now)
+        return head.hash
 
-    def _add(self, actor: Actor, fact: ev.TrialFact) -> None:
-        if len(self._events) >= BODIES_AN_APPEND:
-            self._append()
-        self.touched = True
-        event = Envelope(1, self._now, actor, fact)
+    def _add(self, actor: Actor, fact: ev.TrialFact) -> ev.Event:
+        self.state_changed = True
+        event = new_event(self.now, actor, fact)
         self.state.apply(event)
-        self._events.append(event)
+        self._bodies.append(encode(event))
         self._alerts += alerts_for(self.state, fact)
-
-    def _append(self) -> Head:
-        events, self._events = self._events, []
-        return self._transaction.append(self._transaction.head, [encode(event) for event in events])
+        return event
 
 
-def idempotency(caller: Caller, changes: dict[str, int]) -> Idempotency | None:
+def idempotency(caller: Caller, changes: Changes) -> Idempotency | None:
     return caller.request and Idempotency(*caller.request, dict(changes))
 
 
-def repeat(caller: Caller, state: TrialState, transaction: Transaction) -> Stored | Refused | None:
-    """The first answer to a request whose idempotency key has been used."""
-    seq = caller.request and state.requests.get((caller.name, caller.request[0]))
+def earlier_seq(caller: Caller, state: TrialState) -> int | None:
+    """The event that carries the caller's idempotency key, if that key has been used."""
+    return caller.request and state.requests.get((caller.name, caller.request[0]))
+
+
+def earlier_answer(caller: Caller, state: TrialState, transaction: Transaction) -> Stored | Refused | None:
+    """The first answer to a request whose idempotency key has been used. Another request under it is refused."""
+    seq = earlier_seq(caller, state)
     if not seq:
         return None
     _, body, receipt = next(iter(transaction.read(seq - 1)))
     first = ev.decode(body).request
     if first is None or caller.request != (first.key, first.digest):
-        return Conflict("That idempotency key was used for another request.")
+        return key_reused()
     return Stored(first.changes, receipt)
+
+
+def key_reused() -> Conflict:
+    return Conflict("That idempotency key was used for another request.", code="key_reused")

@@ -1,31 +1,46 @@
-"""A trial's log, with its state cached in this process. Every write to a trial is `TrialLog.write`:
+"""A trial's log, with its state cached in this process. Every write to a trial goes through here:
 
 lock the trial -> catch the state up -> run the command -> append -> commit -> note the head -> answer
 """
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from datetime import datetime
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from equipoise.errors import Conflict, NotFound, Refused, Unavailable
 from equipoise.ledger.chain import Head, Record
-from equipoise.ledger.envelope import Envelope, encode
-from equipoise.ledger.store import Ledger
+from equipoise.ledger.envelope import encode, new_event
+from equipoise.ledger.store import Ledger, Transaction
 from equipoise.service.permissions import Action, Caller
+from equipoise.service.store.catch_up import Read, records_after
+from equipoise.service.store.clock import Clock as Clock
+from equipoise.service.store.clock import require_steady
 from equipoise.service.store.group_commit import GroupCommit
 from equipoise.service.store.head_note import HeadNote, Noted
-from equipoise.service.store.pending_write import Command, PendingWrite, Stored, idempotency, repeat
+from equipoise.service.store.late_unblindings import LateUnblinding, LateUnblindings
+from equipoise.service.store.pending_write import (
+    SYSTEM,
+    Command,
+    PendingWrite,
+    Stored,
+    earlier_answer,
+    earlier_seq,
+    idempotency,
+)
+from equipoise.service.store.rollback_watch import RollbackWatch
 from equipoise.service.store.snapshots import SnapshotCache
 from equipoise.trial import events as ev
-from equipoise.trial.commands import recovery
+from equipoise.trial.commands import looks, recovery
 from equipoise.trial.state.projection import Projection, stream_of
 from equipoise.trial.state.trial_state import TrialState
 
-Clock = Callable[[], datetime]
 PATIENCE_SECONDS = 30
+EMERGENCY_PATIENCE_SECONDS = 0.2
+MOST_EVENTS_TO_LOAD_IN_AN_EMERGENCY = 20_000
+ATTEMPTS_WITHOUT_THE_LOCK = 2
 
 
 class _Write(NamedTuple):
@@ -36,22 +51,32 @@ class _Write(NamedTuple):
 
 
 class TrialLog:
-    def __init__(self, trial: str, ledger: Ledger, note: HeadNote, clock: Clock) -> None:
+    def __init__(self, trial: str, ledger: Ledger, home: Path, clock: Clock) -> None:
         self.trial, self.stream = trial, stream_of(trial)
-        self.ledger, self.clock = ledger, clock
+        self.ledger, self.clock, self.home = ledger, clock, home
         self.past = SnapshotCache(trial, ledger)
-        self._note = note
+        self.late_unblindings = LateUnblindings(home / "unblindings" / trial)
+        self._watch = RollbackWatch(self.stream, HeadNote(home / "heads" / trial))
         self._lock = threading.RLock()
-        self._together = GroupCommit(self._commit)
+        self._group_commit = GroupCommit(self._commit)
         self._cache: Projection | None = None
-        self._noted: Noted | None = None
-        """A note that the cached log is known to contain."""
+
+    @contextmanager
+    def projection(self) -> Iterator[Projection]:
+        """The cache, caught up with the log. Nothing in this process changes it while the block lasts."""
+        with self._locked():
+            yield self._caught_up(self.ledger.head(self.stream), partial(self.ledger.read, self.stream))
 
     @contextmanager
     def current(self) -> Iterator[TrialState]:
-        """The state, caught up, and held still for as long as the block lasts."""
-        with self._locked():
-            yield _state_of(self._caught_up(self.ledger.head(self.stream), partial(self.ledger.read, self.stream)))
+        """The state of `projection`. Writes wait for the block to end, so keep it short."""
+        with self.projection() as projection:
+            yield _state_of(projection)
+
+    def copy_of_state(self) -> TrialState:
+        """The current state, for slow work that must hold no lock. The caller may apply events to it."""
+        with self.current() as state:
+            return state.copy()
 
     @contextmanager
     def cached(self) -> Iterator[Projection | None]:
@@ -64,21 +89,10 @@ class TrialLog:
             self._cache = None
 
     def rebuilt(self, upto: int | None = None) -> Projection:
-        """From a cold start, holding no lock."""
+        """The log followed from its first event, without the cache and without a lock."""
         projection = Projection(self.trial, self.ledger.upload)
         projection.follow(self.ledger.read(self.stream, upto=upto))
         return projection
-
-    def doubt_about(self, seq: int) -> str | None:
-        """A warning to go with an arm whose event a check has found fault with."""
-        with self.current() as state:
-            faults = [fault.name for fault in self._cache.faults] if self._cache else []
-            faults += state.known_faults
-        if any(f"@{seq}#" in fault for fault in faults):
-            return (
-                "The record of this assignment is damaged, so the arm may be wrong. Confirm it with the statistician."
-            )
-        return None
 
     def record(self, seq: int) -> Record:
         for record in self.ledger.read(self.stream, seq - 1, seq):
@@ -86,108 +100,170 @@ class TrialLog:
         raise NotFound(f"There is no event {seq}.")
 
     def start(self, caller: Caller, started: ev.TrialStarted) -> None:
+        """Store the trial's first event."""
         with self._locked(), self.ledger.writing(self.stream) as transaction:
             if transaction.head.seq:
                 first = ev.decode(next(iter(transaction.read()))[1])
                 if first.request and caller.request == (first.request.key, first.request.digest):
                     return
-                raise Conflict(f"The trial {self.trial} has started already.")
-            if self._note.read():
+                raise Conflict(f"The trial {self.trial} has started already.", code="already_started")
+            if self._watch.note.read():
                 raise Conflict(
                     f"A trial {self.trial} was started from this home folder, and the database lacks it: it is "
                     "the wrong database, or was restored. Put the right one in place, or choose another id."
                 )
+            require_steady(self.clock)
+            self._watch.store_timeline(transaction)
             now = self.clock()
-            event = Envelope(1, now, caller.actor(Action.START, now), started, idempotency(caller, {}))
+            event = new_event(now, caller.actor(Action.START, now), started, idempotency(caller, {}))
             head = transaction.append(transaction.head, [encode(event)])
-        self._note.advance(Noted(0, *head, 0))
+        self._watch.note.advance(Noted(0, *head, 0, 0))
 
     def write(
         self, caller: Caller, action: Action | None, command: Command, upload: bytes | None = None
     ) -> tuple[Stored, TrialState]:
+        """Run the command under the trial's lock, and store its events and any `upload` that they cite."""
         return _answered(*self._commit([_Write(caller, action, command, upload)])[0])
 
     def write_together(self, caller: Caller, command: Command) -> tuple[Stored, TrialState]:
-        """Shares one commit with other threads' writes. For a command that refuses before it changes anything."""
-        return _answered(*self._together(_Write(caller, None, command)))
+        """As `write`, sharing one commit with other threads. The command must refuse before it changes anything."""
+        return _answered(*self._group_commit(_Write(caller, None, command)))
+
+    def write_large(self, caller: Caller, action: Action | None, command: Command) -> tuple[Stored, TrialState]:
+        """As `write`, for a command with very many events. It runs on a copy of the state, and holds no lock.
+
+        If another write gets in first, the command runs again. In the end it runs under the lock.
+        """
+        for _ in range(ATTEMPTS_WITHOUT_THE_LOCK):
+            self.check()
+            with self.projection() as cache:
+                if earlier_seq(caller, _state_of(cache)):
+                    break
+                copy = cache.copy()
+            pending = PendingWrite(_state_of(copy), self.clock)
+            changes = pending.run(caller, action, command)
+            if isinstance(changes, Refused):
+                raise changes
+            with self._locked():
+                with self.ledger.writing(self.stream) as transaction:
+                    if transaction.head != copy.head:
+                        continue
+                    receipt = pending.append_to(transaction)
+                copy.head, self._cache = transaction.head, copy
+                self._watch.note_head(copy, recovered=pending.recovered)
+            return Stored(changes, receipt if changes else None), pending.state
+        return self.write(caller, action, command)
+
+    def check(self) -> None:
+        """Do what every write does first: halt if the log is damaged or was restored, and log late unblindings."""
+        self.write(SYSTEM, None, lambda state, now: ())
+
+    def check_head_note(self) -> None:
+        """Raise Unavailable if the note of the head cannot be opened or is damaged, which stops every write."""
+        self._watch.note.read()
+
+    def log_late_unblindings(self) -> None:
+        if self.late_unblindings.waiting():
+            self.check()
+
+    def take_due_looks(self) -> None:
+        with self.current() as state:
+            due = state.analysis_due(self.clock()) and not state.halts
+        if due:
+            self.write(SYSTEM, None, looks.due_analysis)
 
     def _commit(self, writes: list[_Write]) -> list[tuple[Stored | Refused, TrialState]]:
         with self._locked():
-            if self._cache is None:  # a long rebuild must not hold up other processes
-                with self.current():
+            if self._cache is None:  # load the log before the database is locked, which would hold up other processes
+                with self.projection():
                     pass
-            draft, outcomes = None, []
+            pending = None
             try:
                 with self.ledger.writing(self.stream) as transaction:
                     projection = self._caught_up(transaction.head, transaction.read)
-                    state, now = _state_of(projection), self.clock()
-                    actors = [write.caller.actor(write.action, now) for write in writes]
-                    draft = PendingWrite(transaction, state, now)
-                    self._halt_if_unsound(projection, draft)
-                    for (caller, _, command, upload), actor in zip(writes, actors, strict=True):
-                        outcome = repeat(caller, state, transaction) or draft.run(caller, actor, command)
-                        if upload and isinstance(outcome, Stored) and outcome.changes:
-                            transaction.store(upload)
-                        outcomes.append((outcome, state))
-                    draft.finish()
+                    pending = PendingWrite(_state_of(projection), self.clock)
+                    self._halt_if_unsound(projection, pending, transaction)
+                    pending.append_to(transaction)
+                    logged_late = self._add_late_unblindings(pending, transaction)
+                    outcomes = [_run(write, pending, transaction) for write in writes]
                 projection.head = transaction.head
             except BaseException:
-                if draft and draft.touched:
+                if pending and pending.state_changed:
                     self._cache = None
                 raise
-            self._note_head(projection, force=draft.recovered)
-        return outcomes
+            for late in logged_late:
+                self.late_unblindings.remove(late)
+            with self._using_the_note():
+                self._watch.note_head(projection, recovered=pending.recovered)
+        return [(outcome, pending.state) for outcome in outcomes]
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        if not self._lock.acquire(timeout=PATIENCE_SECONDS):
-            raise Unavailable("The trial is busy. Send the request again shortly.")
+        if not self._lock.acquire(timeout=EMERGENCY_PATIENCE_SECONDS if self.ledger.in_emergency else PATIENCE_SECONDS):
+            raise Unavailable("The trial is busy. Send the request again shortly.", code="busy")
         try:
             yield
         finally:
             self._lock.release()
 
-    def _caught_up(self, head: Head, read: Callable[[int], Iterable[Record]]) -> Projection:
+    def _using_the_note(self) -> AbstractContextManager[object]:
+        """An emergency unblinding is logged even if the note of the head cannot be read or written."""
+        return suppress(Unavailable) if self.ledger.in_emergency else nullcontext()
+
+    def _caught_up(self, head: Head, read: Read) -> Projection:
         cache = self._cache
         if cache and cache.head == head:
             return cache
-        self._cache = None
-        if cache:
-            records = iter(read(cache.head.seq - 1))
-            anchor = next(records, None)
-            if anchor and (anchor[0], anchor[2]) == cache.head:
-                cache.follow(records)
-                self._cache = cache
-                return cache
-            self._note_head(cache)  # the database has lost what this process saw in it
-        if not head.seq:
+        if not head.seq and not cache:
             raise NotFound(f"There is no trial {self.trial!r:.70}.")
-        cache = Projection(self.trial, self.ledger.upload)
-        cache.follow(read(0))
-        self._cache, self._noted = cache, None
+        later = records_after(cache.head, read) if cache else None
+        to_load = head.seq - (cache.head.seq if cache and later else 0)
+        if self.ledger.in_emergency and to_load > MOST_EVENTS_TO_LOAD_IN_AN_EMERGENCY:
+            raise Unavailable("The trial is not loaded yet. Send the request again shortly.", code="busy")
+        if cache and later is None:
+            self._watch.note_head(cache)  # the database has lost what this process saw in it
+            self._cache = None
+            return self._caught_up(head, read)
+        self._cache = None  # so that a failure half-way leaves no cache
+        if cache is None or later is None:
+            cache, later = Projection(self.trial, self.ledger.upload), iter(read(0))
+            self._watch.forget()
+        cache.follow(later)
+        self._cache = cache
         return cache
 
-    def _halt_if_unsound(self, projection: Projection, draft: PendingWrite) -> None:
-        state, noted = draft.state, self._note.read()
-        if noted and noted != self._noted:
-            later = state.recoveries[noted.recoveries :]
-            covered = any(noted.seq <= r.abandoned[0] and noted.assignments <= r.assignments for r in later)
-            if covered or draft.holds(noted):
-                self._noted = noted
-            else:
-                kept = later[-1].assignments if later else None
-                draft.add_own(recovery.halt_for_restore(state, Head(noted.seq, noted.hash), noted.assignments, kept))
+    def _halt_if_unsound(self, projection: Projection, pending: PendingWrite, transaction: Transaction) -> None:
+        noted = None
+        with self._using_the_note():
+            noted = self._watch.note.read()
+        pending.add_halts(self._watch.halts(pending.state, noted, transaction))
         if projection.faults:
-            draft.add_own(recovery.halt_for_faults(state, projection.faults, noted.assignments if noted else 0))
+            assignments = noted.assignments if noted else 0
+            pending.add_halts(recovery.halt_for_faults(pending.state, projection.faults, assignments))
 
-    def _note_head(self, projection: Projection, *, force: bool = False) -> None:
-        """While a restore halts the trial, the note keeps the abandoned head."""
-        state = projection.state
-        if state and "restore" not in state.halts:
-            noted = Noted(len(state.recoveries), *projection.head, len(state.roster))
-            if noted != self._noted:
-                self._note.advance(noted, force=force)
-                self._noted = noted
+    def _add_late_unblindings(self, pending: PendingWrite, transaction: Transaction) -> list[LateUnblinding]:
+        """Returns those that the log will then hold."""
+        logged = []
+        for late in self.late_unblindings.waiting():
+            caller = late.caller
+            if isinstance(earlier_answer(caller, pending.state, transaction), Refused):  # the key was not free
+                caller = caller.keyed(" ".join(late.request), b"")
+            outcome = _run(_Write(caller, Action.UNBLIND, late.command), pending, transaction)
+            if isinstance(outcome, Stored) and outcome.changes:
+                logged.append(late)
+        return logged
+
+
+def _run(write: _Write, pending: PendingWrite, transaction: Transaction) -> Stored | Refused:
+    if earlier := earlier_answer(write.caller, pending.state, transaction):
+        return earlier
+    changes = pending.run(write.caller, write.action, write.command)
+    receipt = pending.append_to(transaction)
+    if isinstance(changes, Refused):
+        return changes
+    if changes and write.upload:
+        transaction.store(write.upload)
+    return Stored(changes, receipt if changes else None)
 
 
 def _answered(outcome: Stored | Refused, state: TrialState) -> tuple[Stored, TrialState]:
