@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from equipoise.design import checked_design
+from equipoise.errors import Refused
 from equipoise.trial.commands.randomizing import randomize
 from tests.reference_verifier import verify
 
@@ -102,6 +103,13 @@ def draw_many(home, trial, enrolments):
 def facts(home, trial, kind):
     bodies = (json.loads(body)["data"] for _, body, _ in records(home, trial))
     return [data for data in bodies if data["type"] == kind]
+
+
+def refusal(call, *arguments, **keywords):
+    """The code and the field of the refusal that the call must raise."""
+    with pytest.raises(Refused) as refused:
+        call(*arguments, **keywords)
+    return refused.value.code, refused.value.field
 
 
 def assert_sound(home, trial):

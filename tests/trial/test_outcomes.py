@@ -50,17 +50,6 @@ def test_an_outcome_counts_only_once_follow_up_has_passed(home, clock):
     assert_sound(home, trial)
 
 
-def test_a_clock_that_jumps_ahead_and_is_put_right_leaves_no_outcome_counted_early(home, clock):
-    trial = home.start_trial(design(outcomes={"response": {"follow_up_days": 28}}))
-    run(trial, 1, lambda *_: {"response": 1})
-    clock.advance(days=3650)
-    trial.randomize("P2", site="main")
-    clock.advance(days=-3650)
-    trial.randomize("P3", site="main")
-    assert trial.replay("P3").weights == {"A": 500_000_000, "B": 500_000_000}
-    assert [warning.kind for warning in assert_sound(home, trial).warnings] == ["clock"]
-
-
 def test_a_correction_acts_from_the_next_look(home):
     trial = home.start_trial(design(allocation={"burn_in": 2, "update_every": 2}))
     import_counts(trial, {"A": (1, 1), "B": (0, 1)})

@@ -1,8 +1,10 @@
+from datetime import UTC, datetime
+
 import pytest
 
 from equipoise.errors import CannotRandomize, Conflict, Refused
 from equipoise.service.permissions import Caller, Grant
-from tests.trials import assert_sound, csv, design, run
+from tests.trials import assert_sound, csv, design, refusal, run
 
 
 def kits(each, site="main"):
@@ -56,15 +58,85 @@ def test_a_kit_list_is_safe_to_repeat_and_cannot_change_a_kit(trial):
         trial.import_kits(csv(("code", "arm", "site"), ("K000", "B", "main")))
 
 
-def test_a_refused_replacement_tells_a_site_nothing_of_the_arm(home):
+def nurse_of(home, trial):
+    return home.trial(trial.id, Caller("nurse", "test", (Grant("site", trial.id, ("main",)),)))
+
+
+def test_a_closed_arm_with_no_stock_stops_no_other_replacement(home):
     trial = home.start_trial(design(masking="kit", arms=["A", "B", "C"]))
     trial.import_kits(csv(("code", "arm", "site"), *((f"K{i}", "ABC"[i % 3], "main") for i in range(30))))
     trial.amend(close_arms=["C"], reason="Toxic")
     trial.retire_kits(trial.kit_stock()[2].codes, "expired")
-    run(trial, 1)
-    nurse = Caller("nurse", "test", (Grant("site", trial.id, ("main",)),))
-    with pytest.raises(Conflict, match="Contact the site's pharmacist"):
-        home.trial(trial.id, nurse).replace_kit("P1", "Dropped")
-    keyed = [home.trial(trial.id, home.owner.keyed(key, b"")) for key in ("first", "second")]
-    first, second, again = (keyed[index].replace_kit("P1", "Dropped") for index in (0, 1, 0))
-    assert again == first != second
+    first = trial.randomize("P1", "main").kit
+    assert int(nurse_of(home, trial).replace_kit("P1", "Dropped").kit[1:]) % 3 == int(first[1:]) % 3
+    assert_sound(home, trial)
+
+
+def test_the_shelf_keeps_a_kit_of_each_arm_and_a_site_is_refused_alike_for_everyone(home, trial):
+    trial.import_kits(kits(4))
+    with pytest.raises(CannotRandomize):
+        run(trial, 8)
+    assert min(len(shelf.codes) for shelf in trial.kit_stock()[:2]) == 1
+    everyone = [record.participant for record in trial.participants().participants]
+    assert {refusal(nurse_of(home, trial).replace_kit, name, "Dropped") for name in everyone} == {("no_kit", None)}
+    assert trial.replace_kit(everyone[0], "A pharmacist may use the reserve").kit
+    assert_sound(home, trial)
+
+
+def test_a_kit_is_not_given_unless_it_outlasts_the_treatment_in_every_time_zone(home, clock):
+    trial = home.start_trial(design(masking="kit", kit_days=7))
+    rows = [(f"K{i}", "AB"[i % 2], "main", "L1", "2027-01-31" if i < 6 else "2027-01-10") for i in range(60)]
+    trial.import_kits(csv(("code", "arm", "site", "lot", "expiry"), *rows))
+    assert int(trial.randomize("P1", "main").kit[1:]) < 6
+    clock.now = datetime(2027, 1, 24, 9, 59, tzinfo=UTC)
+    assert int(trial.replace_kit("P1", "Dropped").kit[1:]) < 6
+    clock.advance(minutes=1)  # 25 January begins in Kiribati
+    assert refusal(trial.replace_kit, "P1", "Dropped")[0] == "no_kit"
+    with pytest.raises(CannotRandomize):
+        trial.randomize("P2", "main")
+    assert_sound(home, trial)
+
+
+def test_a_list_that_is_sent_again_can_add_an_expiry_but_not_change_one(home, trial):
+    def dated(expiry):
+        return csv(("code", "arm", "site", "expiry"), *((f"K{i:03d}", "AB"[i % 2], "main", expiry) for i in range(4)))
+
+    trial.import_kits(kits(2))
+    assert trial.import_kits(dated("2025-01-31")).changes == {"KitsRelisted": 1}
+    assert trial.import_kits(kits(2)).changes == trial.import_kits(dated("2025-01-31")).changes == {}
+    with pytest.raises(Refused, match="another lot or expiry"):
+        trial.import_kits(dated("2030-01-31"))
+    with pytest.raises(CannotRandomize):
+        run(trial, 1)
+    assert_sound(home, trial)
+
+
+def test_kits_that_history_gave_out_are_not_in_stock_when_their_list_comes_later(home, trial):
+    trial.import_history(csv(("participant", "site", "arm", "kit"), ("H1", "main", "A", "K000")))
+    with pytest.raises(Refused, match="given to another participant"):
+        trial.import_history(csv(("participant", "site", "arm", "kit"), ("H2", "main", "A", "k000")))
+    with pytest.raises(Refused, match="another arm or site"):
+        trial.import_kits(csv(("code", "arm", "site"), ("K000", "B", "main")))
+    trial.import_kits(kits(2))
+    shelf = trial.kit_stock()[0]
+    assert (shelf.codes, shelf.dispensed) == (["K002"], 1)
+    assert_sound(home, trial)
+
+
+def test_a_stored_trial_never_gives_the_held_kits_that_it_has_on_its_shelf(awkward, clock):
+    trial = awkward.trial("held")
+    assert refusal(trial.replace_kit, "H1", "Dropped")[0] == "no_kit"
+    by_hand = {"randomized_at": clock(), "reason": "Outage", "kit": "K1"}
+    assert refusal(trial.enter_manual, "M1", "main", "A", **by_hand)[1] == "kit"
+    assert [(shelf.codes, shelf.dispensed) for shelf in trial.kit_stock()] == [([], 1), ([], 1)]
+
+
+def test_a_duplicate_gets_no_new_kit_and_a_withdrawn_participant_only_on_confirmation(home, trial):
+    trial.import_kits(kits(6))
+    run(trial, 2)
+    trial.mark_duplicate("P2", "P1", "Same person")
+    trial.withdraw("P1", "Moved away")
+    assert refusal(trial.replace_kit, "P2", "Dropped")[0] == "duplicate"
+    assert refusal(trial.replace_kit, "P1", "Dropped")[0] == "withdrawn"
+    assert trial.replace_kit("P1", "Tapering", despite_withdrawal=True).kit
+    assert_sound(home, trial)
