@@ -4,9 +4,10 @@ from importlib.metadata import version
 import pytest
 
 from equipoise.ledger.chain import next_hash, origin
+from equipoise.trial.signatures import Meaning
 from equipoise.trial.state.projection import Projection
 from equipoise.versions import LaterRelease
-from tests.trials import design, facts, records, run
+from tests.trials import ROOT, design, facts, records, run
 
 
 def followed(trial, log):
@@ -55,3 +56,8 @@ def test_a_later_releases_log_is_refused_as_such_and_a_changed_byte_is_still_dam
     with pytest.raises(LaterRelease, match=f"{cause}.*later release"):
         followed(trial, rehashed(trial, [body for _, body, _ in log]))
     assert followed(trial, log).faults[0].kind == "hash"
+
+
+def test_the_specification_gives_the_meaning_of_every_signature():
+    page = (ROOT / "docs" / "log-format.md").read_text(encoding="utf-8")
+    assert [meaning for meaning in Meaning if f"| {meaning} |" not in page] == []
