@@ -5,6 +5,7 @@ import sqlite3
 import tomllib
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ import pytest
 from equipoise.design import checked_design
 from equipoise.errors import Refused
 from equipoise.trial.commands.randomizing import randomize
+from equipoise.trial.events import decode
 from tests.reference_verifier import verify
 
 ROOT = Path(__file__).parents[1]
@@ -88,16 +90,12 @@ def run(trial, count, outcome=None, start=1, site="main", **details):
 
 def draw_many(home, trial, enrolments):
     """Many draws in one transaction. Gives their events' data."""
-    drawn = []
-
-    def command(state, now):
-        for enrolment in enrolments:
-            for fact in randomize(state, now, home.keys.keyring, enrolment):
-                drawn.append(fact)
-                yield fact
-
-    home.log(trial.id).write(home.owner, None, command)
-    return [fact for fact in drawn if hasattr(fact, "draw")]
+    log = home.log(trial.id)
+    before = home.ledger.head(log.stream).seq
+    steps = [partial(randomize, keys=home.keys.keyring, request=enrolment) for enrolment in enrolments]
+    log.write(home.owner, None, lambda state, now: steps)
+    written = (decode(body).data for _, body, _ in home.ledger.read(log.stream, before))
+    return [fact for fact in written if hasattr(fact, "draw")]
 
 
 def facts(home, trial, kind):

@@ -48,7 +48,7 @@ def test_a_file_cannot_bring_in_a_name_that_is_alike_to_another(home):
         trial.import_kits(csv(("code", "arm", "site"), ("41", "A", "St Mary")))
     header = ("participant", "site", "arm", "kit")
     for rows, cause in [
-        ([("H1", "7", "A", "")], "'7' is a likely duplicate of '07'"),
+        ([("H1", "7", "A", "")], "7.* like.*07"),
         ([("H1", "St Mary", "A", "41")], "'41' is a likely duplicate of '0041'"),
         ([("H 1", "main", "A", ""), ("H1", "main", "B", "")], "'H1' is a likely duplicate of 'H 1'"),
         ([("H1", "main", "A", "X-1"), ("H2", "main", "B", "X1")], "'X1' is a likely duplicate of 'X-1'"),

@@ -17,6 +17,7 @@ from equipoise.trial.commands.guards import (
 )
 from equipoise.trial.commands.looks import due_analysis
 from equipoise.trial.commands.records import changed_values, with_reasons
+from equipoise.trial.commands.running import Step
 from equipoise.trial.requests import OutcomeRow, Rows
 from equipoise.trial.state.roster import Participant
 from equipoise.trial.state.trial_state import TrialState
@@ -36,7 +37,7 @@ def record_outcomes(
     *,
     origin: str | None = None,
     revision: int | None = None,
-) -> Iterator[ev.TrialFact]:
+) -> Iterator[Step]:
     """The same value again changes nothing. A different one needs a reason, which is logged with it alone."""
     if not given:
         raise Refused("No outcome was given.", code="required", field="values")
@@ -51,7 +52,7 @@ def record_outcomes(
         parts = with_reasons(participant.id, changed, corrected, reason)
         for part, why in parts if state.guards.exact_records else [(changed, reason)]:
             yield ev.OutcomesRecorded(participant.id, part, why, origin)
-        yield from due_analysis(state, now)
+        yield due_analysis
 
 
 def declare_missing(
@@ -63,14 +64,14 @@ def declare_missing(
     *,
     origin: str | None = None,
     revision: int | None = None,
-) -> Iterator[ev.TrialFact]:
+) -> Iterator[Step]:
     values: Values = dict.fromkeys(_named(state, outcomes))
     reason, origin = clean_reason(reason), optional_text(origin, "origin")
     if changed := changed_values(participant.values, values):
         require_unlocked(state)
         require_unchanged(participant, revision)
         yield ev.OutcomesRecorded(participant.id, changed, reason, origin)
-        yield from due_analysis(state, now)
+        yield due_analysis
 
 
 def retract_outcomes(

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
+from functools import partial
 
 import numpy as np
 from msgspec import Struct
@@ -20,6 +21,7 @@ from equipoise.trial.commands.guards import (
     require_listed,
 )
 from equipoise.trial.commands.looks import take_look
+from equipoise.trial.commands.running import Step
 from equipoise.trial.commands.weights import (  # noqa: F401
     adaptive_draw,
     adaptive_weights,
@@ -48,26 +50,26 @@ class Admission(Struct, frozen=True):
     origin: str | None
 
 
-def randomize(
-    state: TrialState, now: datetime, keys: Callable[[], Keyring], request: Enrolment
-) -> Iterator[ev.TrialFact]:
+def randomize(state: TrialState, now: datetime, keys: Callable[[], Keyring], request: Enrolment) -> Iterator[Step]:
     """Yields nothing for a repeat, which needs no key. A due look stands even if the draw is then refused."""
-    admitted = admit(state, request)
-    if admitted is None:
-        return
-    keyring = keys()
-    chain = keyring.chain(state.chain)
-    if cause := state.looks.look_due(state, now):
-        yield take_look(state, now, cause)
+    if admitted := admit(state, request):
+        keyring = keys()
+        keyring.chain(state.chain)  # a wrong key is refused before any look is taken
+        if cause := state.looks.look_due(state, now):
+            yield take_look(state, now, cause)
+        yield partial(_draw, keyring=keyring, admitted=admitted)
+
+
+def _draw(state: TrialState, now: datetime, keyring: Keyring, admitted: Admission) -> Iterator[Step]:
     available = available_arms(state, now, admitted)
     if state.links_used == state.chain.chain_length:
         fresh = keyring.new_chain(state.design.max_participants)
         yield ev.ChainStarted("exhausted", fresh.salt, fresh.commitment, fresh.chain_length)
-        chain = keyring.chain(fresh)
-
-    link = chain.link(state.links_used + 1)
-    draw = next_draw(state, state.balance.stratum(admitted.site, admitted.strata, admitted.eligible), available, link)
-    yield assignment(state, now, admitted, draw)
+        yield partial(_draw, keyring=keyring, admitted=admitted)
+    else:
+        link = keyring.chain(state.chain).link(state.links_used + 1)
+        stratum = state.balance.stratum(admitted.site, admitted.strata, admitted.eligible)
+        yield assignment(state, now, admitted, next_draw(state, stratum, available, link))
 
 
 def admit(state: TrialState, request: Enrolment) -> Admission | None:

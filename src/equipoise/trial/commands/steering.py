@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 from zoneinfo import available_timezones
 
 from equipoise.design import Design, check_amendment
@@ -10,6 +11,7 @@ from equipoise.errors import Conflict, NotFound, Refused
 from equipoise.trial import events as ev
 from equipoise.trial.commands.guards import known_site, likely_duplicate, require_distinct, require_unlocked
 from equipoise.trial.commands.looks import due_analysis, take_look
+from equipoise.trial.commands.running import Step
 from equipoise.trial.keyring import Keyring
 from equipoise.trial.names import Names
 from equipoise.trial.state.arms import arm_names, arm_set, every_arm
@@ -191,16 +193,22 @@ def closing(state: TrialState, now: datetime, reason: str | None) -> ev.TrialClo
     return ev.TrialClosed(outstanding(state, now), reason)
 
 
-def close(state: TrialState, now: datetime, reason: str | None) -> Iterator[ev.TrialFact]:
-    if state.closed:
-        return
-    yield from due_analysis(state, now)
-    closed = closing(state, now, reason)
-    final = take_look(state, now, "final")
+def close(state: TrialState, now: datetime, reason: str | None) -> Iterator[Step]:
+    """An interim analysis that is due comes first, since its verdict may be a reason not to close."""
+    if not state.closed:
+        yield from due_analysis(state, now)
+        yield partial(_close_with_final_look, reason=reason)
+
+
+def _close_with_final_look(state: TrialState, now: datetime, reason: str | None) -> Iterator[Step]:
+    closed, final = closing(state, now, reason), take_look(state, now, "final")
     yield final
-    if final.failed:
-        raise Conflict("The final look could not be integrated, so the trial stays open.", code="look_failed")
-    yield closed
+    yield _refuse_failed_look if final.failed else closed
+
+
+def _refuse_failed_look(state: TrialState, now: datetime) -> NoReturn:
+    """A step of its own, so that the failed look is logged first."""
+    raise Conflict("The final look could not be integrated, so the trial stays open.", code="look_failed")
 
 
 def reopen(state: TrialState, reason: str) -> Iterator[ev.TrialFact]:

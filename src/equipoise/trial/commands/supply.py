@@ -169,7 +169,7 @@ def replace_kit(
     participant: Participant,
     reason: str,
     *,
-    now: datetime | None = None,
+    now: datetime,
     blinded: bool,
     despite_withdrawal: bool = False,
 ) -> Iterator[ev.TrialFact]:
@@ -180,7 +180,7 @@ def replace_kit(
             code="withdrawn",
             field="despite_withdrawal",
         )
-    codes = replacement_choices(state, now or state.last_event_at, participant, blinded=blinded)
+    codes = replacement_choices(state, now, participant, blinded=blinded)
     yield ev.KitReplaced(participant.id, secrets.choice(codes), reason)
 
 
