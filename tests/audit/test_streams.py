@@ -51,7 +51,7 @@ def test_a_stream_that_was_cut_short_contradicts_the_checkpoint(home, trial, str
     last = home.ledger.head(stream).seq
     behind_the_guards(home.path / "ledger.db", "DELETE FROM events WHERE stream = ? AND seq = ?", (stream, last))
     (finding,) = trial.audit().findings
-    assert (finding.kind, title in finding.message) == ("checkpoint", True)
+    assert (finding.kind, title in finding.message) == ("stream", True)
 
 
 def test_a_history_that_was_rewritten_with_fresh_hashes_contradicts_the_checkpoint(trial, tmp_path):
@@ -60,12 +60,12 @@ def test_a_history_that_was_rewritten_with_fresh_hashes_contradicts_the_checkpoi
         body = line["body"].replace('"site"', '"auditor"')
         lines.append(line | {"body": body, "hash": (digest := next_hash(digest, body))})
     forged = with_manifest(files, accounts_head=digest) | {"accounts.jsonl": as_lines(lines)}
-    assert [finding.kind for finding in audit_bundle(packed(tmp_path, forged)).findings] == ["checkpoint"]
+    assert [finding.kind for finding in audit_bundle(packed(tmp_path, forged)).findings] == ["stream"]
 
 
 def test_a_bundle_cannot_shed_its_accounts_by_passing_for_format_1(trial, tmp_path):
     forged = with_manifest(exported(trial), version=1, accounts=None, accounts_head=None) | {"accounts.jsonl": None}
-    assert [finding.kind for finding in audit_bundle(packed(tmp_path, forged)).findings] == ["checkpoint"]
+    assert [finding.kind for finding in audit_bundle(packed(tmp_path, forged)).findings] == ["stream"]
 
 
 def test_an_empty_file_among_the_checkpoints_stops_no_audit_or_export(home, trial, tmp_path):

@@ -1,4 +1,4 @@
-"""A trial as a table with a row for each participant, and the safe way to write any export."""
+"""A trial as a table with a row for each participant."""
 
 import csv
 import io
@@ -7,7 +7,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 from typing import IO
 
@@ -17,11 +17,10 @@ from equipoise.allocation.ppb import PPB
 from equipoise.audit.log import Log
 from equipoise.design import Design, Value
 from equipoise.errors import Conflict
-from equipoise.ledger.chain import Head
+from equipoise.ledger.chain import Head, Record
 from equipoise.trial import events as ev
 from equipoise.trial.state.arms import arm_names
 from equipoise.trial.state.projection import Projection
-from equipoise.trial.state.roster import Participant
 from equipoise.trial.state.trial_state import TrialState
 
 FLAGS = ("withdrawn", "in_error", "duplicate", "unblinded")
@@ -47,10 +46,19 @@ class Exported(Struct, frozen=True, kw_only=True):
     notes: list[str] = []
 
 
+class _Logged(Struct, gc=False):
+    """What the table needs of an assignment's event, and the state does not keep."""
+
+    seq: int
+    at: datetime
+    receipt: str
+    look: int | None
+    weights: tuple[int, ...] | None
+
+
 def write_csv(log: Log, file: IO[bytes]) -> Exported:
-    """One pass rebuilds the records, and a second streams each one's draw. Damage must have been signed for."""
-    projection = Projection(log.trial, log.uploads)
-    projection.follow(log.records())
+    """Refuses a damaged log, unless someone has signed for the damage."""
+    projection, logged = _read(log)
     state, head = projection.state, projection.head
     unreviewed = projection.unacknowledged
     if state is None or unreviewed:
@@ -60,7 +68,7 @@ def write_csv(log: Log, file: IO[bytes]) -> Exported:
         )
     columns, notes = header(state.design)
     notes += [f"Event {fault.seq:,} is damaged, and someone has signed for that." for fault in projection.faults]
-    rows, batch = _rows(log, state, head), [columns]
+    rows, batch = _rows(state, logged, head), [columns]
     while batch:
         text = io.StringIO()
         csv.writer(text).writerows(batch)
@@ -71,13 +79,15 @@ def write_csv(log: Log, file: IO[bytes]) -> Exported:
 
 def header(design: Design) -> tuple[list[object], list[str]]:
     """Names that R and SAS take as they are, and a note for each of the design's that had to change."""
-    kinds = {
-        "stratum": (list(design.strata), ("{}", "{}_corrected")),
-        "arm": (design.arms, ("prob_{}",)),
-        "outcome": (list(design.outcomes), ("{}", "{}_status")),
+    kinds: dict[str, dict[str, list[str]]] = {
+        "stratum": {factor: ["{}", "{}_corrected"] for factor in design.strata},
+        "covariate": {name: ["{}"] for name in design.covariates},
+        "arm": {arm: ["prob_{}"] for arm in design.arms},
+        "outcome": {name: [*outcome.fields("{}"), "{}_status"] for name, outcome in design.outcomes.items()},
     }
-    forms = {(kind, place): shapes for kind, (names, shapes) in kinds.items() for place in range(len(names))}
-    stems = {(kind, place): _plain(kinds[kind][0][place]) for kind, place in forms}
+    given = {(kind, place): name for kind, named in kinds.items() for place, name in enumerate(named)}
+    forms = {key: kinds[key[0]][name] for key, name in given.items()}
+    stems = {key: _plain(name) for key, name in given.items()}
     while True:  # a name that is unfit, or not unique, gives way to its place in the design
         columns = {key: [form.format(stem) for form in forms[key]] for key, stem in stems.items()}
         uses = Counter(name.lower() for names in (FIXED, *columns.values()) for name in names)
@@ -85,13 +95,16 @@ def header(design: Design) -> tuple[list[object], list[str]]:
         if not unfit:
             break
         stems |= {(kind, place): f"{kind}{place + 1}" for kind, place in unfit}
-    strata, arms, outcomes = ([name for key in columns if key[0] == kind for name in columns[key]] for kind in kinds)
+    strata, covariates, arms, outcomes = (
+        [name for key in columns if key[0] == kind for name in columns[key]] for kind in kinds
+    )
     notes = [
-        f"The column {columns[kind, place][0]} is for the {kind} {kinds[kind][0][place]!r}."
-        for (kind, place), stem in stems.items()
-        if stem != kinds[kind][0][place]
+        f"The column {columns[key][0]} is for the {key[0]} {name!r}."
+        for key, name in given.items()
+        if stems[key] != name
     ]
-    return ["participant", "site", *strata, *ASSIGNMENT, *arms, "prob_assigned", *outcomes, *FLAGS, *POSITION], notes
+    who = ["participant", "site", *strata, *covariates]
+    return [*who, *ASSIGNMENT, *arms, "prob_assigned", *outcomes, *FLAGS, *POSITION], notes
 
 
 def as_text(value: Value | None) -> Value | None:
@@ -108,37 +121,63 @@ def _fit(names: Sequence[str], uses: Counter[str]) -> bool:
     return all(name[0].isalpha() and len(name) <= LONGEST_COLUMN and uses[name.lower()] == 1 for name in names)
 
 
-def _rows(log: Log, state: TrialState, head: Head) -> Iterator[list[object]]:
-    design, records, label = state.design, iter(log.records()), cache(as_text)
-    for participant in state.roster:
-        seq, body, receipt = next((record for record in records if record[0] == participant.seq), (0, "", ""))
-        event = ev.decode(body) if seq else None
-        if event is None or not isinstance(event.data, ev.ParticipantRandomized):
-            raise Conflict("The log's events are out of order, or changed during the export. Run `equipoise audit`.")
-        draw, corrected = event.data.draw, participant.corrected_strata or participant.strata
-        row: list[object] = [as_text(participant.id), label(participant.site)]
+def _read(log: Log) -> tuple[Projection, list[_Logged]]:
+    """One pass over the log. Returns the state at its end, and each assignment's event."""
+    projection, logged, receipt = Projection(log.trial, log.uploads), [], ""
+    shared = cache(lambda weights: weights)
+
+    def records() -> Iterator[Record]:
+        nonlocal receipt
+        for record in log.records():
+            receipt = record[2]
+            yield record
+
+    def observe(state: TrialState, event: ev.Event) -> None:
+        if isinstance(event.data, ev.ParticipantRandomized):
+            draw = event.data.draw
+            look, weights = (draw.look, shared(tuple(draw.weights))) if draw else (None, None)
+            logged.append(_Logged(state.seq + 1, event.at, receipt, look, weights))
+
+    projection.follow(records(), observe)
+    return projection, logged
+
+
+def _rows(state: TrialState, logged: list[_Logged], head: Head) -> Iterator[list[object]]:
+    design, label, spelled = state.design, cache(as_text), lru_cache(2)(_time)
+    outcomes = [(name, list(outcome.fields(name))) for name, outcome in design.outcomes.items()]
+    eligible = cache(lambda arms: arms and as_text(",".join(arm_names(design, arms))))
+    flags = cache(lambda raised: [int(flag in raised) for flag in FLAGS])
+    chances = lru_cache(4096)(lambda weights: _chances(design, weights))
+    events = iter(logged)
+    for person in state.roster:
+        event, values = next(events), person.values
+        while event.seq != person.seq:  # a damaged assignment never reached the roster
+            event = next(events)
+        row: list[object] = [as_text(person.id), label(person.site)]
         for factor in design.strata:
-            row += label(participant.strata[factor]), label(corrected.get(factor))
-        row += _time(participant.randomized_at), _time(event.at), participant.source
-        row.append(participant.eligible and label(",".join(arm_names(design, participant.eligible))))
-        row.append(label(design.arms[participant.arm]))
-        row += as_text(participant.number), as_text(participant.kit), as_text(participant.replacement_kit)
-        row += _chances(design, participant, draw)
-        for name in design.outcomes:
-            value = participant.values.get(name)
-            status = "observed" if value is not None else "missing" if name in participant.values else "pending"
-            row += as_text(value), status
-        row += [int(flag in participant.flags) for flag in FLAGS]
-        row += draw and draw.look, seq, receipt, *head
+            row += label(person.strata[factor]), label((person.corrected_strata or person.strata).get(factor))
+        if design.covariates:
+            row += map(person.covariates.get, design.covariates)
+        row += spelled(person.randomized_at), spelled(event.at), person.source, eligible(person.eligible)
+        row += label(design.arms[person.arm]), person.number and as_text(person.number)
+        row += person.kit and as_text(person.kit), person.replacement_kit and as_text(person.replacement_kit)
+        row += (by_arm := chances(event.weights))
+        row.append(by_arm[person.arm])
+        for name, fields in outcomes:
+            for field in fields:
+                value = values.get(field)
+                row.append(label(value) if isinstance(value, str) else value)
+            row.append("observed" if values.get(name) is not None else "missing" if name in values else "pending")
+        row += flags(person.flags)
+        row += event.look, person.seq, event.receipt, head.seq, head.hash
         yield row
 
 
-def _chances(design: Design, participant: Participant, draw: ev.Draw | None) -> list[str]:
-    """Each arm's weight, and then that of the participant's own. An arm that was added later had none."""
-    if draw is None:
-        return [""] * (len(design.arms) + 1)
-    weights = (draw.weights + [0] * len(design.arms))[: len(design.arms)]
-    return [f"{weight / PPB:.9f}" for weight in (*weights, weights[participant.arm])]
+def _chances(design: Design, weights: tuple[int, ...] | None) -> list[str]:
+    """Each arm's weight as a share of 1. An arm that was added later had none."""
+    if weights is None:
+        return [""] * len(design.arms)
+    return [f"{weight / PPB:.9f}" for weight in (*weights, *[0] * len(design.arms))[: len(design.arms)]]
 
 
 def _time(at: datetime | None) -> str | None:

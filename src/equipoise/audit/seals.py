@@ -103,6 +103,7 @@ class Seals:
         seq = max(min(checkpoint.length, length + 1), 1)
         key = next((key for since, key in reversed(self.keys) if since <= checkpoint.length), None)
         authentic = checkpoint.stream == stream_of(self._trial) and checkpoint.is_authentic()
+        kind = "checkpoint"
         if not authentic:
             problem = "is not signed for this trial"
         elif checkpoint.length > length:
@@ -112,7 +113,7 @@ class Seals:
         elif checkpoint.public_key != key:
             problem = "is signed by a key that is not the log's"
         elif stream := self._contradicted_stream(checkpoint):
-            problem = f"covers entries of the {title_of(stream)} that are missing or were rewritten"
+            kind, problem = "stream", f"covers entries of the {title_of(stream)} that are missing or were rewritten"
         else:
             self.verified += 1
             self.covered = max(self.covered, checkpoint.length)
@@ -121,9 +122,9 @@ class Seals:
         message = f"The {'kept ' * kept}checkpoint of {checkpoint.at:.40} {problem}."
         if authentic and self._abandoned(checkpoint):
             message += " The log says that a restore abandoned it."
-            (self.findings if kept else self.headlines).append(Finding(seq, "checkpoint", message))
+            (self.findings if kept else self.headlines).append(Finding(seq, kind, message))
         else:
-            self.findings.append(Finding(seq, "checkpoint", message))
+            self.findings.append(Finding(seq, kind, message))
 
     def _contradicted_stream(self, checkpoint: Checkpoint) -> str | None:
         for stream, length, head in checkpoint.also:

@@ -31,7 +31,7 @@ from equipoise.trial.views.summary import ArmSummary, add_posterior
 
 PLOTTED_POINTS = 1000
 KINDS = {"best": "P(best)", "threshold": "P(beats threshold)"}
-BESIDE_THE_EVENTS = {"access", "accounts", "bundle", "checkpoint", "key", "receipt"}
+BESIDE_THE_EVENTS = {"access", "accounts", "bundle", "checkpoint", "key", "receipt", "stream"}
 """Findings of these kinds leave the events themselves consistent."""
 
 Result = TypeVar("Result")
