@@ -1,7 +1,8 @@
-"""A naive verifier that follows docs/log-format.md, and shares no code with the package.
+"""A naive verifier that follows docs/log-format.md, for logs of format 1 or 2 with conjugate models.
 
-It recounts everything from the start at each step. It checks hashes, links, tallies, weights, arms and kits,
-and P(best) where the posteriors are Beta.
+It recounts everything from the start at each step. It checks hashes, links, tallies, weights, arms and kits, and
+P(best) where the posteriors are Beta. Its arithmetic for weights and tickets is that of `equipoise validate`, which
+shares no code with the rest of the package.
 """
 
 import hashlib
@@ -13,11 +14,8 @@ from fractions import Fraction
 
 from scipy import integrate, special
 
-PPB = 10**9
-
-
-def ticket(link, label="draw"):
-    return int(hashlib.sha256(label.encode() + bytes.fromhex(link)).hexdigest(), 16) % PPB
+from equipoise.validation import reference
+from equipoise.validation.reference import PPB, ticket
 
 
 def verify(stream, records):
@@ -34,11 +32,12 @@ def verify(stream, records):
 
 class Trial:
     def __init__(self):
-        self.people, self.closed_arms, self.blocks, self.kits, self.verdicts = {}, set(), {}, {}, []
+        self.people, self.closed_arms, self.kits, self.verdicts = {}, set(), {}, []
         self.look, self.draws, self.balanced_since = None, 0, 0
 
     def TrialStarted(self, seq, at, data):
         self.design, self.link = data["design"], data["commitment"]
+        self.blocks = reference.Blocks(self.design)
         self.open_since = [(None, list(self.arms))]
 
     def ChainStarted(self, seq, at, data):
@@ -51,7 +50,7 @@ class Trial:
             lambda rule, arms: self.closed_arms & set(arms) or (rule["when"] == "best" and self.open_arms() != was_open)
         )
         if self.shape() != before:
-            self.blocks, self.balanced_since = {}, seq
+            self.blocks, self.balanced_since = reference.Blocks(self.design), seq
 
     def DrawsUploaded(self, seq, at, data):
         self.look = None
@@ -135,15 +134,11 @@ class Trial:
         levels += [data["site"]] * self.rule["stratify_by_site"]
         stratum = tuple(data.get("eligible", ())), tuple(levels)
         if draw := data.get("draw"):
-            assert hashlib.sha256(bytes.fromhex(draw["link"])).hexdigest() == self.link, seq
+            assert reference.link_before(draw["link"]) == self.link, seq
             self.link, self.draws = draw["link"], self.draws + 1
             shares = self.shares(seq, draw, available, stratum, data["arm"])
-            total = sum(shares.values())
-            for arm, weight in zip(self.arms, draw["weights"], strict=True):
-                assert abs(weight - shares.get(arm, 0) / total * PPB) <= 2, seq
-            assert sum(draw["weights"]) == PPB, seq
-            reached = zip(self.arms, itertools.accumulate(draw["weights"]), strict=True)
-            assert data["arm"] == next(arm for arm, cumulative in reached if cumulative > ticket(self.link)), seq
+            assert reference.weights_agree(self.arms, draw["weights"], shares), seq
+            assert data["arm"] == reference.drawn_arm(self.arms, draw["weights"], self.link), seq
             if self.design["masking"] == "kit":
                 shelf = sorted(code for code, place in self.kits.items() if place == (data["arm"], data["site"]))
                 assert data["kit"] == shelf[ticket(self.link, "kit") % len(shelf)], seq
@@ -165,15 +160,8 @@ class Trial:
     rule = property(lambda self: self.design["allocation"])
     enrolled = property(lambda self: sum(person["counts"] for person in self.people.values()))
 
-    def per_arm(self, key, default):
-        given = self.rule.get(key, default)
-        if isinstance(given, dict):
-            return {arm: given.get(arm, default) for arm in self.arms}
-        return dict(zip(self.arms, given if isinstance(given, list) else [given] * len(self.arms), strict=True))
-
     def shape(self):
-        ratio = self.per_arm("ratio", 1)
-        sizes = self.rule.get("block_sizes") or [rounds * sum(ratio.values()) for rounds in (2, 3)]
+        ratio, sizes = reference.per_arm(self.design, "ratio", 1), reference.block_sizes(self.design)
         return ratio, sizes, list(self.design["strata"]), self.rule["stratify_by_site"], self.rule["rule"]
 
     def tally(self, target, group, arm, at, final):
@@ -204,39 +192,38 @@ class Trial:
         return [len(scores), float(mean), float(sum((score - mean) ** 2 for score in scores))]
 
     def shares(self, seq, draw, available, stratum, drawn):
-        ratio, sizes, *_ = self.shape()
         method = self.rule["rule"]
         waiting = method in ("best", "threshold") and not (self.look and "probabilities" in self.look)
         if method == "blocks" or waiting or self.enrolled < self.rule.get("burn_in", 0):
-            left = {arm: n for arm, n in self.blocks.get(stratum, {}).items() if arm in available}
-            if not any(left.values()):
-                rounds = sizes[ticket(draw["link"], "block") % len(sizes)] // sum(ratio.values())
-                left = {arm: rounds * ratio[arm] for arm in available}
-            self.blocks[stratum] = {**left, drawn: left[drawn] - 1}
-            return left
-        ratio = {arm: ratio[arm] for arm in available}
+            return self.blocks.draw(stratum, available, draw["link"], drawn)
         if method == "fixed":
-            return ratio
+            return reference.fixed_shares(self.design, available)
         if method == "minimization":
-            return self.minimization(ratio, stratum)
+            earlier = [p for p in self.people.values() if p["counts"] and p["seq"] > self.balanced_since]
+            alike = [(p["arm"], p["stratum"][1]) for p in earlier if p["stratum"][0] == stratum[0]]
+            return reference.minimization_shares(self.design, available, stratum[1], alike)
         assert draw["look"] == self.look["seq"], seq
         self.check_prob_best(seq, draw, available)
-        return self.adaptive(draw, available)
+        observed, variance = self.observed(), self.variance() if self.rule.get("weighting") == "information" else {}
+        return reference.adaptive_shares(
+            self.design, draw["probabilities"], available, self.look["enrolled"], observed, variance
+        )
 
-    def minimization(self, ratio, stratum):
-        earlier = [p for p in self.people.values() if p["counts"] and p["seq"] > self.balanced_since]
-        earlier = [p for p in earlier if p["stratum"][0] == stratum[0]]
-        imbalance = {}
-        for arm, r in ratio.items():
-            on_arm = [p["stratum"][1] for p in earlier if p["arm"] == arm]
-            counts = [sum(levels[f] == level for levels in on_arm) for f, level in enumerate(stratum[1])]
-            imbalance[arm] = Fraction(sum(2 * count + 1 for count in counts or [len(on_arm)]), r)
-        preferred = {arm: r for arm, r in ratio.items() if imbalance[arm] == min(imbalance.values())}
-        total = sum(ratio.values())
-        mix = min((1 - self.rule["p"]) * total / (total - min(ratio.values())), 1)
-        return {
-            a: mix * r / total + (1 - mix) * preferred.get(a, 0) / sum(preferred.values()) for a, r in ratio.items()
-        }
+    def observed(self):
+        target = self.rule["target"]
+        parts = self.design["utility"].get("weights", ()) if target == "utility" else [target]
+        continuous = any(self.design["outcomes"][name]["type"] == "continuous" for name in parts)
+        return {arm: self.pooled(arm)[0] if continuous else sum(self.pooled(arm)) for arm in self.arms}
+
+    def beta_shape(self, arm):
+        outcome = self.design["outcomes"][self.rule["target"]]
+        prior, (zeros, ones) = outcome["arm_priors"].get(arm, outcome["prior"]), self.pooled(arm)
+        return (prior["alpha"] + ones, prior["beta"] + zeros)[:: 1 if outcome["better"] == "higher" else -1]
+
+    def variance(self):
+        """Of a binary outcome's rate."""
+        shapes = {arm: self.beta_shape(arm) for arm in self.arms}
+        return {arm: a * b / (a + b) ** 2 / (a + b + 1) for arm, (a, b) in shapes.items()}
 
     def pooled(self, arm):
         groups = self.look["tallies"][self.rule["target"]]
@@ -246,10 +233,7 @@ class Trial:
         outcome = self.design["outcomes"].get(self.rule["target"], {})
         if "best" not in draw["probabilities"] or outcome.get("type") != "binary" or "posterior" in self.rule:
             return
-        shapes = {}
-        for arm in available:
-            prior, (zeros, ones) = outcome["arm_priors"].get(arm, outcome["prior"]), self.pooled(arm)
-            shapes[arm] = (prior["alpha"] + ones, prior["beta"] + zeros)[:: 1 if outcome["better"] == "higher" else -1]
+        shapes = {arm: self.beta_shape(arm) for arm in available}
         for arm in available:
             rivals = [shape for other, shape in shapes.items() if other != arm]
 
@@ -260,49 +244,7 @@ class Trial:
             found = integrate.fixed_quad(density, 0, 1, n=120)[0]  # exact for the tests' whole-number shapes
             assert abs(draw["probabilities"]["best"][self.arms.index(arm)] - found * PPB) <= 2.5, seq
 
-    def adaptive(self, draw, available):
-        rule, control = self.rule, self.design.get("control")
-        logged = {
-            k: {a: parts[self.arms.index(a)] / PPB for a in available} for k, parts in draw["probabilities"].items()
-        }
-        score = {arm: p * (p >= rule.get("screen_below", 0)) for arm, p in logged[rule["rule"]].items()}
-        if "fallback" in rule and max(score.values()) <= rule["fallback"]["below"]:
-            score = logged.get("best") or dict.fromkeys(available, 1 / len(available))
-        floor, ceiling = rule.get("clip_probability", (0, 1))
-        power = (
-            self.look["enrolled"] / (2 * self.design["max_participants"]) if rule["power"] == "n/2N" else rule["power"]
-        )
-        score = {arm: min(max(p, floor), ceiling) ** power for arm, p in score.items()}
-        low, high = self.per_arm("min_share", 0), self.per_arm("max_share", 1)
-        share, free = rule.get("control_share") if control in available else None, list(available)
-        if share == "match":
-            score[control] = max(p for arm, p in score.items() if arm != control)
-        elif share:
-            free.remove(control)
-            k = len(free)
-            low[control] = high[control] = math.sqrt(k) / (math.sqrt(k) + k) if share == "sqrt" else share
-        stretch = max((1 - sum(high[a] for a in available if a not in free)) / sum(high[a] for a in free), 1)
-        high.update({arm: high[arm] * stretch for arm in free})
-        equal = within_limits(dict.fromkeys(available, 1), low, high)
-        outcomes = self.design["outcomes"]
-        parts = self.design["utility"].get("weights", ()) if rule["target"] == "utility" else [rule["target"]]
-        continuous = any(outcomes[name]["type"] == "continuous" for name in parts)
-        for arm in available:
-            if (self.pooled(arm)[0] if continuous else sum(self.pooled(arm))) < rule["min_observed"]:
-                low[arm] = high[arm] = equal[arm]
-        return within_limits(score, low, high)
-
 
 def substitute(outcome):
     given = outcome.get("if_missing", "exclude")
     return outcome["codes"].get(given, given) if isinstance(given, str) else given
-
-
-def within_limits(score, low, high):
-    """Bisects on the logarithm of lambda."""
-    under, over = -50.0, 600.0
-    for _ in range(80):
-        middle = (under + over) / 2
-        shares = {a: min(max(math.exp(middle) * max(s, 1e-200), low[a]), high[a]) for a, s in score.items()}
-        under, over = (middle, over) if sum(shares.values()) < 1 else (under, middle)
-    return shares
