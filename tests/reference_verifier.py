@@ -24,15 +24,17 @@ def verify(stream, records):
     for position, (seq, body, digest) in enumerate(records, 1):
         assert (seq, digest) == (position, hashlib.sha256((previous + body).encode()).hexdigest()), seq
         event, previous = json.loads(body), digest
+        trial.format, trial.times[seq] = event["version"], datetime.fromisoformat(event["at"])
         handler = getattr(trial, event["data"]["type"], None)
         if handler:
-            handler(seq, datetime.fromisoformat(event["at"]), event["data"])
+            handler(seq, trial.times[seq], event["data"])
     return trial.draws
 
 
 class Trial:
     def __init__(self):
-        self.people, self.closed_arms, self.kits, self.verdicts = {}, set(), {}, []
+        self.people, self.closed_arms, self.verdicts = {}, set(), []
+        self.listed, self.shelved, self.given, self.times = {}, set(), set(), {}
         self.look, self.draws, self.balanced_since = None, 0, 0
 
     def TrialStarted(self, seq, at, data):
@@ -67,14 +69,42 @@ class Trial:
             self.people[data["participant"]]["counts"] = data.get("lifted", False)
 
     def KitsAdded(self, seq, at, data):
-        self.kits.update({code: (arm, site) for code, arm, site in data["kits"]})
+        """Format 1 shelved the kits that imported history had given out."""
+        for code, arm, site, *lot_and_expiry in data["kits"]:
+            self.listed[code] = arm, site, (lot_and_expiry[1:] or [None])[0] or "9999-12-31"
+            if self.format == 1 or code not in self.given:
+                self.shelved.add(code)
+
+    def KitsRelisted(self, seq, at, data):
+        self.listed |= {code: (arm, site, expiry or "9999-12-31") for code, arm, site, _, expiry in data["kits"]}
 
     def KitsRetired(self, seq, at, data):
-        for code in data["codes"]:
-            del self.kits[code]
+        self.shelved -= set(data["codes"])
+
+    def KitsCounted(self, seq, at, data):
+        self.shelved = self.shelved - set(data.get("missing", ())) | set(data.get("found", ()))
 
     def KitReplaced(self, seq, at, data):
-        assert self.kits.pop(data["kit"])[0] == self.people[data["participant"]]["arm"], seq
+        assert self.listed[data["kit"]][0] == self.people[data["participant"]]["arm"], seq
+        self.give(seq, data["kit"])
+
+    def give(self, seq, code):
+        assert code not in self.given, seq
+        self.given.add(code)
+        self.shelved.discard(code)
+
+    def usable_kits(self, at, arm, site):
+        until = (at + timedelta(hours=14, days=self.design.get("kit_days", 0))).date().isoformat()
+        here = (code for code in self.shelved - self.given if self.listed[code][:2] == (arm, site))
+        return sorted(code for code in here if self.listed[code][2] >= until)
+
+    def TimesCorrected(self, seq, at, data):
+        shift = datetime.fromisoformat(data["at"]) - self.times[data["first"]]
+        for moved in range(data["first"], data["last"] + 1):
+            self.times[moved] += shift
+        for person in self.people.values():
+            if person["drawn"]:
+                person["since"] = self.times[person["seq"]]
 
     def VerdictDecided(self, seq, at, data):
         verdict = self.verdicts[data["verdict"] - 1]
@@ -140,9 +170,10 @@ class Trial:
             assert reference.weights_agree(self.arms, draw["weights"], shares), seq
             assert data["arm"] == reference.drawn_arm(self.arms, draw["weights"], self.link), seq
             if self.design["masking"] == "kit":
-                shelf = sorted(code for code, place in self.kits.items() if place == (data["arm"], data["site"]))
+                shelf = self.usable_kits(at, data["arm"], data["site"])
                 assert data["kit"] == shelf[ticket(self.link, "kit") % len(shelf)], seq
-        self.kits.pop(data.get("kit"), None)
+        if "kit" in data:
+            self.give(seq, data["kit"])
         since = at if draw else "randomized_at" in data and datetime.fromisoformat(data["randomized_at"])
         group = tuple(arm for arm in self.arms if arm in available or arm == data["arm"])
         assert data["participant"] not in self.people, seq
@@ -150,6 +181,7 @@ class Trial:
             "seq": seq,
             "arm": data["arm"],
             "since": since,
+            "drawn": bool(draw),
             "group": group,
             "stratum": stratum,
             "values": {},

@@ -1,154 +1,245 @@
-"""The rules of conduct: what no event may do, whatever the numbers say, and what an inspector must be told."""
+"""Whether the product could have written each event: its envelope, its place in a write, and its command's rules."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
 
-from equipoise.design import Continuous, Design, changes_science, check_amendment
+from msgspec.structs import replace
+
+from equipoise.audit.commands import enrolment_of, logged_design, require_sound_chain, rerun
 from equipoise.errors import Refused, Unavailable
 from equipoise.trial import events as ev
-from equipoise.trial.commands.looks import check_upload
-from equipoise.trial.commands.steering import outstanding
+from equipoise.trial.commands import randomizing, steering
+from equipoise.trial.commands.clock import require_clock
+from equipoise.trial.signatures import Meaning, signature_meaning
 from equipoise.trial.state.trial_state import TrialState
+from equipoise.trial.text import clean_name, folded
+from equipoise.versions import LATEST_ALGORITHM, LOG_FORMAT, LaterRelease
 
-SIGNED = (
-    ev.TrialStarted,
-    ev.DesignAmended,
-    ev.VerdictDecided,
-    ev.TrialClosed,
-    ev.TrialReopened,
-    ev.ParticipantUnblinded,
-    ev.TrialRecovered,
-    ev.KeyChanged,
-)
-ALLOWED_WHEN_LOCKED = (
-    ev.TrialReopened,
-    ev.ParticipantUnblinded,
-    ev.VerdictDecided,
-    ev.KitsRetired,
-    ev.TrialHalted,
-    ev.TrialResumed,
-    ev.TrialRecovered,
-    ev.ChainStarted,
-    ev.KeyChanged,
-)
+MOST_REMEMBERED = 10_000
+ROUTINE = ev.OutcomesRecorded | ev.ParticipantRandomized | ev.LookTaken
 
 
-def outcome_breach(state: TrialState, fact: ev.OutcomesRecorded) -> str | None:
-    for name, value in fact.values.items():
-        outcome = state.design.outcomes.get(name)
-        if outcome is None:
-            return "The outcome is not in the design."
-        if isinstance(outcome, Continuous):
-            possible = isinstance(value, float) and outcome.range[0] <= value <= outcome.range[1]
-        else:
-            possible = value in outcome.scale
-        if value is not None and not possible:
-            return f"The value of {name} is not one that the design allows."
-    if not fact.reason and not state.roster[fact.participant].values.keys().isdisjoint(fact.values):
-        return "An outcome was changed without a reason."
-    return None
+class _Pair(NamedTuple):
+    """Two events that one write stores together. Each side says whether it `needs` the other."""
+
+    first: Callable[[ev.TrialFact], bool]
+    second: Callable[[ev.TrialFact], bool]
+    first_needs_second: bool
+    second_needs_first: bool
+    rule: str
 
 
-def breach(state: TrialState, event: ev.Event, before: ev.TrialFact | None) -> str | None:
-    """What is wrong with an event that is neither a draw, a look nor an outcome."""
-    fact = event.data
-    lifts_halt = isinstance(fact, ev.TrialResumed) and "integrity" in state.halts
-    if (isinstance(fact, SIGNED) or lifts_halt) and not event.actor.signature:
-        return "The event had to be signed, and is not."
-    if getattr(fact, "reason", None) == "":
-        return "The event gives no reason."
-    match fact:
-        case ev.LookTaken() if (fact.cause == "upload") != isinstance(before, ev.DrawsUploaded):
-            return "A look is for an upload if, and only if, it follows one."
-        case ev.LookTaken(cause="unscheduled", reason=None):
-            return "An unscheduled look gives no reason."
-        case ev.ParticipantFlagged(flag="duplicate", lifted=False) if not _names_first_assignment(state, fact):
-            return "A duplicate does not name the person's earlier assignment."
-        case ev.DesignAmended() if state.design.control in fact.closed_arms:
-            return "The control was closed."
-        case ev.ParticipantRandomized(source="drawn"):
-            return "The assignment is said to be drawn, and has no draw."
-        case ev.ParticipantRandomized(source="imported") if state.drawn:
-            return "History was imported after the first draw."
-        case ev.ParticipantRandomized(source="manual") if not (fact.reason and fact.randomized_at):
-            return "An assignment by hand lacks its reason or its time."
-        case ev.KitReplaced():
-            kit, participant = state.stock.find(fact.kit), state.roster[fact.participant]
-            if not kit or (kit.site, kit.arm) != (participant.site, state.design.arms[participant.arm]):
-                return "The replacement kit is not of the participant's arm and site."
-        case ev.TrialClosed() if not (isinstance(before, ev.LookTaken) and is_final(before)):
-            return "The trial was closed without a final look."
-        case ev.TrialClosed() if fact.outstanding != outstanding(state, event.at):
-            return "The number of outstanding outcomes is false."
-        case ev.TrialClosed(reason=None) if fact.outstanding or state.draws_are_stale:
-            return "The trial was closed on incomplete data, with no reason."
-        case ev.ChainStarted() if not _may_start_chain(state, fact, before):
-            return "A new chain was committed, though the old one had not run out and nothing was lost."
-    try:
-        if isinstance(fact, ev.DesignAmended):
-            check_amendment(state.design, Design.model_validate(fact.design))
-        elif isinstance(fact, ev.DrawsUploaded):
-            check_upload(state, state.uploaded(fact), fact.data_as_of)
-    except Unavailable:
-        raise
-    except Refused as refusal:
-        return str(refusal)
-    return None
+def _is(kind: type, **fields: object) -> Callable[[ev.TrialFact], bool]:
+    return lambda data: isinstance(data, kind) and all(getattr(data, name) == value for name, value in fields.items())
 
 
-def headlines(state: TrialState, event: ev.Event) -> Iterator[tuple[str, str]]:
-    """(kind, message) for what is allowed, but must not be overlooked."""
-    match fact := event.data:
-        case ev.DesignAmended() if state.outcomes_changed:
-            if changed := changes_science(state.design, Design.model_validate(fact.design)):
-                what = "; ".join(change.rstrip(".") for change in changed)
-                yield (
-                    "amendment",
-                    f"The design was changed after outcomes were known: {what}. Reason: {fact.reason}",
-                )
-        case ev.ChainStarted():
-            why = {
-                "exhausted": "the old one ran out",
-                "rekey": "the key was replaced",
-                "restore": "of a restore",
-            }
-            yield "chain", f"A new chain of tickets was committed, because {why[fact.cause]}."
-        case ev.TrialRecovered():
-            seq, digest = fact.abandoned
-            head = f"the head {seq}:{digest}" if seq else "an unknown head"
-            lost = f" {fact.unrecovered} of its assignments were not re-entered." if fact.unrecovered else ""
-            yield "restore", f"The database was restored, abandoning {head}.{lost} Reason: {fact.reason}"
-        case ev.TrialHalted():
-            yield "halt", f"Randomization was halted. {fact.explanation}"
-        case ev.TrialReopened():
-            yield "reopened", f"The locked data were reopened. Reason: {fact.reason}"
-        case ev.TrialClosed():
-            if fact.outstanding:
-                yield "closed", f"Closed with outcomes outstanding for {fact.outstanding:,}. Reason: {fact.reason}"
-            if state.draws_are_stale:
-                yield "closed", f"Closed with no draws fitted to the last outcomes. Reason: {fact.reason}"
-        case ev.VerdictDecided(accepted=False):
-            yield "overruled", f"Verdict {fact.verdict} was overruled. Reason: {fact.reason}"
-        case ev.ParticipantRandomized(source="manual"):
-            yield "manual", f"{fact.participant} was assigned by hand, not drawn here. Reason: {fact.reason}"
-        case ev.LookTaken(failed=True):
-            yield (
-                "failed-look",
-                "The look could not be integrated, so no stopping rule ran at it, and the one before it stood.",
-            )
-        case ev.LookTaken(cause="unscheduled"):
-            yield "unscheduled-look", f"An unscheduled look was taken. Reason: {fact.reason}"
+_is_final_look = _is(ev.LookTaken, cause="final", failed=False)
+_is_rekeying = _is(ev.ChainStarted, cause="rekey")
+
+PAIRS = [
+    _Pair(_is(ev.DrawsUploaded), _is(ev.LookTaken, cause="upload"), True, True, "an upload and its look"),
+    _Pair(_is_final_look, _is(ev.TrialClosed), True, True, "a final look and the trial's close"),
+    _Pair(_is(ev.TrialRecovered), _is(ev.ChainStarted, cause="restore"), True, True, "a recovery and its new chain"),
+    _Pair(_is(ev.KeyChanged), _is_rekeying, False, True, "a new key and its new chain"),
+    _Pair(_is(ev.KeyChanged, endorsement=None), _is_rekeying, True, False, "a lost key's successor and its new chain"),
+    _Pair(
+        _is(ev.ChainStarted, cause="exhausted"),
+        _is(ev.ParticipantRandomized, source="drawn"),
+        True,
+        False,
+        "a further chain and the draw that needed it",
+    ),
+]
 
 
-def is_final(look: ev.LookTaken) -> bool:
-    return look.cause == "final" and not look.failed
+class Conduct:
+    """Sees every event in order. Looks and the arithmetic of draws have checkers of their own.
+
+    Most events are a draw or an outcome just like an earlier one but for the participant. Those take a quick path,
+    and anything else has its command run again.
+    """
+
+    def __init__(self, report: Callable[[int, str, str], None]) -> None:
+        self._report = report
+        self._previous: ev.Event | None = None
+        self._previous_was_routine = False
+        self._commitments: set[str] = set()
+        self._closings: dict[bool, ev.TrialClosed] = {}
+        """What could close the trial just before the latest final look, with a reason and without one."""
+        self._draws: dict[object, tuple[ev.ParticipantRandomized, randomizing.Admission]] = {}
+        self._outcomes: set[object] = set()
+        """These two hold the draws and outcomes that have passed since the last event of any other kind."""
+
+    def check_start(self, trial: str, state: TrialState) -> None:
+        first = self._previous = state.started
+        data = first.data
+        assert isinstance(data, ev.TrialStarted)
+        self._commitments.add(data.commitment)
+        faults = list(_envelope_faults(first, Meaning.START))
+        try:
+            require_sound_chain(logged_design(first, data), data)
+        except Refused as refusal:
+            faults.append(_worded(refusal))
+        if state.design.id != trial:
+            faults.append("The first event starts another trial.")
+        if data.algorithm != (LATEST_ALGORITHM.number if first.version == LOG_FORMAT else 1):
+            faults.append("No release that writes this format starts a trial under this algorithm.")
+        for fault in faults:
+            self._report(1, "conduct", fault)
+
+    def check(self, state: TrialState, event: ev.Event) -> None:
+        previous, self._previous = self._previous, event
+        assert previous is not None
+        if type(previous.data) is ev.OutcomesRecorded and state.design.stopping:
+            self._check_analysis_was_taken(state, previous, event)
+        if self._previous_was_routine and _is_plain(state, event, previous) and self._is_routine(state, event):
+            return
+        seq, data = state.seq + 1, event.data
+        faults = [*self._write_faults(state, event, previous), *self._command_faults(state, event)]
+        for fault in faults:
+            self._report(seq, "conduct", fault)
+        kit = data.kit if isinstance(data, ev.ParticipantRandomized | ev.KitReplaced) else None
+        if kit and (held := state.stock.holders.get(folded(kit))):
+            self._report(seq, "kit", f"The kit {kit!r} had already been given to {held[1]!r}.")
+        self._previous_was_routine = not faults and self._remember(state, event)
+
+    def _is_routine(self, state: TrialState, event: ev.Event) -> bool:
+        data = event.data
+        if type(data) is ev.OutcomesRecorded:
+            participant = state.roster.by_id.get(data.participant.casefold())
+            is_first = participant is not None and participant.id == data.participant and not participant.values
+            return is_first and (data.reason, data.origin, *data.values.items()) in self._outcomes
+        if type(data) is ev.ParticipantRandomized:
+            like, admitted = self._draws.get((data.site, *data.strata.values()), (None, None))
+            if not (like and admitted and data.draw):
+                return False
+            try:
+                randomizing.available_arms(state, event.at, admitted)
+                name = clean_name("participant id", data.participant)
+                is_new = randomizing.earlier_assignment(state, name, data.site) is None
+            except Refused:
+                return False
+            return is_new and data == replace(like, participant=name, arm=data.arm, draw=data.draw)
+        return type(data) is ev.LookTaken and data.cause == "allocation" and data.reason is None
+
+    def _remember(self, state: TrialState, event: ev.Event) -> bool:
+        """Returns whether a routine event may follow this one."""
+        data = event.data
+        if len(self._draws) + len(self._outcomes) > MOST_REMEMBERED or not isinstance(data, ROUTINE):
+            self._draws.clear()
+            self._outcomes.clear()
+        elif isinstance(data, ev.OutcomesRecorded):
+            if not state.roster[data.participant].values:
+                self._outcomes.add((data.reason, data.origin, *data.values.items()))
+        elif isinstance(data, ev.ParticipantRandomized) and data.draw and state.design.masking == "open":
+            if admitted := randomizing.admit(state, enrolment_of(data)):
+                self._draws[data.site, *data.strata.values()] = data, admitted
+        return isinstance(data, ROUTINE) and not (event.actor.signature or _is_final_look(data))
+
+    def _check_analysis_was_taken(self, state: TrialState, outcome: ev.Event, event: ev.Event) -> None:
+        """The write that stores outcomes also takes any analysis that they make due."""
+        data = event.data
+        in_same_write = (event.at, event.actor) == (outcome.at, outcome.actor) and (
+            isinstance(data, ev.OutcomesRecorded | ev.CovariatesRecorded | ev.LookTaken)
+        )
+        if not in_same_write and _owes_analysis(state, outcome):
+            self._report(state.seq + 1, "look", "An analysis was due before this event, and was left out.")
+
+    def _write_faults(self, state: TrialState, event: ev.Event, previous: ev.Event) -> Iterator[str]:
+        data, signature = event.data, event.actor.signature
+        meaning = signature_meaning(state, data)
+        if meaning is None and signature and _shares_a_signature(state, data, signature.meaning):
+            meaning = Meaning(signature.meaning)
+        yield from _envelope_faults(event, meaning)
+        if event.version < state.format:
+            yield "The event is in an older format than those before it."
+        if event.request and (event.actor.name, event.request.key) in state.requests:
+            yield "The event's idempotency key was used before."
+        for pair in PAIRS:
+            first, second = pair.first(previous.data), pair.second(data)
+            together = first and second and (event.at, event.actor) == (previous.at, previous.actor)
+            if not together and ((first and pair.first_needs_second) or (second and pair.second_needs_first)):
+                yield f"One write stores both {pair.rule}, and here they are apart."
+        if isinstance(data, ev.ChainStarted):
+            if data.commitment in self._commitments:
+                yield "The chain of tickets was used before."
+            self._commitments.add(data.commitment)
+
+    def _command_faults(self, state: TrialState, event: ev.Event) -> Iterator[str]:
+        data = event.data
+        try:
+            require_clock(state, event.at, data)
+            due = rerun(state, event)
+            if isinstance(data, ev.LookTaken) and data.cause == "final":
+                self._note_closings(state, event)
+        except (Unavailable, LaterRelease):
+            raise
+        except Refused as refusal:
+            yield _worded(refusal)
+            return
+        except KeyError as error:
+            yield f"The event names {error}, which the trial does not have."
+            return
+        if due == data and isinstance(data, ev.TrialClosed):
+            closing = self._closings.get(bool(data.reason))
+            due = closing and replace(closing, reason=data.reason)
+        if type(due) is not type(data):
+            yield "No command would store this event here."
+        elif keys := [key for key in data.__struct_fields__ if getattr(data, key) != getattr(due, key)]:
+            yield f"The command would not have stored this {' and '.join(keys)}."
+
+    def _note_closings(self, state: TrialState, look: ev.Event) -> None:
+        self._closings = {}
+        if _owes_analysis(state, look):
+            raise Refused("An analysis was due before the final look, and was left out.")
+        self._closings[True] = steering.closing(state, look.at, "Any reason")
+        with suppress(Refused):
+            self._closings[False] = steering.closing(state, look.at, None)
 
 
-def _names_first_assignment(state: TrialState, fact: ev.ParticipantFlagged) -> bool:
-    first = state.roster.find(fact.same_as or "")
-    return first is not None and first.seq < state.roster[fact.participant].seq
+def _is_plain(state: TrialState, event: ev.Event, previous: ev.Event) -> bool:
+    """Whether the envelope is beyond doubt, given that the previous one passed and was unsigned."""
+    actor, request = event.actor, event.request
+    return (
+        event.at >= state.timeline.latest
+        and event.version == previous.version
+        and event.release == previous.release
+        and bool(actor.name and actor.interface and not actor.signature)
+        and not (request and (actor.name, request.key) in state.requests)
+    )
 
 
-def _may_start_chain(state: TrialState, fact: ev.ChainStarted, before: ev.TrialFact | None) -> bool:
-    if fact.cause == "exhausted":
-        return state.links_used == state.chain.chain_length
-    return isinstance(before, ev.TrialRecovered if fact.cause == "restore" else ev.KeyChanged)
+def _owes_analysis(state: TrialState, as_of: ev.Event) -> bool:
+    return state.looks.analysis_due(state, as_of.at) and not state.halts
+
+
+def _envelope_faults(event: ev.Event, meaning: Meaning | None) -> Iterator[str]:
+    actor, signature = event.actor, event.actor.signature
+    if not (actor.name and actor.interface):
+        yield "The event does not say who stored it."
+    if bool(event.release) != (event.version > 1):
+        yield "An event names its release if, and only if, it is in format 2 or later."
+    if signature is None:
+        if meaning:
+            yield "The event had to be signed, and is not."
+    elif signature.meaning != meaning or not signature.name:
+        yield "The event's signature is not one that this event can carry."
+    elif signature.at not in (event.at, getattr(event.data, "answered_at", None)):
+        yield "The signature is not dated when the event is."
+
+
+def _shares_a_signature(state: TrialState, data: ev.TrialFact, meaning: str) -> bool:
+    """Whether an event that needs no signature can be part of a write that does."""
+    if isinstance(data, ev.LookTaken):
+        return meaning in list(Meaning)
+    if isinstance(data, ev.DrawsUploaded):
+        return meaning == Meaning.ENACT_VERDICT
+    recovers = isinstance(data, ev.ParticipantRandomized | ev.OutcomesRecorded) and "restore" in state.halts
+    return meaning == Meaning.OPERATE and (
+        recovers or (isinstance(data, ev.ChainStarted) and data.cause != "exhausted")
+    )
+
+
+def _worded(refusal: Refused) -> str:
+    return f"The command refuses this event: {' '.join(refusal.problems[:3]) or refusal.message}"

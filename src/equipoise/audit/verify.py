@@ -1,20 +1,18 @@
 """The audit: one pass that verifies the chain, rebuilds the state and re-derives every decision."""
 
-import gc
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 
 from msgspec import Struct
 from threadpoolctl import threadpool_limits
 
-from equipoise.audit import conduct
+from equipoise.audit.conduct import Conduct
 from equipoise.audit.draws import DrawChecker
+from equipoise.audit.headlines import headlines
 from equipoise.audit.looks import LookChecker
 from equipoise.audit.seals import Anchors, Seals
 from equipoise.audit.streams import Stream
-from equipoise.audit.tolerance import BATCH
 from equipoise.ledger import signing
 from equipoise.ledger.chain import Record
 from equipoise.trial import events as ev
@@ -39,7 +37,8 @@ class Audit(Struct, frozen=True):
 
     `decisions` counts the assignments that were drawn here and re-derived; `imported` and `manual` ones
     were not. `uncovered` events follow the last checkpoint that the inspector kept, and `unsealed` ones
-    the last checkpoint of any kind.
+    the last checkpoint of any kind. `releases` gives the first event of each stretch of the log, and the release
+    that wrote it. Log format 1 names none.
     """
 
     ok: bool
@@ -59,18 +58,7 @@ class Audit(Struct, frozen=True):
     uncovered: int
     unsealed: int
     receipts: dict[str, int | None]
-
-
-@contextmanager
-def _undisturbed() -> Iterator[None]:
-    """BLAS threads crawl on small matrices, and the garbage collector would keep walking the waiting batches."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(max(thresholds[0], 100 * BATCH))
-    try:
-        with threadpool_limits(1):
-            yield
-    finally:
-        gc.set_threshold(*thresholds)
+    releases: list[tuple[int, str | None]]
 
 
 class Auditor:
@@ -84,8 +72,9 @@ class Auditor:
         self._warnings: list[Finding] = []
         self._looks = LookChecker(self._report)
         self._draws = DrawChecker(self._report, self._looks)
-        self._before: ev.TrialFact | None = None
+        self._conduct = Conduct(self._report)
         self._sources = {"drawn": 0, "imported": 0, "manual": 0}
+        self._looks_seen = 0
 
     def follow(self, records: Iterable[Record], also: Observer | None = None) -> None:
         """`also` sees each event after the first, with the state just before it."""
@@ -95,7 +84,7 @@ class Auditor:
             if also:
                 also(state, event)
 
-        with _undisturbed():
+        with threadpool_limits(1):  # BLAS threads are slower than one thread on small matrices
             self.projection.follow(self._seals.watch(records), both if also else self._observe)
             self._looks.flush()
             self._draws.flush()
@@ -128,23 +117,24 @@ class Auditor:
             if abs(drawn.z) > ODD_Z
         ]
         return Audit(
-            not findings,
-            projection.trial,
-            length,
-            projection.head.hash,
-            self._sources["drawn"],
-            self._sources["imported"],
-            self._sources["manual"],
-            len(state.look_seqs) if state else 0,
-            findings,
-            sorted([*self._headlines, *seals.headlines]),
-            [*self._warnings, *odd],
-            arms,
-            [signing.fingerprint(key) for _, key in seals.keys],
-            seals.verified,
-            length - seals.covered_by_kept,
-            length - seals.covered,
-            seals.receipts,
+            ok=not findings,
+            trial=projection.trial,
+            events=length,
+            head=projection.head.hash,
+            decisions=self._sources["drawn"],
+            imported=self._sources["imported"],
+            manual=self._sources["manual"],
+            looks=self._looks_seen,
+            findings=findings,
+            headlines=sorted([*self._headlines, *seals.headlines]),
+            warnings=[*self._warnings, *odd],
+            arms=arms,
+            fingerprints=[signing.fingerprint(key) for _, key in seals.keys],
+            checkpoints=seals.verified,
+            uncovered=length - seals.covered_by_kept,
+            unsealed=length - seals.covered,
+            receipts=seals.receipts,
+            releases=state.releases if state else [],
         )
 
     def _report(self, seq: int, kind: str, message: str) -> None:
@@ -155,40 +145,24 @@ class Auditor:
     def _begin(self, state: TrialState) -> None:
         if not self._seals.keys:
             self._seals.keys.append((1, state.public_key))
-            if state.design.id != self.projection.trial or not state.started.actor.signature:
-                self._report(1, "conduct", "The first event is unsigned, or starts another trial.")
+            self._conduct.check_start(self.projection.trial, state)
 
     def _observe(self, state: TrialState, event: ev.Event) -> None:
-        seq, fact, before = state.seq + 1, event.data, self._before
-        self._before = fact
-        if before is None:
+        data = event.data
+        if not self._seals.keys:
             self._begin(state)
-        if event.at < state.last_event_at and state.last_event_at - event.at > CLOCK_STEP:
-            back = state.last_event_at - event.at
-            self._warnings.append(Finding(seq, "clock", f"The clock stepped back by {back}."))
-        if state.closed_at and not isinstance(fact, conduct.ALLOWED_WHEN_LOCKED):
-            self._report(seq, "conduct", "The event changes a trial whose data were locked.")
-
-        if isinstance(before, ev.LookTaken) and conduct.is_final(before) and not isinstance(fact, ev.TrialClosed):
-            self._report(seq - 1, "conduct", "A final look was taken, and the trial was not closed.")
-
-        if isinstance(fact, ev.OutcomesRecorded):
-            breach = conduct.outcome_breach(state, fact)
-        elif isinstance(fact, ev.ParticipantRandomized) and fact.draw and fact.source == "drawn":
+        if event.at < state.last_event_at and (back := state.last_event_at - event.at) > CLOCK_STEP:
+            self._warnings.append(Finding(state.seq + 1, "clock", f"The clock stepped back by {back}."))
+        self._conduct.check(state, event)
+        if isinstance(data, ev.ParticipantRandomized) and data.draw and data.source == "drawn":
             self._sources["drawn"] += 1
-            return self._draws.check(state, event.at, fact, fact.draw)
-        elif isinstance(fact, ev.LookTaken) and fact.cause == "allocation" and not fact.failed:
-            return self._looks.check(state, event.at, fact)
-        else:
-            breach = conduct.breach(state, event, before)
+            self._draws.check(state, event.at, data, data.draw)
+        elif not isinstance(data, ev.OutcomesRecorded):
             self._observe_rarer(state, event)
-        if breach:
-            self._report(seq, "conduct", breach)
-        return None
 
     def _observe_rarer(self, state: TrialState, event: ev.Event) -> None:
         seq = state.seq + 1
-        self._headlines += (Finding(seq, *headline) for headline in conduct.headlines(state, event))
+        self._headlines += (Finding(seq, *headline) for headline in headlines(state, event))
         match fact := event.data:
             case ev.ParticipantRandomized():
                 if fact.source == "imported" and not self._sources["imported"]:
@@ -196,6 +170,7 @@ class Auditor:
                     self._headlines.append(Finding(seq, "imported", message))
                 self._sources[fact.source] += 1
             case ev.LookTaken():
+                self._looks_seen += 1
                 self._looks.check(state, event.at, fact)
             case ev.KeyChanged():
                 self._seals.key_changed(seq, state.chain.commitment, fact)

@@ -1,0 +1,78 @@
+"""What is allowed in a trial, but must be brought to an inspector's attention."""
+
+from collections.abc import Iterator
+
+from equipoise.design import Design, changes_science
+from equipoise.trial import events as ev
+from equipoise.trial.state.arms import arm_names
+from equipoise.trial.state.trial_state import TrialState
+
+Headlines = Iterator[tuple[str, str]]
+"""The kind and the message of each."""
+
+NEW_CHAINS = {"exhausted": "the old one ran out", "rekey": "the key was replaced", "restore": "of a restore"}
+
+
+def headlines(state: TrialState, event: ev.Event) -> Headlines:
+    """`state` is as it was just before the event."""
+    match data := event.data:
+        case ev.DesignAmended():
+            yield from _amendment(state, data)
+        case ev.LookTaken():
+            yield from _look(state, data)
+        case ev.ChainStarted():
+            yield "chain", f"A new chain of tickets was committed, because {NEW_CHAINS[data.cause]}."
+        case ev.TrialRecovered():
+            seq, digest = data.abandoned
+            head = f"the head {seq}:{digest}" if seq else "an unknown head"
+            lost = f" {data.unrecovered} of its assignments were not re-entered." if data.unrecovered else ""
+            yield "restore", f"The database was restored, abandoning {head}.{lost} Reason: {data.reason}"
+        case ev.TrialHalted():
+            yield "halt", f"Randomization was halted. {data.explanation}"
+        case ev.TimesCorrected():
+            moved = f"Events {data.first:,} to {data.last:,} were redated, to begin at {data.at:%Y-%m-%d %H:%M} UTC"
+            yield "clock", f"{moved}, and the looks since then were voided. Reason: {data.reason}"
+        case ev.TrialReopened():
+            yield "reopened", f"The locked data were reopened. Reason: {data.reason}"
+        case ev.TrialClosed():
+            if data.outstanding:
+                yield "closed", f"Closed with outcomes outstanding for {data.outstanding:,}. Reason: {data.reason}"
+            if state.draws_are_stale:
+                yield "closed", f"Closed with no draws fitted to the last outcomes. Reason: {data.reason}"
+        case ev.VerdictDecided(accepted=False):
+            yield "overruled", f"Verdict {data.verdict} was overruled. Reason: {data.reason}"
+        case ev.ParticipantRandomized(source="manual"):
+            yield "manual", f"{data.participant} was assigned by hand, not drawn here. Reason: {data.reason}"
+        case ev.ParticipantFlagged(flag="duplicate", lifted=True):
+            yield (
+                "duplicate",
+                f"{data.participant} had been flagged as a duplicate, and counts again. Reason: {data.reason}",
+            )
+        case ev.KitReplaced(by_hand=True):
+            yield "kit", f"{data.participant} was given the kit {data.kit} by hand. Reason: {data.reason}"
+        case ev.KitsCounted() if data.missing:
+            yield "kit", f"A count at {data.site} found {len(data.missing):,} of its kits missing."
+
+
+def _amendment(state: TrialState, data: ev.DesignAmended) -> Headlines:
+    if state.outcomes_changed and (changed := changes_science(state.design, Design.model_validate(data.design))):
+        what = "; ".join(change.rstrip(".") for change in changed)
+        yield "amendment", f"The design was changed after outcomes were known: {what}. Reason: {data.reason}"
+    if data.algorithm is not None:
+        moved = f"The trial moved from algorithm {state.algorithm.number} to algorithm {data.algorithm}"
+        yield "algorithm", f"{moved}. Reason: {data.reason}"
+
+
+def _look(state: TrialState, look: ev.LookTaken) -> Headlines:
+    if look.failed:
+        yield "failed-look", "The look could not be integrated, so no stopping rule ran, and the look before it stood."
+    elif look.cause == "unscheduled":
+        yield "unscheduled-look", f"An unscheduled look was taken. Reason: {look.reason}"
+    elif look.cause == "final":
+        for verdict in state.looks.verdicts:
+            if verdict.fate == "waiting" and not verdict.final:
+                what = f"{verdict.rule.then}: {', '.join(arm_names(verdict.design, verdict.arms))}"
+                yield (
+                    "lapsed",
+                    f"Verdict {verdict.id} ({what}) was still waiting for the committee, and closing lapsed it.",
+                )
