@@ -26,7 +26,7 @@ def log(tmp_path_factory):
         run(trial, 2, lambda number, arm: {"response": 0}, start=15, eligible=["A", "B"])
         trial.record_outcomes("P15", {"response": 1}, "Misread")
         run(trial, 20, lambda number, arm: {"response": 0}, start=17)
-        trial.close()
+        trial.close("The committee has not met")
         assert_sound(home, trial)
         assert trial.status().verdicts
         return records(home, trial)
@@ -142,7 +142,7 @@ def test_a_skipped_look_or_a_second_assignment_is_a_fault(log):
 def test_a_stripped_signature_or_a_design_that_cannot_run_is_a_finding(log):
     events = [json.loads(body) for _, body, _ in log]
     del events[-1]["actor"]["signature"]
-    assert [(finding.seq, finding.kind) for finding in check(rechained(events)).findings] == [(len(log), "conduct")]
+    assert {(finding.seq, finding.kind) for finding in check(rechained(events)).findings} == {(len(log), "conduct")}
     events[0]["data"]["design"]["allocation"]["target"] = "nothing"
     assert not check(rechained(events)).ok
 

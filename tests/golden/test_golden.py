@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import typing
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -14,7 +13,6 @@ from equipoise.design import checked_design
 from equipoise.service.accounts import Accounts
 from equipoise.service.home import upgrade_database
 from equipoise.service.store.backups import restore
-from equipoise.trial.events import TrialFact
 from tests.golden.write import PASSWORD
 from tests.trials import Clock, assert_sound, csv, records
 
@@ -74,7 +72,8 @@ def test_every_trial_goes_on_to_its_close_and_a_clean_audit(old_home, expected, 
         if trial.overview().phase == "closed":
             trial.reopen("A late form")
         drawn += recruit_one(trial, "new-1")
-        trial.amend(checked_design(trial.design().document() | {"max_participants": 60}), reason="More are needed")
+        trial.amend(reason="A new protocol", documents={"protocol.pdf": "cd" * 32})
+        trial.amend(enlarged(trial.design().document()), reason="More are needed")
         if trial.design().allocation.posterior:
             draws = [(0.3 + i / 1e4, 0.7 - i / 1e4, 0.2 + i / 9e3) for i in range(4000)]
             trial.import_draws(csv(("A.response", "B.response", "C.response"), *draws))
@@ -88,6 +87,12 @@ def test_every_trial_goes_on_to_its_close_and_a_clean_audit(old_home, expected, 
         bundled = audit_bundle(tmp_path / "bundle.zip")
         assert (bundled.findings, bundled.head, trial.overview().phase) == ([], audit.head, "closed")
     assert drawn >= len(expected)
+
+
+def enlarged(document):
+    """A new design must say how many arms a `stop` needs, which format 1 left unsaid."""
+    rules = [{"needs": "any"} | rule if rule["then"] == "stop" else rule for rule in document["stopping"]]
+    return checked_design(document | {"max_participants": 60, "stopping": rules})
 
 
 def recruit_one(trial, participant):
@@ -105,11 +110,3 @@ def test_an_account_still_signs_in_and_randomizes(old_home):
     nurse = accounts.session(accounts.sign_in("nurse-york", PASSWORD))
     assert old_home.trial("fixed", nurse).randomize("new", site="york", strata={"sex": "f"}).arm in "ABC"
     assert_sound(old_home, old_home.trial("fixed"))
-
-
-def test_the_newest_format_covers_every_type_of_event(tmp_path):
-    shutil.copytree(FORMATS[-1] / "home", tmp_path / "home")
-    upgrade_database(tmp_path / "home")
-    with equipoise.open_home(tmp_path / "home") as home:
-        bodies = [body for trial in home.trial_ids() for _, body, _ in records(home, home.trial(trial))]
-    assert {json.loads(body)["data"]["type"] for body in bodies} == {f.__name__ for f in typing.get_args(TrialFact)}

@@ -19,8 +19,9 @@ from equipoise.design import checked_design
 from equipoise.errors import CannotRandomize
 from equipoise.service.accounts import Accounts
 from equipoise.service.nightly import run_nightly
-from equipoise.service.permissions import Caller, Grant
+from equipoise.service.permissions import Action, Caller, Grant
 from equipoise.service.store.backups import backup
+from equipoise.trial.commands import steering
 from equipoise.trial.commands.recovery import halt_for_faults
 from equipoise.trial.state.projection import Finding
 from tests.designs import KINDS, VALUES, kind_of_design
@@ -51,14 +52,52 @@ def every_rule(home, clock):
             trial.import_kits(csv(("code", "arm", "site"), *((f"K{i}", *place) for i, place in enumerate(places))))
         recruit(trial, clock, 4)
         if kind == "external":
-            trial.import_draws(csv(("A.response", "B.response", "C.response"), (0.5, 0.4, 0.1), (0.4, 0.6, 0.1)))
+            draws = [(0.5 + i / 1e4, 0.4 + i % 2 / 5, 0.1) for i in range(100)]
+            trial.import_draws(csv(("A.response", "B.response", "C.response"), *draws))
         recruit(trial, clock, 12)
+
+
+def stock_changes(trial, participant):
+    """Expiry dates, a kit that was given by hand, and a count that misses a kit and one that finds it."""
+    held = trial.look_up(participant)
+    shelves = [shelf for shelf in trial.kit_stock() if shelf.site == held.site]
+    spare, dated, lost, *_ = next(shelf.codes for shelf in shelves if shelf.arm == held.arm)
+    trial.replace_kit(participant, "Given at night", kit=spare)
+    rows = [(dated, held.arm, held.site, "L1", "2031-01-31"), ("K-old", held.arm, held.site, "L0", "2027-01-31")]
+    trial.import_kits(csv(("code", "arm", "site", "lot", "expiry"), *rows))
+    present = {code for shelf in shelves for code in shelf.codes} - {spare} | {"K-old"}
+    trial.count_kits(held.site, sorted(present - {lost}))
+    trial.count_kits(held.site, sorted(present))
+    trial.randomize("P-after-expiry", held.site, {"sex": "f"})
+
+
+def misdated(home, clock):
+    """Covariates, a connection to REDCap, and events under a clock that was a year ahead."""
+    age = {"age": {"unit": "years", "range": [18, 110], "centre": 70, "scale": 10}}
+    trial = home.start_trial(kind_of_design("ordinal", id="misdated", covariates=age))
+    trial.set_site_zone("york", "Europe/London")
+    trial.randomize("C1", "york", {"sex": "f"}, covariates={"age": 71})
+    trial.randomize("C2", "york", {"sex": "m"})
+    trial.record_covariates("C2", {"age": 64})
+    trial.record_covariates("C2", {"age": 46}, "Transposed")
+    trial.declare_missing("C1", ["change"], "Not weighed")
+    log = home.log(trial.id)
+    log.write(OPERATOR, Action.CONNECT, lambda state, now: steering.connect_redcap(state, {"project": 1}))
+    log.write(OPERATOR, Action.CONNECT, lambda state, now: steering.disconnect_redcap(state, "Moved"))
+    recruit(trial, clock, 2)
+    truly = clock() + timedelta(hours=20)
+    clock.advance(days=365)
+    recruit(trial, clock, 2)
+    clock.advance(days=-365)
+    trial.correct_times(truly, "The server's clock was a year ahead")
+    recruit(trial, clock, 2)
 
 
 def every_event(home, clock):
     trial = home.trial("blocks")
     first, second, third = (row.participant for row in trial.participants().participants[:-4:-1])
     trial.replace_kit(first, "Dropped")
+    stock_changes(trial, first)
     trial.retire_kits(trial.kit_stock()[0].codes[:1], "expired")
     trial.unblind(first, "Anaphylaxis")
     trial.record_outcomes(first, {"change": 1.125}, "Misread")
@@ -104,10 +143,12 @@ def every_event(home, clock):
 
 
 def write(folder):
+    chance.seed(1)
     clock, scratch = Clock(), folder / "before-restore"
     with equipoise.open_home(scratch, clock=clock) as home:
         home.owner = OPERATOR
         every_rule(home, clock)
+        misdated(home, clock)
         every_event(home, clock)
         Accounts(home).add_user(OPERATOR, "nurse-york", [Grant("site", "fixed", ("york",))], password=PASSWORD)
         (folder / "home").mkdir()

@@ -54,11 +54,13 @@ def enrolment_of(data: ev.ParticipantRandomized) -> Enrolment:
     return Enrolment(data.participant, data.site, data.strata, data.eligible, data.covariates, data.origin)
 
 
-def logged_design(event: ev.Event, data: ev.TrialStarted | ev.DesignAmended) -> Design:
-    """Today's checks of a design apply only to an event in today's format."""
+def logged_design(event: ev.Event, data: ev.TrialStarted | ev.DesignAmended, in_force: Design | None) -> Design:
+    """Today's checks apply only to a design that is new, in an event of today's format."""
     if not all(_is_sha256(digest) and clean_reason(name, "name") for name, digest in data.documents.items()):
         raise Refused("A document's hash is not a SHA-256.")
-    return checked_design(data.design) if event.version == LOG_FORMAT else Design.model_validate(data.design)
+    design = Design.model_validate(data.design)
+    is_new = in_force is None or design.document() != in_force.document()
+    return checked_design(data.design) if is_new and event.version == LOG_FORMAT else design
 
 
 def require_sound_chain(design: Design, data: ev.TrialStarted | ev.ChainStarted) -> None:
@@ -174,7 +176,7 @@ def _looks(state: TrialState, data: ev.LookEvent) -> Steps:
 def _conduct(state: TrialState, event: ev.Event) -> Steps:
     match data := event.data:
         case ev.DesignAmended():
-            design, upgrade = logged_design(event, data), data.algorithm is not None
+            design, upgrade = logged_design(event, data, state.design), data.algorithm is not None
             steps = steering.amend(
                 state, design, data.closed_arms, data.reason, data.documents, upgrade_algorithm=upgrade
             )

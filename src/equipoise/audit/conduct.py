@@ -78,7 +78,7 @@ class Conduct:
         self._commitments.add(data.commitment)
         faults = list(_envelope_faults(first, Meaning.START))
         try:
-            require_sound_chain(logged_design(first, data), data)
+            require_sound_chain(logged_design(first, data, None), data)
         except Refused as refusal:
             faults.append(_worded(refusal))
         if state.design.id != trial:
@@ -96,7 +96,8 @@ class Conduct:
         if self._previous_was_routine and _is_plain(state, event, previous) and self._is_routine(state, event):
             return
         seq, data = state.seq + 1, event.data
-        faults = [*self._write_faults(state, event, previous), *self._command_faults(state, event)]
+        self._check_pairs(seq, event, previous)
+        faults = [*self._write_faults(state, event), *self._command_faults(state, event)]
         for fault in faults:
             self._report(seq, "conduct", fault)
         kit = data.kit if isinstance(data, ev.ParticipantRandomized | ev.KitReplaced) else None
@@ -133,8 +134,9 @@ class Conduct:
             if not state.roster[data.participant].values:
                 self._outcomes.add((data.reason, data.origin, *data.values.items()))
         elif isinstance(data, ev.ParticipantRandomized) and data.draw and state.design.masking == "open":
-            if admitted := randomizing.admit(state, enrolment_of(data)):
-                self._draws[data.site, *data.strata.values()] = data, admitted
+            admitted = randomizing.admit(state, enrolment_of(data))
+            assert admitted is not None
+            self._draws[data.site, *data.strata.values()] = data, admitted
         return isinstance(data, ROUTINE) and not (event.actor.signature or _is_final_look(data))
 
     def _check_analysis_was_taken(self, state: TrialState, outcome: ev.Event, event: ev.Event) -> None:
@@ -146,7 +148,17 @@ class Conduct:
         if not in_same_write and _owes_analysis(state, outcome):
             self._report(state.seq + 1, "look", "An analysis was due before this event, and was left out.")
 
-    def _write_faults(self, state: TrialState, event: ev.Event, previous: ev.Event) -> Iterator[str]:
+    def _check_pairs(self, seq: int, event: ev.Event, previous: ev.Event) -> None:
+        for pair in PAIRS:
+            first, second = pair.first(previous.data), pair.second(event.data)
+            if first and second and (event.at, event.actor) == (previous.at, previous.actor):
+                continue
+            lacks_first = second and pair.second_needs_first
+            if lacks_first or (first and pair.first_needs_second):
+                message = f"One write stores both {pair.rule}, and here they are apart."
+                self._report(seq if lacks_first else seq - 1, "conduct", message)
+
+    def _write_faults(self, state: TrialState, event: ev.Event) -> Iterator[str]:
         data, signature = event.data, event.actor.signature
         meaning = signature_meaning(state, data)
         if meaning is None and signature and _shares_a_signature(state, data, signature.meaning):
@@ -156,11 +168,6 @@ class Conduct:
             yield "The event is in an older format than those before it."
         if event.request and (event.actor.name, event.request.key) in state.requests:
             yield "The event's idempotency key was used before."
-        for pair in PAIRS:
-            first, second = pair.first(previous.data), pair.second(data)
-            together = first and second and (event.at, event.actor) == (previous.at, previous.actor)
-            if not together and ((first and pair.first_needs_second) or (second and pair.second_needs_first)):
-                yield f"One write stores both {pair.rule}, and here they are apart."
         if isinstance(data, ev.ChainStarted):
             if data.commitment in self._commitments:
                 yield "The chain of tickets was used before."
