@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 
 import pytest
-from sqlalchemy import event
+from sqlalchemy import Pool, event
 
 import equipoise
 from equipoise.ledger import schema
@@ -48,11 +48,12 @@ def read_only(home):
     def refuse_writes(connection, *_):
         connection.execute("PRAGMA query_only = ON")
 
-    engine = home.ledger.engine
-    event.listen(engine, "checkout", refuse_writes)
-    yield
-    event.remove(engine, "checkout", refuse_writes)
-    engine.dispose()
+    event.listen(Pool, "checkout", refuse_writes)
+    try:
+        yield
+    finally:
+        event.remove(Pool, "checkout", refuse_writes)
+        home.ledger.close()
 
 
 def doctor_can_unblind(accounts, password=PASSWORD):
@@ -147,7 +148,13 @@ def test_another_database_in_the_same_home_gets_none_of_its_accounts(home, tmp_p
 
 
 @pytest.mark.parametrize(
-    "damage", ["body = replace(body, 'one', 'two')", "body = replace(body, '{', '[')", "hash = 'f' || hash"]
+    "damage",
+    [
+        "body = replace(body, 'one', 'two')",
+        "body = replace(body, '{', '[')",
+        "body = replace(body, 'one', CAST(x'6fff65' AS TEXT))",
+        "hash = 'f' || hash",
+    ],
 )
 def test_a_damaged_nightly_record_keeps_nobody_out(home, damage):
     with home.ledger.writing("system") as transaction:
@@ -212,5 +219,5 @@ def test_a_doctor_signs_in_while_nothing_can_be_written_and_it_is_logged_afterwa
 
 def test_a_doctor_signs_in_while_another_program_holds_the_write_lock(home):
     accounts, _, _ = staffed(home)
-    with Ledger(home.ledger.url) as other, other.writing("import"), home.ledger.emergency():
+    with Ledger(home.ledger.url) as other, other.writing("import"):
         assert doctor_can_unblind(accounts)

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import get_args
@@ -76,7 +77,9 @@ class Attempts:
                 if count or not passed or purpose != "signature":
                     with self._lock:
                         self._unstored.append(Attempt(key, account, interface, purpose, now, passed))
-                    self.flush()
+                    # Someone who gave the right password does not wait behind a long write. A stranger does.
+                    with self._store.ledger.emergency() if passed else nullcontext():
+                        self.flush()
                 return passed
         finally:
             _waiting[purpose].release()

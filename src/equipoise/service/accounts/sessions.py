@@ -76,18 +76,19 @@ class Sessions:
 
     def _find(self, secret: str) -> tuple[Step, Session | None]:
         digest = digest_of(secret)
-        step, kept = self._unstored.get(digest, ("used", None))
-        if step != "used":
+        step, kept = self._unstored.get(digest) or (None, None)
+        if step == "started" or step == "ended":
             return step, kept
         with self._ledger.connected() as connection:
             row = connection.execute(select(sessions).where(sessions.c.digest == digest)).first()
         if row is None:
-            return step, None
-        return step, replace(Session(**row._asdict()), seen_at=max(row.seen_at, kept.seen_at if kept else 0))
+            return "used", None
+        return "used", replace(Session(**row._asdict()), seen_at=max(row.seen_at, kept.seen_at if kept else 0))
 
     def _save(self, step: Step, session: Session) -> bool:
+        """Waits only briefly for the write lock, since the next page may be an emergency unblinding."""
         try:
-            with self._ledger.writing("sessions") as transaction:
+            with self._ledger.emergency(), self._ledger.writing("sessions") as transaction:
                 self._write(transaction.connection, step, session)
         except Unavailable:
             if self._unstored.get(session.digest, ("used",))[0] != "ended":
