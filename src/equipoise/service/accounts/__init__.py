@@ -14,14 +14,14 @@ from equipoise.service.accounts import events as ev
 from equipoise.service.accounts import history, passwords, roles, second_factor, tokens
 from equipoise.service.accounts.credentials import Credentials
 from equipoise.service.accounts.log import Account, Change, Directory, Token
+from equipoise.service.accounts.roles import Contact
 from equipoise.service.accounts.store import Command
 from equipoise.service.accounts.tables import store_credential
-from equipoise.service.permissions import BLINDED_ROLES, Action, Caller, Grant, Role
+from equipoise.service.permissions import BLINDED_ROLES, Action, Caller, Grant
 from equipoise.service.store.pending_write import SYSTEM
 from equipoise.trial.text import clean_name, clean_reason, folded
 
 Events = Iterator[ev.AccountEvent]
-CONTACT_ROLES: tuple[Role, ...] = ("coordinator", "statistician", "admin")
 
 
 class NewToken(Struct, frozen=True):
@@ -31,12 +31,6 @@ class NewToken(Struct, frozen=True):
     id: str
     account: str
     expires_at: datetime
-
-
-class Contact(Struct, frozen=True):
-    role: Role
-    name: str
-    contact: str | None
 
 
 class Accounts(Credentials):
@@ -278,14 +272,7 @@ class Accounts(Credentials):
         """Whom a trial's staff can ask for help: its coordinators and statisticians, and the administrators."""
         caller.require(Action.SEE_TRIAL, trial)
         with self._store.current() as directory:
-            people = [account for account in directory.accounts.values() if account.has_password]
-        return [
-            Contact(role, account.full_name or account.name, account.contact)
-            for role in CONTACT_ROLES
-            for account in people
-            for grant in account.grants_at(self._home.clock())
-            if grant.role == role and grant.trial in (trial, None) and not account.disabled
-        ]
+            return roles.contacts(directory.accounts.values(), trial, self._home.clock())
 
     def trials_and_sites(self, caller: Caller) -> dict[str, list[str]]:
         """What an administrator can give roles in."""

@@ -1,15 +1,25 @@
-"""What a grant must say, and the events that give or take one."""
+"""What a grant must say, the events that give or take one, and who holds the roles that staff turn to."""
 
 import re
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
+from msgspec import Struct
+
 from equipoise.errors import Conflict, NotFound, Refused
 from equipoise.service.accounts.events import RoleGranted, RoleRevoked
 from equipoise.service.accounts.log import Account
 from equipoise.service.home import Home
-from equipoise.service.permissions import BLINDED_ROLES, ROLES, SITE_ROLES, UNBLINDED_ROLES, Grant
+from equipoise.service.permissions import BLINDED_ROLES, ROLES, SITE_ROLES, UNBLINDED_ROLES, Grant, Role
 from equipoise.trial.text import clean_name, folded
+
+CONTACT_ROLES: tuple[Role, ...] = ("coordinator", "statistician", "admin")
+
+
+class Contact(Struct, frozen=True):
+    role: Role
+    name: str
+    contact: str | None
 
 
 def checked_grant(home: Home, grant: Grant, *, before_start: bool) -> Grant:
@@ -92,6 +102,17 @@ def mixed_trials(grants: Iterable[Grant]) -> list[str]:
     held = {(grant.trial, grant.role) for grant in grants}
     blinded = {trial for trial, role in held if role in BLINDED_ROLES}
     return sorted({trial for trial, role in held if trial and trial in blinded and role in UNBLINDED_ROLES})
+
+
+def contacts(accounts: Iterable[Account], trial: str, now: datetime) -> list[Contact]:
+    """Disabled accounts are left out, and so are programs, which have no password."""
+    people = [account for account in accounts if account.has_password and not account.disabled]
+    return [
+        Contact(role, account.full_name or account.name, account.contact)
+        for role in CONTACT_ROLES
+        for account in people
+        if any(grant.role == role and grant.trial in (trial, None) for grant in account.grants_at(now))
+    ]
 
 
 def _known_sites(home: Home, trial: str, given: list[str]) -> Iterator[str]:

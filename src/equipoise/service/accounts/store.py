@@ -9,7 +9,7 @@ from functools import partial
 from sqlalchemy import Connection
 
 from equipoise.errors import Conflict, Unavailable
-from equipoise.ledger.chain import Head, Record
+from equipoise.ledger.chain import Head
 from equipoise.ledger.store import Ledger
 from equipoise.service.accounts import events as ev
 from equipoise.service.accounts.journal import Entry, Journal, Lost, lost_changes, origin_of
@@ -18,6 +18,7 @@ from equipoise.service.accounts.tables import credential_of, store_credential
 from equipoise.service.alerts import Alert, enqueue
 from equipoise.service.permissions import Action, Caller
 from equipoise.service.store import system_log
+from equipoise.service.store.catch_up import Read, records_after
 from equipoise.service.store.group_commit import GroupCommit
 from equipoise.service.store.pending_write import SYSTEM
 from equipoise.service.store.system_log import STREAM
@@ -122,14 +123,12 @@ class AccountStore:
             )
             enqueue(transaction.connection, [Alert("accounts-restored", "operators", message)], now)
 
-    def _caught_up(self, head: Head, read: Callable[[int], Iterable[Record]]) -> Directory:
+    def _caught_up(self, head: Head, read: Read) -> Directory:
         directory = self._directory
         if directory.reader.head == head:
             return directory
         self._directory = Directory()  # A failure below must not leave a half-followed cache.
-        cached = directory.reader.head
-        records = iter(read(max(cached.seq - 1, 0)))
-        if cached.seq and next(records, (0, "", ""))[::2] != cached:
+        if (records := records_after(directory.reader.head, read)) is None:
             directory, records = Directory(), iter(read(0))
         directory.follow(self._journal.mended(records))
         self._directory = directory
