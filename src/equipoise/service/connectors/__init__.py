@@ -1,0 +1,1 @@
+"""Links to other systems that send randomization requests and outcomes."""

@@ -1,0 +1,241 @@
+"""Randomizing from REDCap's records, writing the answers back, and telling which participant a record is.
+
+A record's name can be changed, or given to someone else, so the receipt field is what identifies a participant.
+Before a draw, that field is set to a claim: the words "record NAME". If the connector dies and the record is then
+renamed, the claim shows that it may have been randomized already.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from equipoise.errors import Refused, Unavailable
+from equipoise.service.connectors.redcap.batch import Batch, required
+from equipoise.service.connectors.redcap.mapping import Place
+from equipoise.service.connectors.redcap.records import Record
+from equipoise.service.store.trial_log import TrialLog
+from equipoise.service.trial import Trial
+from equipoise.trial import events as ev
+from equipoise.trial.commands.guards import checked_covariates
+from equipoise.trial.requests import Enrolment
+from equipoise.trial.state.roster import Participant
+
+CLAIM = "record "
+NOT_RANDOMIZED = "Not randomized."
+RANDOMIZED = "Randomized."
+
+
+@dataclass
+class Receipts:
+    """Whose each receipt is. The log is read only if a record holds a receipt that is not its own."""
+
+    log: TrialLog
+
+    @cached_property
+    def _owners(self) -> dict[str, str]:
+        with self.log.current() as state:
+            ids = {participant.seq: participant.id for participant in state.roster}
+        return {receipt: ids[seq] for seq, _, receipt in self.log.ledger.read(self.log.stream) if seq in ids}
+
+    def owner(self, receipt: str) -> str | None:
+        """Also of a claim, if that participant has been randomized."""
+        if not receipt.startswith(CLAIM):
+            return self._owners.get(receipt)
+        with self.log.current() as state:
+            found = state.roster.find(receipt.removeprefix(CLAIM))
+        return found.id if found else None
+
+
+class Assignments:
+    """The work on one batch. Afterwards, `matched` names the records that are known to be their participants'."""
+
+    def __init__(self, batch: Batch, trial: Trial, receipts: Receipts) -> None:
+        self._batch, self._trial, self._receipts = batch, trial, receipts
+        self._fields = batch.mapping.answer
+        self._places = self._fields.places()
+        self._refusals: dict[str, str] = {}
+        self.matched: list[str] = []
+
+    def run(self) -> None:
+        batch = self._batch
+        absent = [participant for name, participant in batch.participants.items() if name not in batch.records]
+        for participant in absent:
+            if not {"withdrawn", "duplicate", "in_error"}.intersection(participant.flags):
+                advice = "If it was renamed, rename it back. If it was deleted, enter it again or flag the participant."
+                batch.report(participant.id, "absent", f"REDCap has no record of this participant. {advice}")
+        strangers = [record for name, record in batch.records.items() if name not in batch.participants]
+        if requests := [request for record in strangers if (request := self._request(record))]:
+            self._randomize(requests)
+        known = [record for name, record in batch.records.items() if name in batch.participants]
+        self.matched = [record.name for record in known if self._matches(record, batch.participants[record.name])]
+        self._write_answers()
+        for name in self.matched:
+            if name in batch.records:
+                self._compare(batch.records[name], batch.participants[name])
+
+    def _request(self, record: Record) -> Enrolment | None:
+        """What a record that is not a participant's asks for, if it is fit to be randomized."""
+        batch, mapping = self._batch, self._batch.mapping
+        if (held := self._held(record, "receipt")) and held != CLAIM + record.name:
+            owner = self._receipts.owner(held)
+            if owner or not held.startswith(CLAIM):
+                self._report_foreign_receipt(record, owner)
+                return None
+        asked = record.entry(mapping.randomize)
+        if not (asked.is_complete and asked.text == "1"):
+            if (message := self._held(record, "message")).startswith(NOT_RANDOMIZED):
+                advice = f"If it is not to be randomized, empty {self._fields.message}."
+                batch.report(record.name, "refused", f"{message:.500} {advice}")
+            return None
+        entries = {name: record.entry(place) for name, place in mapping.covariates.items()}
+        covariates = {name: each.text for name, each in entries.items() if each.is_complete and not each.is_missing}
+        try:
+            return Enrolment(
+                participant=record.name,
+                site=batch.site_of(record),
+                strata=batch.strata_of(record),
+                eligible=required(record, mapping.eligible).split(",") if mapping.eligible else None,
+                covariates=checked_covariates(batch.design, covariates),
+                origin=record.origin(mapping.randomize),
+            )
+        except Refused as refusal:
+            self._refusals[record.name] = refusal.message
+            return None
+
+    def _randomize(self, requests: list[Enrolment]) -> None:
+        """A request that the trial refuses is emptied, so that it is not carried out days later with nobody there."""
+        batch, place = self._batch, self._batch.mapping.randomize
+        claims = {each.participant: {self._fields.receipt: CLAIM + each.participant} for each in requests}
+        refused = {}
+        for name in self._write(self._fields.event, claims):
+            if not (request := self._request(batch.records[name])):  # as the record stands now
+                continue
+            try:
+                assignment, _ = self._trial.enrol(request)
+                if assignment.participant != name:
+                    refused[name] = "Its name reads the same as that of a participant, so it is a likely duplicate."
+            except Unavailable:
+                raise
+            except Refused as refusal:
+                refused[name] = refusal.message
+        batch.catch_up()
+        batch.read_again(batch.names)  # a record that was deleted meanwhile must not be written to
+        refused = {name: why for name, why in refused.items() if name in batch.records.keys() - batch.participants}
+        empty = "0" if batch.redcap.project.fields[place.field].type == "checkbox" else ""
+        self._write(place.event, {name: {place.field: empty} for name in refused})
+        self._refusals |= {name: f"{why} To try again, set {place.field} again." for name, why in refused.items()}
+
+    def _matches(self, record: Record, participant: Participant) -> bool:
+        """Whether the record is this participant's, and not another that has been given the same name."""
+        batch, seen, held = self._batch, self._batch.seen[record.name], self._held(record, "receipt")
+        if record.name in batch.doubtful:
+            batch.report(record.name, "unmatched", "The log of this assignment is damaged. Contact the statistician.")
+            return False
+        if seen.seq == participant.seq and held == seen.receipt:
+            return True
+        _, body, receipt = batch.log.record(participant.seq)
+        if held != receipt:
+            if held not in ("", CLAIM + record.name):
+                self._report_foreign_receipt(record, self._receipts.owner(held))
+                return False
+            drawn = ev.decode(body).data
+            was_linked = bool(seen.receipt) or (isinstance(drawn, ev.ParticipantRandomized) and bool(drawn.origin))
+            if was_linked and not held:
+                cause = (
+                    "The receipt is gone, so the name may have been given to someone else. If so, rename the record."
+                )
+                batch.report(record.name, "unmatched", f"{cause} {self._how_to_confirm(record)}")
+                return False
+            if not was_linked and (cause := self._other_site(record, participant)):
+                batch.report(record.name, "unmatched", cause)
+                return False
+        seen.seq, seen.receipt = participant.seq, receipt
+        return True
+
+    def _write_answers(self) -> None:
+        batch, fields = self._batch, self._fields
+        answers = {}
+        for name, why in self._refusals.items():
+            if name in batch.records and name not in batch.participants:
+                batch.report(name, "refused", f"{NOT_RANDOMIZED} {why}")
+                answers[name] = {"assignment": "", "receipt": "", "message": f"{NOT_RANDOMIZED} {why}"}
+        for name in self.matched:
+            participant = batch.participants[name]
+            answer = self._answer(participant)
+            answers[name] = {"assignment": answer, "receipt": batch.seen[name].receipt, "message": RANDOMIZED}
+            held = self._held(batch.records[name], "assignment")
+            if held not in ("", answer) and not participant.replacement_kit:
+                batch.report(
+                    name, "differs", f"{fields.assignment} was changed, and is put back. Check what was given."
+                )
+        changed = {
+            name: {self._places[key].field: text for key, text in answer.items()}
+            for name, answer in answers.items()
+            if any(self._held(batch.records[name], key) != text for key, text in answer.items())
+        }
+        self._write(fields.event, changed)
+
+    def _write(self, event: str | None, values: dict[str, dict[str, str]]) -> list[str]:
+        """Write, and read back. Gives the records that now hold their values."""
+        batch = self._batch
+        refusals = batch.redcap.write(event, values)
+        batch.read_again(list(values))
+        written = []
+        for name, fields in values.items():
+            record = batch.records.get(name)
+            if record and all(record.entry(Place(field=f, event=event)).text == text for f, text in fields.items()):
+                written.append(name)
+                continue
+            # REDCap's words quote the value, which in an open trial is an arm.
+            said = "" if batch.design.masking == "open" else refusals.get(name, "")
+            cause = f"REDCap did not store {', '.join(fields)}. Check that the form is not locked. {said}"
+            batch.report(name, "unwritten", cause.strip())
+        return written
+
+    def _compare(self, record: Record, participant: Participant) -> None:
+        if cause := self._other_site(record, participant):
+            self._batch.report(record.name, "moved", cause)
+        try:
+            strata = self._batch.strata_of(record)
+        except Refused as refusal:
+            self._batch.report(record.name, "differs", f"The strata cannot be checked. {refusal.message}")
+            return
+        for factor, level in (participant.corrected_strata or participant.strata).items():
+            if strata.get(factor, level) != level:
+                cause = f"{factor} is {strata[factor]} in REDCap and {level} in the log."
+                self._batch.report(record.name, "differs", f"{cause} Correct whichever is wrong.")
+
+    def _other_site(self, record: Record, participant: Participant) -> str | None:
+        try:
+            site = self._batch.site_of(record)
+        except Refused as refusal:
+            return f"The participant was randomized at {participant.site}. {refusal.message}"
+        if site == participant.site:
+            return None
+        return f"The participant was randomized at {participant.site}, and the record is at {site}. Move it back."
+
+    def _report_foreign_receipt(self, record: Record, owner: str | None) -> None:
+        if owner:
+            message = (
+                f"This record was randomized as {owner}, and is not randomized again. "
+                f"Rename it back to {owner}, so that its outcomes are read."
+            )
+        else:
+            message = (
+                "Its receipt is not in the trial's log, which may have been restored from a backup. "
+                f"Contact the statistician, who must enter a lost assignment again. {self._how_to_confirm(record)}"
+            )
+        self._batch.report(record.name, "renamed" if owner else "unmatched", message)
+
+    def _how_to_confirm(self, record: Record) -> str:
+        return (
+            f'To confirm that it is participant {record.name}, enter "{CLAIM}{record.name}" in {self._fields.receipt}.'
+        )
+
+    def _answer(self, participant: Participant) -> str:
+        design = self._batch.design
+        if design.masking == "open":
+            return design.arms[participant.arm]
+        return participant.replacement_kit or participant.kit or participant.number or ""
+
+    def _held(self, record: Record, answer: str) -> str:
+        return record.entry(self._places[answer]).text

@@ -1,0 +1,127 @@
+"""One trial's connector. Each run holds the trial's lease, reads some records, and brings them and the log together.
+
+Every step can be repeated safely, so a run that is cut short needs no repair: the next poll covers the same records.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from typing import Literal
+
+from equipoise.errors import Refused, Unavailable
+from equipoise.service.connectors.redcap.assignments import Assignments, Receipts
+from equipoise.service.connectors.redcap.batch import Batch
+from equipoise.service.connectors.redcap.checks import structure_problems
+from equipoise.service.connectors.redcap.client import Client, RedcapFault
+from equipoise.service.connectors.redcap.mapping import RedcapMapping
+from equipoise.service.connectors.redcap.project import Project, read_project
+from equipoise.service.connectors.redcap.records import Records
+from equipoise.service.connectors.redcap.store import Store
+from equipoise.service.connectors.redcap.values import take_values
+from equipoise.service.home import Home
+from equipoise.service.permissions import connector_caller
+
+RECORDS_A_BATCH = 500
+RENEWAL_SECONDS = 10
+OVERLAP = timedelta(hours=27)
+"""Longer than the difference between any two time zones, so that neither a clock change nor a wrong zone loses data."""
+
+Scope = Literal["triggers", "changes", "everything"]
+
+
+class Connector:
+    """`pulse` is called before each request, and may raise to end the run."""
+
+    def __init__(self, home: Home, trial: str, pulse: Callable[[], None] = lambda: None) -> None:
+        self._home, self._log, self._store, self._pulse = home, home.log(trial), Store(home, trial), pulse
+        self._caller = connector_caller(trial)
+        self._renewed_at = 0.0
+        self._checked: tuple[object, Project] | None = None
+
+    def run(self, scope: Scope) -> bool:
+        """Gives False, having done nothing, if another node is running or the trial is not connected."""
+        if not self._store.take_lease():
+            return False
+        self._renewed_at = time.monotonic()
+        try:
+            triggered = self._store.take_triggers()
+            with self._log.current() as state:
+                document = state.redcap
+            if document is None:
+                return False
+            mapping = RedcapMapping.model_validate(document)
+            with Client(mapping.url, mapping.token_variable, self._keep_lease) as client:
+                self._run(client, mapping, scope, triggered)
+        except RedcapFault as fault:
+            self._checked = None
+            self._store.note(fault=fault.message)
+            raise
+        except Refused as refusal:
+            if not isinstance(refusal, Unavailable):  # its own words may not be for blinded staff
+                self._store.note(fault=f"The trial refused a write ({refusal.code}). Run `equipoise redcap sync`.")
+            raise
+        finally:
+            with suppress(Unavailable):  # it lapses by itself
+                self._store.release_lease()
+        return True
+
+    def _run(self, client: Client, mapping: RedcapMapping, scope: Scope, triggered: list[str]) -> None:
+        redcap = Records(client, self._project(client, mapping, afresh=scope != "triggers"), mapping)
+        receipts, started = Receipts(self._log), client.server_time
+        self._serve(redcap, triggered, receipts)
+        if scope == "triggers":
+            return
+        read_up_to = None if scope == "everything" else self._store.progress().read_up_to
+        with self._log.current() as state:
+            # A kit is replaced in Equipoise, which changes nothing in REDCap for the poll to find.
+            names = [each.id for each in state.roster if each.replacement_kit or not read_up_to]
+        if read_up_to:
+            names += redcap.names(changed_since=min(read_up_to, started) - OVERLAP)
+            names += [problem.record for problem in self._store.problems() if problem.kind == "unwritten"]
+        else:
+            names += [*redcap.names(), *(problem.record for problem in self._store.problems())]
+        names = list(dict.fromkeys(names))
+        for start in range(0, len(names), RECORDS_A_BATCH):
+            self._serve(redcap, self._store.take_triggers(), receipts)
+            self._sync(redcap, names[start : start + RECORDS_A_BATCH], receipts)
+        now = self._home.clock()
+        self._store.note(
+            read_up_to=started, polled_at=now, fault=None, **({} if read_up_to else {"reconciled_at": now})
+        )
+
+    def _serve(self, redcap: Records, triggered: list[str], receipts: Receipts) -> None:
+        for start in range(0, len(triggered), RECORDS_A_BATCH):
+            self._sync(redcap, triggered[start : start + RECORDS_A_BATCH], receipts)
+        if triggered:
+            self._store.note(triggered_at=self._home.clock())
+
+    def _sync(self, redcap: Records, names: Sequence[str], receipts: Receipts) -> None:
+        batch = Batch(self._log, redcap, names, self._store.seen(names))
+        assignments = Assignments(batch, self._home.trial(self._log.trial, self._caller), receipts)
+        assignments.run()
+        take_values(batch, assignments.matched, self._caller)
+        self._store.save(batch.seen, batch.problems)
+
+    def _project(self, client: Client, mapping: RedcapMapping, *, afresh: bool) -> Project:
+        """A trigger uses the structure that the latest poll read, so that its answer is quick."""
+        if afresh or self._checked is None or self._checked[0] != (mapping, client.token):
+            project = read_project(client, mapping.project_id, with_groups=bool(mapping.groups))
+            self._checked = (mapping, client.token), project
+        project = self._checked[1]
+        with self._log.current() as state:
+            problems = list(structure_problems(mapping, project, state.design, list(state.sites.values())))
+        if problems:
+            raise RedcapFault(
+                f"The mapping no longer fits the project or the design ({'; '.join(problems[:5])}). "
+                "Correct it, and run `equipoise redcap connect` again.",
+                code="redcap_mapping",
+            )
+        return project
+
+    def _keep_lease(self) -> None:
+        self._pulse()
+        if time.monotonic() - self._renewed_at > RENEWAL_SECONDS:
+            if not self._store.take_lease():
+                raise Unavailable("Another node has taken over the REDCap connector.", code="busy")
+            self._renewed_at = time.monotonic()
