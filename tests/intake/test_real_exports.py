@@ -1,5 +1,7 @@
 """Files shaped like the exports of REDCap, CDISC, R and Excel give the right result, or name the true cause."""
 
+from datetime import date
+
 import pytest
 
 from equipoise.errors import Refused
@@ -120,3 +122,25 @@ def test_numbers_that_start_again_at_each_site_are_refused_with_the_way_out():
     ((line, cause),) = read_history(content, design).problems
     assert (line, "also on line 2" in cause, "--column number=" in cause) == (3, True, True)
     assert [row.number for row in read_history(content, design, Reading({"number": ""})).rows] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("text", "last_day"),
+    [
+        ("2028-02-03", 3),
+        ("03FEB2028", 3),
+        ("2028-02", 29),
+        ("02/2028", 29),
+        ("Feb 2028", 29),
+        ("2028-02-03 23:30-05:00", 3),
+    ],
+)
+def test_a_kit_s_lot_and_last_day_of_use_are_read(text, last_day):
+    (kit,) = read_kits(f"code,arm,Batch No.,Expiry Date\nK1,A,007,{text}\n".encode(), DESIGN).rows
+    assert (kit.lot, kit.expiry) == ("007", date(2028, 2, last_day))
+
+
+@pytest.mark.parametrize("text", ["", "Feb-28", "13/2028", "03/02/2028"])
+def test_a_kit_with_no_certain_expiry_is_a_problem(text):
+    rows = read_kits(f"code,arm,expiry\nK1,A,{text}\n".encode(), DESIGN)
+    assert (rows.rows, [line for line, _ in rows.problems]) == ([], [2])

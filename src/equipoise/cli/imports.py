@@ -39,6 +39,7 @@ STORED_AS = {
     "SiteAdded": "New sites",
     "ParticipantRandomized": "Assignments",
     "OutcomesRecorded": "Participants with new outcomes",
+    "CovariatesRecorded": "Participants with new covariates",
     "KitsAdded": "Batches of kits",
     "DrawsUploaded": "Sets of draws",
 }
@@ -137,7 +138,12 @@ def _import(context: Context, load: "Callable[..., Imported]", file: Path, **opt
         page.table(["Site", "Arm", "Kits"], ([each.site, each.arm, each.count] for each in done.kits), left=2)
     if done.preview:
         changes = (
-            [each.participant, each.outcome, _value(each.before) if each.correction else None, _value(each.value)]
+            [
+                each.participant,
+                each.outcome,
+                _value(each.before) if each.correction else each.before,
+                _value(each.value),
+            ]
             for each in done.preview
         )
         partly = f"The first {len(done.preview):,} of {done.values:,} changes (--all lists every one)"

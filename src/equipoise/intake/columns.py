@@ -17,6 +17,8 @@ from equipoise.intake.reading import Reading
 from equipoise.intake.table import Table
 from equipoise.trial.text import folded
 
+ByRow = list[dict[str, str]]
+
 NOT_AVAILABLE = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "."})
 """Not "none" or "-", which in an outcome's column can as well mean "no" or zero."""
 
@@ -81,10 +83,12 @@ def expiry_dates(table: Table, reading: Reading) -> list[date | None]:
     return table.convert("expiry", lambda cell: expiry_of(text, reading.dates) if (text := text_of(cell)) else None)
 
 
-def outcome_values(table: Table, design: Design, reading: Reading) -> list[dict[str, str]]:
-    """Each row's outcomes, without those that are empty."""
+def reported_values(table: Table, design: Design, reading: Reading) -> tuple[ByRow, ByRow]:
+    """Each row's outcomes and each row's covariates, without those that are empty."""
     outcomes = {name: outcome for name, outcome in design.fields.items() if name in table.columns}
     measured = [table.columns[name] for name, outcome in outcomes.items() if outcome.type == "continuous"]
+    covariates = {name: each for name, each in design.covariates.items() if name in table.columns}
+    measured += [table.columns[name] for name in covariates]
     decimals = decimals_of(measured, table.separator, reading.decimal)
     columns = {}
     for name, outcome in outcomes.items():
@@ -92,10 +96,14 @@ def outcome_values(table: Table, design: Design, reading: Reading) -> list[dict[
         labels = {label_of(label) for label in (*outcome.codes, *outcome.missing, *levels)}
         spell = partial(_measurement, decimals, outcome.unit) if outcome.type == "continuous" else text_of
         columns[name] = table.convert(name, partial(_outcome, labels, spell))
-    return by_row(columns, len(table.lines))
+    numbers = {
+        name: table.convert(name, partial(_outcome, set(), partial(_measurement, decimals, covariate.unit)))
+        for name, covariate in covariates.items()
+    }
+    return by_row(columns, len(table.lines)), by_row(numbers, len(table.lines))
 
 
-def by_row(columns: Mapping[str, Sequence[str | None]], count: int) -> list[dict[str, str]]:
+def by_row(columns: Mapping[str, Sequence[str | None]], count: int) -> ByRow:
     rows: list[dict[str, str]] = [{} for _ in range(count)]
     for name, column in columns.items():
         for row, text in zip(rows, column, strict=True):

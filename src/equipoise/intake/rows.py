@@ -9,7 +9,7 @@ from equipoise.design import Design
 from equipoise.design.files import shown
 from equipoise.errors import Refused
 from equipoise.intake import columns
-from equipoise.intake.columns import by_row, names
+from equipoise.intake.columns import ByRow, by_row, names
 from equipoise.intake.headers import Wanted, loose_spelling
 from equipoise.intake.reading import DEFAULT_READING, Progress, Reading, Source, bad_option
 from equipoise.intake.selection import may_name_visits, require_one_visit
@@ -32,7 +32,7 @@ class FileRows(Rows[Row]):
 def read_outcomes(
     source: Source, design: Design, reading: Reading = DEFAULT_READING, progress: Progress | None = None
 ) -> FileRows[OutcomeRow]:
-    wanted = Wanted(reading, ["participant"], some=list(design.fields))
+    wanted = Wanted(reading, ["participant"], some=[*design.fields, *design.covariates])
     chosen = set(map(loose_spelling, reading.where))
     table = read_table(
         source,
@@ -41,8 +41,10 @@ def read_outcomes(
         beside=lambda at, name: may_name_visits(at, name) and loose_spelling(name) not in chosen,
     )
     ids = names(table, "participant")
-    values = _outcomes(table, ids, design, reading)
-    return _usable(table, map(OutcomeRow, table.lines, ids, values), {"participant": ids}, [values])
+    values, covariates = _reported(table, ids, design, reading)
+    return _usable(
+        table, map(OutcomeRow, table.lines, ids, values, covariates), {"participant": ids}, [values, covariates]
+    )
 
 
 def read_history(
@@ -51,9 +53,11 @@ def read_history(
     """A participant may have several rows, with the assignment on only one of them."""
     extras = {"pharmacist": ["number"], "kit": ["kit"]}.get(design.masking, [])
     extras += ["eligible"] * bool(design.eligibility)
-    extras = [name for name in extras if name not in map(str.casefold, (*design.fields, *design.strata))]
+    extras = [
+        name for name in extras if name not in map(str.casefold, (*design.fields, *design.strata, *design.covariates))
+    ]
     required = ["participant", *_site_field(design), "arm", *design.strata]
-    wanted = Wanted(reading, required, optional=["site", "randomized_at", *extras, *design.fields])
+    wanted = Wanted(reading, required, optional=["site", "randomized_at", *extras, *design.fields, *design.covariates])
     table = read_table(source, wanted, progress, beside=may_name_visits)
     _fill_in_the_only_site(table, wanted, design)
 
@@ -70,11 +74,24 @@ def read_history(
         for name in ("number", "kit", "eligible")
     )
     strata = by_row({factor: needed[factor] for factor in design.strata}, len(ids))
-    values = _outcomes(table, ids, design, reading)
+    values, covariates = _reported(table, ids, design, reading)
     times = needed.get("randomized_at", nothing)
     eligible = (subset.split(",") if subset else None for subset in subsets)
     rows = list(
-        map(HistoryRow, table.lines, ids, needed["site"], needed["arm"], strata, values, times, numbers, kits, eligible)
+        map(
+            HistoryRow,
+            table.lines,
+            ids,
+            needed["site"],
+            needed["arm"],
+            strata,
+            values,
+            times,
+            numbers,
+            kits,
+            eligible,
+            covariates,
+        )
     )
     _refuse_shared_numbers(table, rows)
     return _usable(table, rows, needed, [values], _never_randomized(table, rows, design))
@@ -83,19 +100,28 @@ def read_history(
 def read_kits(
     source: Source, design: Design, reading: Reading = DEFAULT_READING, progress: Progress | None = None
 ) -> FileRows[KitRow]:
-    wanted = Wanted(reading, ["code", "arm", *_site_field(design)], optional=["site"])
+    wanted = Wanted(reading, ["code", "arm", *_site_field(design)], optional=["site", "lot", "expiry"])
     table = read_table(source, wanted, progress)
     _fill_in_the_only_site(table, wanted, design)
     known: dict[str, Sequence[str]] = {"code": (), "arm": design.arms, "site": design.sites}
-    needed = {name: names(table, name, known[name]) for name in known}
-    return _usable(table, map(KitRow, table.lines, *needed.values()), needed, [])
+    needed: dict[str, Sequence[Any]] = {name: names(table, name, known[name]) for name in known}
+    if "expiry" in table.columns:
+        needed["expiry"] = columns.expiry_dates(table, reading)
+    lots, expiry = columns.optional_names(table, "lot"), needed.get("expiry", [None] * len(table.lines))
+    rows = map(KitRow, table.lines, needed["code"], needed["arm"], needed["site"], lots, expiry)
+    return _usable(table, rows, needed, [])
 
 
-def _outcomes(table: Table, ids: Sequence[str], design: Design, reading: Reading) -> list[dict[str, str]]:
-    values = columns.outcome_values(table, design, reading)
-    follow_up = {name: outcome.follow_up_days for name, outcome in design.fields.items() if name in table.columns}
+def _reported(table: Table, ids: Sequence[str], design: Design, reading: Reading) -> tuple[ByRow, ByRow]:
+    """A time to event carries its own day, so any visit may report it."""
+    values, covariates = columns.reported_values(table, design, reading)
+    follow_up = {
+        name: outcome.follow_up_days
+        for name, outcome in design.outcomes.items()
+        if name in table.columns and outcome.type != "time_to_event"
+    }
     require_one_visit(table.beside, ids, values, follow_up)
-    return values
+    return values, covariates
 
 
 def _site_field(design: Design) -> list[str]:

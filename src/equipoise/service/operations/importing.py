@@ -8,6 +8,7 @@ now do anything else.
 import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from datetime import datetime
 from hashlib import sha256
 from typing import Any, TypeVar
@@ -22,7 +23,6 @@ from equipoise.intake.draws import require_enough_draws
 from equipoise.intake.reading import Progress, Source
 from equipoise.intake.rows import FileRows
 from equipoise.service.operations.context import TrialContext
-from equipoise.service.operations.handle import Handle
 from equipoise.service.permissions import Action
 from equipoise.trial import events as ev
 from equipoise.trial.commands import history, looks, outcomes, supply
@@ -35,10 +35,15 @@ Planner = Callable[[TrialState, datetime], Sequence[ev.TrialFact]]
 Read = TypeVar("Read")
 
 PREVIEWED = 200
+MANY_ROWS = 1000
+"""A larger import is planned on a copy of the state, so that it holds no lock meanwhile."""
 
 
 class OutcomeChange(Struct, frozen=True):
-    """A value of None is one that was declared missing. `before` has a meaning only in a correction."""
+    """A new value of an outcome or a covariate. None is one that was declared missing.
+
+    A later report of a time to event has a `before`, but is not a correction.
+    """
 
     participant: str
     outcome: str
@@ -192,15 +197,16 @@ def _of_randomized(state: TrialState, rows: FileRows[OutcomeRow]) -> FileRows[Ou
     known, problems = [], list(rows.problems)
     advice = "If they were never randomized, leave them out with --where HEADER!=VALUE."
     for row in rows.rows:
-        if state.roster.find(row.participant):
+        if state.roster.find(row.participant) or state.roster.by_id.alike(row.participant):
             known.append(row)
-        elif row.values:
+        elif row.values or row.covariates:
             problems.append((row.line, f"Unknown participant {row.participant!r:.70}. {advice}"))
     return dataclasses.replace(rows, rows=known, problems=problems)
 
 
 def _preview(trial: TrialContext, rows: FileRows[Any], planner: Planner, offset: int, limit: int | None) -> Imported:
-    with trial.log.current() as state:
+    is_large = len(rows.rows) > MANY_ROWS
+    with nullcontext(trial.log.copy_of_state()) if is_large else trial.log.current() as state:
         planned = planner(state, trial.log.clock())
         changed = list(_outcome_changes(state, planned))
     kits = Counter((kit.site, kit.arm) for fact in planned if isinstance(fact, ev.KitsAdded) for kit in fact.kits)
@@ -225,9 +231,10 @@ def _store(trial: TrialContext, action: Action, rows: FileRows[Any], planner: Pl
             message = "The trial has changed since the preview, so nothing was stored. Preview the file again."
             raise Conflict(message, code="stale", field="plan")
         yield from planned
-        yield from looks.due_analysis(state, now)
+        yield looks.due_analysis
 
-    stored = trial.write(action, command)
+    write = trial.log.write_large if len(rows.rows) > MANY_ROWS else trial.log.write
+    stored, _ = write(trial.caller, action, command)
     return Imported(len(rows.rows), False, stored.changes, list(rows.ignored), list(rows.notes), stored.receipt)
 
 
@@ -236,22 +243,16 @@ def _digest(planned: Iterable[ev.TrialFact], changed: list[OutcomeChange]) -> st
     others = [
         msgspec.structs.replace(fact, nonce=None) if isinstance(fact, ev.ParticipantRandomized) else fact
         for fact in planned
-        if not isinstance(fact, ev.OutcomesRecorded)
+        if not isinstance(fact, ev.OutcomesRecorded | ev.CovariatesRecorded)
     ]
     return sha256(msgspec.json.encode([others, changed])).hexdigest()
 
 
 def _outcome_changes(state: TrialState, planned: Iterable[ev.TrialFact]) -> Iterator[OutcomeChange]:
     for fact in planned:
-        if isinstance(fact, ev.OutcomesRecorded):
+        if isinstance(fact, ev.OutcomesRecorded | ev.CovariatesRecorded):
             known = state.roster.find(fact.participant)
-            before = known.values if known else {}
+            before = {**known.covariates, **known.values} if known else {}
             for name, value in fact.values.items():
-                yield OutcomeChange(fact.participant, name, value, name in before, before.get(name))
-
-
-class Importing(Handle):
-    import_history = lambda self, *a, **k: import_history(self._context, *a, **k)  # noqa: E731
-    import_outcomes = lambda self, *a, **k: import_outcomes(self._context, *a, **k)  # noqa: E731
-    import_kits = lambda self, *a, **k: import_kits(self._context, *a, **k)  # noqa: E731
-    import_draws = lambda self, *a, **k: import_draws(self._context, *a, **k)  # noqa: E731
+                is_correction = name in before and fact.reason is not None
+                yield OutcomeChange(fact.participant, name, value, is_correction, before.get(name))
