@@ -1,11 +1,13 @@
 """The `[covariates]` of a design, and an outcome's `model` section. `checks.regression` says how they must fit."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from equipoise.design.fields import Name, Number, Positive, PositiveCount, Section
 
+Kind = Literal["binary", "continuous", "ordinal", "time_to_event"]
+"""The type of outcome that a model is for. A utility's score counts as continuous."""
 Concentration = Annotated[Number, Field(ge=0.001, le=1e6)]
 
 

@@ -1,0 +1,6 @@
+"""Posteriors of generalized linear models with random terms, by self-checking importance sampling.
+
+`problem` states a model and its data, and `families` has the likelihoods. `approximation` finds a normal
+approximation for each value of the unknown standard deviations. `sampling` draws from it at the fixed `points`,
+and weights the draws by the true posterior. `integral` turns draws into probabilities, and checks their error.
+"""

@@ -1,0 +1,191 @@
+"""Posterior probabilities to a stated accuracy, each with the effort that it took and the result of its check.
+
+A probability is the weighted share of draws in which an event holds. For an event about the effects alone, the
+normal approximation serves as a control variate: its own probability is found from many more draws, which need no
+likelihood, and the weighted draws supply only the difference. The standard error comes from the replicates.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from equipoise.stats.glm.approximation import Approximation, approximate
+from equipoise.stats.glm.points import REPLICATES, normal_points
+from equipoise.stats.glm.problem import Problem, Reals
+from equipoise.stats.glm.sampling import Sample, pieces, sample, transform
+from equipoise.stats.posteriors import Flags, Floats, Indices
+
+
+class Accuracy(NamedTuple):
+    """A probability p may be wrong by relative * sqrt(p (1 - p)) + absolute."""
+
+    relative: float
+    absolute: float
+    standard_errors: float
+    """So many of them must fit within the allowed error."""
+    first_effort: int
+
+    def allowed(self, probability: Floats) -> Floats:
+        return self.relative * np.sqrt(probability * (1 - probability)) + self.absolute
+
+
+LIVE = Accuracy(0.008, 0.0001, 4.5, 2**14)
+SIMULATION = Accuracy(0.04, 0.001, 2.5, 2**8)
+MAX_EFFORT = 2**21
+
+Event = Callable[[Indices, Reals], Flags]
+"""(places among the rows asked about, values[row, value, draw]) -> whether each of some events holds[row, event, draw]"""
+Function = Callable[[Indices, Reals, Reals], Reals]
+"""(rows of the batch, linear coefficients[row, :, draw], site effects[row, :, draw]) -> values[row, value, draw]"""
+Quantity = Floats | Function
+"""What an event is about: contrasts[value, effect] of the effects, or any function of all the coefficients."""
+Statistic = Callable[[Reals, Floats], Floats]
+"""(values[row, value, draw], weights[row, draw]) -> [row, ...]"""
+
+
+class Answer(NamedTuple):
+    """values[row, ...], which are NaN if the row's `error`, as a share of what is allowed, is over 1."""
+
+    values: Floats
+    effort: Indices
+    error: Floats
+
+
+class Integral:
+    """The posteriors of a batch of problems. Draws are made when first needed, and kept for later questions.
+
+    A row's effort, which is its number of weighted draws, rises until its check passes. If an `effort` is given,
+    just that is spent, and the values are returned whatever the check says.
+    """
+
+    def __init__(self, problem: Problem, accuracy: Accuracy) -> None:
+        self.problem, self.accuracy = problem, accuracy
+        self._samples: dict[tuple[int, Function | None, bytes], Sample] = {}
+        _, cells, coefficients = problem.x.shape
+        limit = min(2**26 // (coefficients + problem.sites), 2**33 // cells, MAX_EFFORT)
+        self.max_effort = max(1 << limit.bit_length() - 1, accuracy.first_effort)
+        """Keeps a fit within about a gigabyte and a minute."""
+
+    @cached_property
+    def approximation(self) -> Approximation:
+        with np.errstate(all="ignore"):
+            return approximate(self.problem)
+
+    def probability(self, rows: Indices, quantity: Quantity, event: Event, effort: int | None = None) -> Answer:
+        first = self.accuracy.first_effort * (4 if callable(quantity) else 1)
+        return self._refine(len(rows), first, effort, lambda some, now: self._estimate(rows, some, quantity, event, now))
+
+    def statistic(self, rows: Indices, quantity: Quantity, statistic: Statistic, effort: int | None = None) -> Answer:
+        """Moments or quantiles. The check is that uneven weights add little to their error."""
+
+        def estimate(some: Indices, now: int) -> tuple[Floats, Floats]:
+            drawn, places = self.sample(rows[some], now, quantity if callable(quantity) else None)
+            weights = drawn.weights[places].reshape(len(some), -1)
+            noise = np.maximum((weights**2).sum(1) - 1 / now, 0)
+            return statistic(_values(drawn, places, quantity), weights), np.sqrt(noise) / (0.7 * self.accuracy.relative)
+
+        return self._refine(len(rows), max(self.accuracy.first_effort, 1024), effort, estimate)
+
+    def sample(self, rows: Indices, effort: int, function: Function | None = None) -> tuple[Sample, Indices]:
+        """A sample that has these rows, and their places in it. The first draws are made for the whole batch."""
+        places = np.arange(len(rows))
+        if effort == self.accuracy.first_effort and not function:
+            rows, places = np.arange(len(self.problem)), rows
+        key = effort, function, rows.tobytes()
+        if key not in self._samples:
+            summary = (lambda some, linear, sites: function(rows[some], linear, sites)) if function else None
+            self._samples[key] = sample(self.problem.take(rows), self.approximation.take(rows), effort, summary)
+        return self._samples[key], places
+
+    def _refine(
+        self, rows: int, first: int, effort: int | None, estimate: Callable[[Indices, int], tuple[Floats, Floats]]
+    ) -> Answer:
+        efforts = np.full(rows, min(effort or first, self.max_effort))
+        values, errors, waiting = None, np.zeros(rows), np.ones(rows, bool)
+        while waiting.any():
+            now = int(efforts[waiting].min())
+            some = np.flatnonzero(waiting & (efforts == now))
+            with np.errstate(all="ignore"):
+                found, error = estimate(some, now)
+            if values is None:
+                values = np.empty((rows, *found.shape[1:]))
+            values[some], errors[some] = found, np.where(np.isnan(error), np.inf, error)
+            waiting[some] = again = (error > 1) & (effort is None and now < self.max_effort)
+            doublings = np.minimum(np.ceil(2 * np.log2(error[again])), 3).astype(np.intp)
+            efforts[some[again]] = np.minimum(now << doublings, self.max_effort)
+        assert values is not None
+        if effort is None:
+            values[errors > 1] = np.nan
+        return Answer(values, efforts, errors)
+
+    def _estimate(
+        self, asked: Indices, rows: Indices, quantity: Quantity, event: Event, effort: int
+    ) -> tuple[Floats, Floats]:
+        drawn, places = self.sample(asked[rows], effort, quantity if callable(quantity) else None)
+        weights = drawn.weights[places].reshape(len(rows), REPLICATES, -1)
+        effective = 1 / np.einsum("brd,brd->b", weights, weights)
+        if not callable(quantity):
+            weights = weights - drawn.normal_weights[places].reshape(weights.shape)
+        holds = event(rows, _values(drawn, places, quantity)).reshape(len(rows), -1, *weights.shape[1:])
+        hits, mass = np.einsum("berd,brd->ber", holds, weights), weights.sum(-1)
+        if not callable(quantity):
+            shares = np.empty((*hits.shape[:2], drawn.node_weights.shape[1]))
+            for some, at, values in _normal_values(drawn, places, quantity, effort):
+                holds = event(rows[some], values.reshape(*values.shape[:2], -1))
+                shares[some, :, at] = _share(holds.reshape(*holds.shape[:2], *values.shape[2:]))
+            node_weights = drawn.node_weights[places]
+            hits += (shares * node_weights[:, None]).reshape(*hits.shape, -1).sum(-1)
+            mass += node_weights.reshape(*mass.shape, -1).sum(-1)
+        probability = hits.sum(-1)
+        squares = ((hits - probability[..., None] * mass[:, None]) ** 2).sum(-1) * REPLICATES / (REPLICATES - 1)
+        probability = np.clip(probability, 0, 1)
+        error = (self.accuracy.standard_errors * np.sqrt(squares) / self.accuracy.allowed(probability)).max(-1)
+        # A few heavy weights can make the replicates agree by chance, so too few effective draws also fail.
+        return probability, np.maximum(error, np.sqrt(self.accuracy.first_effort / 4 / effective))
+
+
+def moments(values: Reals, weights: Floats) -> Floats:
+    """[row, 1 + value, value]: the means, and then the covariance matrix."""
+    mean = values @ weights[..., None]
+    centred = values - mean
+    return np.concatenate([mean.mT, (centred * weights[:, None]) @ centred.mT], 1)
+
+
+def variance(values: Reals, weights: Floats) -> Floats:
+    return np.asarray((values - values @ weights[..., None]) ** 2 @ weights[..., None])[..., 0]
+
+
+def summary(values: Reals, weights: Floats) -> Floats:
+    """[row, 4, value]: the mean, the sd, and the 2.5% and 97.5% quantiles."""
+    order = values.argsort(-1)
+    below = np.take_along_axis(weights[:, None], order, -1).cumsum(-1)
+    places = np.stack([(below < level).sum(-1) for level in (0.025, 0.975)], -1)
+    low, high = np.take_along_axis(values, np.take_along_axis(order, places, -1), -1).transpose(2, 0, 1)
+    return np.stack([(values @ weights[..., None])[..., 0], np.sqrt(variance(values, weights)), low, high], 1)
+
+
+def _values(drawn: Sample, places: Indices, quantity: Quantity) -> Reals:
+    values = drawn.values[places].reshape(len(places), drawn.values.shape[1], -1)
+    return values if callable(quantity) else quantity.astype(values.dtype) @ values
+
+
+def _normal_values(
+    drawn: Sample, places: Indices, contrasts: Floats, effort: int
+) -> Iterator[tuple[slice, slice, Reals]]:
+    """Pieces of the contrasts' values[row, value, node, draw] under the normal approximation."""
+    nodes, effects = drawn.effect_mean.shape[1:]
+    draws = max(min(8 * effort, 2**19), effort // 2)
+    points = normal_points("effects", nodes, draws, effects).values
+    root = (contrasts @ drawn.effect_root[places]).astype(drawn.values.dtype)
+    mean = (contrasts @ drawn.effect_mean[places].mT).astype(drawn.values.dtype)
+    for some, at in pieces(len(places), nodes, len(contrasts) * draws // nodes):
+        values = transform(root[some, at], points[at])
+        values += mean[some, :, at, None]
+        yield some, at, values
+
+
+def _share(holds: Flags) -> Floats:
+    """The mean along the last axis, whose length is a multiple of 8. Counting bits is many times faster."""
+    return np.asarray(np.bitwise_count(np.ascontiguousarray(holds).view(np.uint64)).sum(-1) / holds.shape[-1])

@@ -1,0 +1,203 @@
+"""Draws from the approximation, weighted by the true posterior. Arrays of draws are [B, ..., node, draw]."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from equipoise.stats.glm.approximation import Approximation, log_half_normal
+from equipoise.stats.glm.families import softplus
+from equipoise.stats.glm.normal import Conditional
+from equipoise.stats.glm.points import REPLICATES, Histogram, node_uniforms, normal_points
+from equipoise.stats.glm.problem import Problem, Reals
+from equipoise.stats.posteriors import Floats
+
+CHUNK = 2**17
+"""Work goes in pieces of about this many numbers, which stay in the processor's cache."""
+
+Summary = Callable[[slice, Reals, Reals], Reals]
+"""(rows of the batch, linear coefficients[row, :, draw], site effects[row, :, draw]) -> values[row, :, draw]"""
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Weighted draws, and the normal approximation of the effects at each node. Each kind of weight sums to 1."""
+
+    values: Reals
+    """[B, value, node, draw]: the effects, or else what a `Summary` made of the draws."""
+    weights: Floats
+    """[B, node, draw]: with these, the draws stand for the true posterior."""
+    normal_weights: Floats
+    """[B, node, draw]: with these, they stand for the approximation."""
+    node_weights: Floats
+    spreads: Floats
+    """[B, node, spread]"""
+    effect_mean: Floats
+    effect_root: Floats
+
+
+class _Piece(NamedTuple):
+    """The points for some nodes: coefficients[node, :, draw], sites[site, node, draw], and their log density."""
+
+    coefficients: Reals
+    sites: Reals
+    log_density: Floats
+
+
+def count_nodes(problem: Problem, effort: int) -> int:
+    return min(max(effort // (16 if problem.unknown else 128), REPLICATES), 4096)
+
+
+def pieces(rows: int, nodes: int, per_node: int) -> Iterator[tuple[slice, slice]]:
+    """Slices of rows and of nodes that cover them all, each with about `CHUNK` numbers."""
+    node_step = max(CHUNK // per_node, 1)
+    row_step = max(node_step // nodes, 1)
+    for row in range(0, rows, row_step):
+        for node in range(0, nodes, node_step):
+            yield slice(row, row + row_step), slice(node, node + node_step)
+
+
+def transform(matrices: Reals, points: Reals) -> Reals:
+    """matrices[B, node, i, j] @ points[..., node, j, draw], as [B, i, node, draw]."""
+    rows, nodes, size, _ = matrices.shape
+    result = np.empty((rows, size, nodes, points.shape[-1]), matrices.dtype)
+    np.matmul(matrices, points.astype(matrices.dtype, copy=False), out=result.swapaxes(1, 2))
+    return result
+
+
+def sample(problem: Problem, approximation: Approximation, effort: int, summary: Summary | None = None) -> Sample:
+    """`effort` weighted draws for each row. The more draws, the heavier their tails."""
+    rows, cells, coefficients = problem.x.shape
+    nodes, effects = count_nodes(problem, effort), slice(coefficients - problem.effects, None)
+    tails = 0.0 if problem.family.exact else min(0.03 * (effort / 256) ** 0.35, 0.6)
+    points = normal_points("coefficients", nodes, effort, coefficients, tails)
+    site_points = normal_points("sites", nodes, effort, problem.sites).values if problem.sites else points.values[:, :0]
+    spreads, log_node_prior = _nodes(problem, approximation, nodes)
+    skew = problem.family.skew(problem, approximation.quadratic.centre) if problem.family.skewed else None
+    # In single precision, a log likelihood's rounding error is about 1e-7 for each participant.
+    single = not problem.family.exact and np.abs(problem.total).sum(1).max() < 50_000
+    values = None
+    log_weights, log_evidence = np.empty((rows, nodes, effort // nodes)), np.empty((rows, nodes))
+    mean, root = np.empty((rows, nodes, problem.effects)), np.empty((rows, nodes, problem.effects, problem.effects))
+    per_node = (cells + coefficients) * effort // nodes + coefficients * (coefficients + problem.sites)
+    for some, at in pieces(rows, nodes, per_node // 2):
+        part = problem.take(some)
+        normal = Conditional(part, approximation.quadratic.take(some), spreads[some, at])
+        piece = _Piece(points.values[at], site_points[at].swapaxes(0, 1), points.log_density[at])
+        if skew:
+            piece = _skewed(piece, Histogram(skew.edges[some], skew.mass[some]))
+        step = normal.step
+        drawn, sites, log_posterior = _draw(part, normal, step, piece, np.float32 if single else np.float64, bool(summary))
+        log_evidence[some, at] = normal.log_evidence
+        if problem.family.exact:
+            log_weights[some, at] = normal.log_evidence[..., None]
+        else:
+            constant = part.log_prior_constant(spreads[some, at]) + normal.log_volume
+            log_weights[some, at] = log_posterior + constant[..., None] - piece.log_density
+        mean[some, at] = (normal.quadratic.centre[:, None] + step)[..., effects]
+        root[some, at] = normal.root[..., effects, effects]
+        kept = summary(some, drawn, sites) if summary else drawn[:, effects]
+        if values is None:
+            values = np.empty((rows, kept.shape[1], nodes, effort // nodes), kept.dtype)
+        values[some, :, at] = kept.reshape(*kept.shape[:2], -1, effort // nodes)
+    assert values is not None
+    log_evidence += log_node_prior
+    return Sample(
+        values=values,
+        weights=_normalized(log_weights + log_node_prior[..., None]),
+        normal_weights=_normalized(log_evidence[..., None] + points.log_normal_ratio),
+        node_weights=_normalized(log_evidence),
+        spreads=spreads,
+        effect_mean=mean,
+        effect_root=root,
+    )
+
+
+def _nodes(problem: Problem, approximation: Approximation, nodes: int) -> tuple[Floats, Floats]:
+    """spreads[B, node, spread], and the log of their prior density over the density that they were drawn from."""
+    spreads = np.repeat(approximation.spreads[:, None], nodes, 1)
+    if not problem.unknown:
+        return spreads, np.zeros(spreads.shape[:2])
+    drawn, log_density = approximation.log_spreads.quantiles(node_uniforms(nodes, len(problem.unknown)))
+    spreads[..., problem.unknown] = np.exp(drawn).mT
+    scales = np.array([[problem.spreads[place].scale] for place in problem.unknown])
+    return spreads, (log_half_normal(drawn, scales) - log_density).sum(1)
+
+
+def _skewed(piece: _Piece, skew: Histogram) -> _Piece:
+    """Moves the baseline's points from the normal's quantiles to the same quantiles of `skew`."""
+    rows, baseline, _ = skew.mass.shape
+    nodes, _, draws = piece.coefficients.shape
+    z = piece.coefficients[:, :baseline].swapaxes(0, 1).reshape(baseline, -1).astype(np.float64)
+    moved, log_density = skew.quantiles(np.clip(special.ndtr(z), 1e-12, 1 - 1e-12))
+    points = np.repeat(piece.coefficients[None], rows, 0)
+    points[:, :, :baseline] = moved.reshape(rows, baseline, nodes, draws).swapaxes(1, 2)
+    change = (log_density + z**2 / 2).sum(1).reshape(rows, nodes, draws)
+    return _Piece(points, piece.sites, piece.log_density + change)
+
+
+def _draw(
+    problem: Problem, normal: Conditional, step: Floats, piece: _Piece, dtype: type[np.floating], keep_sites: bool
+) -> tuple[Reals, Reals, Reals]:
+    """The linear coefficients and the site effects, [B, :, node * draw], and the log posterior[B, node, draw]."""
+    family, quadratic = problem.family, normal.quadratic
+    moved = transform(normal.root.astype(dtype), piece.coefficients)
+    moved += step.mT[..., None].astype(dtype)
+    rows, size, nodes, draws = moved.shape
+    coefficients = moved + quadratic.centre[..., None, None].astype(dtype)
+    linear = family.linear(problem, coefficients.reshape(rows, size, -1))
+    sites = site_noise = np.zeros((rows, 0, nodes, draws), dtype)
+    if problem.sites:
+        slope = (normal.site_variance * normal.residual_precision).mT[..., None].astype(dtype)
+        sites = -slope * (quadratic.cross.astype(dtype) @ moved.reshape(rows, size, -1)).reshape(rows, -1, nodes, draws)
+        sites += (quadratic.site_centre[:, None] + normal.site_step).mT[..., None].astype(dtype)
+        site_noise = np.sqrt(normal.site_variance).mT[..., None].astype(dtype) * piece.sites
+    if family.exact:
+        return linear, (sites + site_noise).reshape(rows, -1, nodes * draws), np.zeros(())
+    eta = problem.x.astype(dtype) @ linear
+    if problem.sites:
+        sites, log_posterior = _mirrored_sites(problem, normal, eta, sites, site_noise, piece.sites, keep_sites)
+    else:
+        total, count = problem.total[:, None].astype(dtype), problem.size[:, None].astype(dtype)
+        log_posterior = (total @ eta - count @ family.cumulant(eta))[:, 0]
+    log_posterior = log_posterior + family.log_extra(problem, coefficients.reshape(rows, size, -1))
+    offset = coefficients - problem.prior_mean[:, None, None].astype(dtype)
+    offset *= offset
+    log_prior = np.einsum("bknd,bnk->bnd", offset, normal.prior_precision.astype(dtype)) / -2
+    return linear, sites.reshape(rows, -1, nodes * draws), log_posterior.reshape(rows, nodes, draws) + log_prior
+
+
+def _mirrored_sites(
+    problem: Problem, normal: Conditional, eta: Reals, mean: Reals, noise: Reals, points: Reals, choose: bool
+) -> tuple[Reals, Reals]:
+    """Tries each site's effect on both sides of its mean, and averages the two weights, site by site.
+
+    That is unbiased, and cancels each site's skewness, which over hundreds of sites would ruin the weights.
+    Returns the effects (if asked to `choose`, one side of each by its weight), and the log weight[B, node * draw].
+    """
+    total, size = problem.total[..., None].astype(eta.dtype), problem.size[..., None].astype(eta.dtype)
+    half_precision = (normal.site_prior_precision[:, None] / 2).astype(eta.dtype)
+    sides = []
+    for effects in (mean + noise, mean - noise):
+        whole = problem.at_cells(effects.reshape(len(problem), problem.sites, -1))
+        whole += eta
+        cumulant = problem.family.cumulant(whole)
+        cumulant *= size
+        whole *= total
+        whole -= cumulant
+        by_site = problem.sum_by_site(whole)
+        sides.append(by_site[:, :-1].reshape(effects.shape) - half_precision * effects**2)
+    both = sides[1] + softplus(sides[0] - sides[1])
+    log_weight = (both + points**2 / 2).sum(1, dtype=np.float64).reshape(len(problem), -1) + by_site[:, -1]
+    if choose:
+        uniform = np.abs(points) * 256 % 1  # a point's low digits are as good as independent of it
+        mean = mean + np.where(uniform < np.exp(sides[0] - both), noise, -noise)
+    return mean, log_weight
+
+
+def _normalized(log_weights: Floats) -> Floats:
+    axes = tuple(range(1, log_weights.ndim))
+    weights = np.exp(log_weights - log_weights.max(axes, keepdims=True))
+    return np.asarray(weights / weights.sum(axes, keepdims=True))
