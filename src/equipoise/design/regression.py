@@ -8,6 +8,13 @@ from equipoise.design.fields import Name, Number, Positive, PositiveCount, Secti
 
 Kind = Literal["binary", "continuous", "ordinal", "time_to_event"]
 """The type of outcome that a model is for. A utility's score counts as continuous."""
+MEASURES: dict[Kind, str] = {
+    "binary": "odds ratio",
+    "continuous": "difference",
+    "ordinal": "odds ratio",
+    "time_to_event": "hazard ratio",
+}
+"""What an effect measures."""
 Concentration = Annotated[Number, Field(ge=0.001, le=1e6)]
 
 
@@ -64,3 +71,9 @@ class RegressionModel(Section):
     subgroups: Subgroups | None = None
     residual: Spread | None = None
     intervals: Annotated[list[Positive], Field(max_length=30)] | None = None
+
+    @property
+    def spreads(self) -> dict[str, Spread]:
+        """The terms that have a standard deviation of their own, by their keys."""
+        given = {"residual": self.residual, "site": self.site, "time": self.time, "subgroups": self.subgroups}
+        return {name: spread for name, spread in given.items() if spread}

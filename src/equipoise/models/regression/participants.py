@@ -93,7 +93,8 @@ class Cells:
 
     def __init__(self, counted: Mask, arrays: Sequence[NDArray[Any] | None]) -> None:
         rows, width = counted.shape
-        key, keys = np.zeros((1, width), np.int64), 1
+        key: Integers = np.zeros((1, width), np.int64)
+        keys = 1
         for array in (*arrays, np.arange(rows)[:, None]):
             if array is not None and array.size:
                 code, codes = _numbered(array) if array.dtype.kind == "f" else (array, int(array.max()) + 1)

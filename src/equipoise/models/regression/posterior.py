@@ -131,13 +131,17 @@ class RegressionPosterior:
             return holds(benefit - benefit[:, control, None], amount)
 
         return self._by_pair(
-            control, among, scope, lambda arms, left_out: self._probability(question, arms, scope, event, on_means, left_out)
+            control,
+            among,
+            scope,
+            lambda arms, left_out: self._probability(question, arms, scope, event, on_means, left_out),
         )
 
     def _by_pair(self, control: int, among: Mask, scope: Scope, ask: Callable[[Mask, Mask], Floats]) -> Floats:
         """Asks at once about all arms whose comparisons with the control leave out the same participants."""
         shape, alone = (len(self.batch_rows), self._arms), np.eye(self._arms, dtype=bool)
-        among, sets = np.broadcast_to(among, shape) & ~alone[control], {}
+        among = np.broadcast_to(among, shape) & ~alone[control]
+        sets: dict[bytes, tuple[Mask, Mask]] = {}
         for arm in np.flatnonzero(among.any(0)):
             pair = (alone[arm] | alone[control]) & among[:, arm, None]
             left_out = self.batch.left_out(self.batch_rows, pair if scope.concurrent else None)
@@ -148,24 +152,31 @@ class RegressionPosterior:
         return found
 
     def _probability(
-        self, question: str, among: Mask, scope: Scope, event: Event, on_means: bool = False, left_out: Mask | None = None
+        self,
+        question: str,
+        among: Mask,
+        scope: Scope,
+        event: Event,
+        on_means: bool = False,
+        left_out: Mask | None = None,
     ) -> Floats:
         rows, among = self.batch_rows, np.broadcast_to(among, (len(self.batch_rows), self._arms))
         if left_out is None:
             left_out = self.batch.left_out(rows, among if scope.concurrent else None)
-        sign = 1 if self.terms.target.higher or not on_means else -1
         # Allocation and several rules often ask the same, so an answer from all participants is remembered.
         shape, everyone = (self.batch.size, self._arms), ~left_out.any(1)
-        asked, known = self._answers.setdefault(f"{question} {scope.subgroup}", (np.zeros(shape, bool), np.zeros(shape)))
+        asked, known = self._answers.setdefault(
+            f"{question} {scope.subgroup}", (np.zeros(shape, bool), np.zeros(shape))
+        )
         new = np.flatnonzero(among.any(1) & ~(everyone & (asked[rows] == among).all(1)))
 
         def solve(fitted: Fitted, own: Integers, places: Integers, effort: int | None) -> Answer:
             chosen = among[new[places], :, None]
 
             def holds(some: Integers, values: Reals) -> Mask:
-                return event(values if sign > 0 else -values, chosen[some]) & chosen[some]
+                return event(values, chosen[some]) & chosen[some]
 
-            quantity = self._quantity(fitted, scope, on_means, self.terms.benefit)
+            quantity = self._quantity(fitted, scope, on_means, self.terms.sign(on_means))
             return fitted.integral.probability(own, quantity, holds, effort)
 
         found = known[rows]
@@ -183,10 +194,10 @@ class RegressionPosterior:
         rows = self.batch_rows
         return self.batch.answer(self._name(question, None, scope), rows, self.batch.left_out(rows, None), shape, solve)
 
-    def _quantity(self, fitted: Fitted, scope: Scope, on_means: bool, sign_of_effects: int) -> Quantity:
+    def _quantity(self, fitted: Fitted, scope: Scope, on_means: bool, sign: int) -> Quantity:
         if on_means:
-            return fitted.population(scope.subgroup).means
-        return sign_of_effects * self.terms.contrasts(scope.subgroup)
+            return fitted.means(scope.subgroup, sign)
+        return Quantity(sign * self.terms.contrasts(scope.subgroup))
 
     def _name(self, question: str, among: Mask | None, scope: Scope) -> str:
         """As a look logs it."""

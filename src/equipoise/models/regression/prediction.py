@@ -15,7 +15,7 @@ from equipoise.arrays import Floats, Integers
 from equipoise.design.criteria.base import Forecast, Scope
 from equipoise.models.regression.fitting import Fits, Fitted
 from equipoise.stats.glm.families import logistic
-from equipoise.stats.glm.integral import Answer, moments
+from equipoise.stats.glm.integral import Answer, Quantity, moments
 from equipoise.stats.glm.points import REPLICATES, normal_points
 from equipoise.stats.glm.problem import Reals
 
@@ -34,7 +34,7 @@ def predict(
     terms, arms = batch.terms, len(batch.terms.design.arms)
     tested = fitted.population(scope.subgroup)
     populations = [fitted.population(level) for level in range(max(terms.subgroups, 1))]
-    sign = (1 if terms.target.higher else -1) if on_means else terms.benefit
+    sign = terms.sign(on_means)
 
     def draws(some: Integers, linear: Reals, sites: Reals) -> Reals:
         compared = tested.means(some, linear, sites) if on_means else tested.effects(linear)
@@ -43,8 +43,9 @@ def predict(
         predictors = [population.predictors(some, linear, sites) + level for population in populations]
         return np.concatenate([sign * compared, *predictors, baseline - level * _direction(fitted)], 1)
 
-    answer = fitted.integral.statistic(own, draws, moments, effort)
-    failed = np.isnan(answer.values).any((1, 2))
+    everything = Quantity(np.eye(arms * (1 + len(populations)) + terms.baseline), draws)
+    answer = fitted.integral.statistic(own, everything, moments, effort)
+    failed = np.isnan(answer.values.sum((1, 2)))
     values = np.nan_to_num(answer.values)
     v, a = slice(arms), slice(arms, arms * (1 + len(populations)))
     mean, covariance = values[:, 0], values[:, 1:]
@@ -77,7 +78,8 @@ def _level(baseline: Reals, fitted: Fitted, rows: Integers) -> Reals:
     else:
         weights = (problem.total[rows, None] @ problem.x[rows, :, : problem.baseline])[:, 0]
         weights = np.abs(weights) + 0.1
-    return _direction(fitted) * (weights / weights.sum(1, keepdims=True))[:, None].astype(baseline.dtype) @ baseline
+    weights *= _direction(fitted) / weights.sum(1, keepdims=True)
+    return np.asarray(weights[:, None].astype(baseline.dtype) @ baseline)
 
 
 def _information(

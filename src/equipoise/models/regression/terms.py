@@ -1,5 +1,6 @@
 """A model's coefficients in order, with their priors, and the design matrix of a batch of trials."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,10 +34,9 @@ class Terms:
         outcome = self.design.outcomes.get(self.target.name)
         return outcome.type if outcome else "continuous"
 
-    @cached_property
-    def benefit(self) -> int:
-        """The sign of a good effect. A longer time to an event is a lower hazard."""
-        return 1 if self.target.higher != (self.kind == "time_to_event") else -1
+    def sign(self, of_means: bool) -> int:
+        """Turns an effect, or else a rate or mean, into a benefit. A longer time to an event is a lower hazard."""
+        return 1 if self.target.higher != (self.kind == "time_to_event" and not of_means) else -1
 
     @cached_property
     def treated(self) -> list[int]:
@@ -70,6 +70,17 @@ class Terms:
         ]
 
     @cached_property
+    def adjustment_names(self) -> list[str]:
+        names = []
+        for name, level in self.adjustments:
+            if level is None:
+                covariate = self.design.covariates[name]
+                names.append(f"({name} - {covariate.centre:.12g}) / {covariate.scale:.12g}")
+            else:
+                names.append(f"{name} = {self.design.strata[name][level]}")
+        return names
+
+    @cached_property
     def effects(self) -> int:
         return len(self.treated) * (self.subgroups + 1)
 
@@ -98,13 +109,16 @@ class Terms:
             *[(0.0, np.inf)] * (steps + departures),
             *((prior.mean, prior.sd) for prior in effects),
         ]
-        given: list[tuple[slice | Literal["sites", "residual"], section.Spread | None]] = [
-            ("residual", model.residual),
-            ("sites", model.site),
-            (slice(start, start + steps), model.time),
-            (slice(start + steps, start + steps + departures), model.subgroups),
-        ]
-        spreads = tuple(Spread(of, each.scale or each.sd or 0, each.scale is None) for of, each in given if each)
+        governs: dict[str, slice | Literal["sites", "residual"]] = {
+            "residual": "residual",
+            "site": "sites",
+            "time": slice(start, start + steps),
+            "subgroups": slice(start + steps, start + steps + departures),
+        }
+        spreads = tuple(
+            Spread(governs[name], each.scale or each.sd or 0, each.scale is None)
+            for name, each in model.spreads.items()
+        )
         mean, sd = np.array(priors).T
         return mean, sd, spreads
 
@@ -167,7 +181,7 @@ def _outcomes(terms: Terms, each: Participants, cells: Cells) -> _Outcomes:
     if terms.kind == "time_to_event":
         assert each.days is not None
         edges = terms.interval_edges
-        days = [cells.sum(np.clip(each.days, low, high) - low) for low, high in zip(edges, edges[1:], strict=False)]
+        days = [cells.sum(np.clip(each.days, low, high) - low) for low, high in itertools.pairwise(edges)]
         ended = np.where(each.value > 0, np.searchsorted(edges[1:-1], each.days), terms.baseline)
         return _Outcomes(np.dstack(days), cells.count_by(ended, terms.baseline + 1)[..., :-1], nothing)
     size, total = cells.sum(), cells.sum(each.value)

@@ -118,7 +118,7 @@ def _update_spreads(
         centre, width = np.log(spreads[:, place, None]), widths[:, order, None].copy()
         knots = np.repeat(spreads[:, None], len(_KNOTS), 1)
         knots[..., place] = np.exp(centre + width * _KNOTS)
-        evidence = Conditional(problem, quadratic, knots).log_evidence
+        evidence = Conditional(problem, quadratic, knots).log_evidence + problem.log_prior_constant(knots)
         offsets = np.sinh(np.linspace(-np.arcsinh(12 / width[:, 0]), np.arcsinh(4 / width[:, 0]), _BINS + 1, axis=1))
         grid, middle = centre + width * offsets, midpoints(offsets)
         prior = log_half_normal(centre + width * middle, problem.spreads[place].scale)

@@ -13,11 +13,12 @@ _NORMAL_WEIGHTS /= _NORMAL_WEIGHTS.sum()
 
 def softplus(values: Reals) -> Reals:
     """log(1 + exp(values)), several times faster than `np.logaddexp`."""
-    result = np.minimum(values, 40)
+    result: Reals = np.minimum(values, 40)
     np.exp(result, out=result)
     result += 1
     np.log(result, out=result)
-    return np.maximum(result, values, out=result)
+    np.maximum(result, values, out=result)
+    return result
 
 
 def logistic(values: Reals) -> Reals:

@@ -36,13 +36,18 @@ SIMULATION = Accuracy(0.04, 0.001, 2.5, 2**8)
 MAX_EFFORT = 2**21
 
 Event = Callable[[Indices, Reals], Flags]
-"""(places among the rows asked about, values[row, value, draw]) -> whether each of some events holds[row, event, draw]"""
+"""(places among the rows asked about, values[row, value, draw]) -> whether events hold[row, event, draw]"""
 Function = Callable[[Indices, Reals, Reals], Reals]
-"""(rows of the batch, linear coefficients[row, :, draw], site effects[row, :, draw]) -> values[row, value, draw]"""
-Quantity = Floats | Function
-"""What an event is about: contrasts[value, effect] of the effects, or any function of all the coefficients."""
+"""(rows of the batch, linear coefficients, site effects) -> values, each [row, :, draw]"""
 Statistic = Callable[[Reals, Floats], Floats]
 """(values[row, value, draw], weights[row, draw]) -> [row, ...]"""
+
+
+class Quantity(NamedTuple):
+    """What a question is about: contrasts[value, :] of the effects, or else of the values of a `function`."""
+
+    contrasts: Floats
+    function: Function | None = None
 
 
 class Answer(NamedTuple):
@@ -74,17 +79,19 @@ class Integral:
             return approximate(self.problem)
 
     def probability(self, rows: Indices, quantity: Quantity, event: Event, effort: int | None = None) -> Answer:
-        first = self.accuracy.first_effort * (4 if callable(quantity) else 1)
-        return self._refine(len(rows), first, effort, lambda some, now: self._estimate(rows, some, quantity, event, now))
+        first = self.accuracy.first_effort * (4 if quantity.function else 1)
+        return self._refine(
+            len(rows), first, effort, lambda some, now: self._estimate(rows, some, quantity, event, now)
+        )
 
     def statistic(self, rows: Indices, quantity: Quantity, statistic: Statistic, effort: int | None = None) -> Answer:
         """Moments or quantiles. The check is that uneven weights add little to their error."""
 
         def estimate(some: Indices, now: int) -> tuple[Floats, Floats]:
-            drawn, places = self.sample(rows[some], now, quantity if callable(quantity) else None)
+            drawn, places = self.sample(rows[some], now, quantity.function)
             weights = drawn.weights[places].reshape(len(some), -1)
             noise = np.maximum((weights**2).sum(1) - 1 / now, 0)
-            return statistic(_values(drawn, places, quantity), weights), np.sqrt(noise) / (0.7 * self.accuracy.relative)
+            return statistic(_values(drawn, places, quantity), weights), np.sqrt(noise) / self.accuracy.relative
 
         return self._refine(len(rows), max(self.accuracy.first_effort, 1024), effort, estimate)
 
@@ -123,19 +130,19 @@ class Integral:
     def _estimate(
         self, asked: Indices, rows: Indices, quantity: Quantity, event: Event, effort: int
     ) -> tuple[Floats, Floats]:
-        drawn, places = self.sample(asked[rows], effort, quantity if callable(quantity) else None)
+        drawn, places = self.sample(asked[rows], effort, quantity.function)
         weights = drawn.weights[places].reshape(len(rows), REPLICATES, -1)
         effective = 1 / np.einsum("brd,brd->b", weights, weights)
-        if not callable(quantity):
+        if not quantity.function:
             weights = weights - drawn.normal_weights[places].reshape(weights.shape)
         holds = event(rows, _values(drawn, places, quantity)).reshape(len(rows), -1, *weights.shape[1:])
         hits, mass = np.einsum("berd,brd->ber", holds, weights), weights.sum(-1)
-        if not callable(quantity):
-            shares = np.empty((*hits.shape[:2], drawn.node_weights.shape[1]))
-            for some, at, values in _normal_values(drawn, places, quantity, effort):
+        if not quantity.function:
+            shares = np.empty((*hits.shape[:2], drawn.spreads.shape[1]))
+            for some, at, values in _normal_values(drawn, places, quantity.contrasts, effort):
                 holds = event(rows[some], values.reshape(*values.shape[:2], -1))
                 shares[some, :, at] = _share(holds.reshape(*holds.shape[:2], *values.shape[2:]))
-            node_weights = drawn.node_weights[places]
+            node_weights = drawn.normal_weights[places].sum(-1)
             hits += (shares * node_weights[:, None]).reshape(*hits.shape, -1).sum(-1)
             mass += node_weights.reshape(*mass.shape, -1).sum(-1)
         probability = hits.sum(-1)
@@ -168,7 +175,7 @@ def summary(values: Reals, weights: Floats) -> Floats:
 
 def _values(drawn: Sample, places: Indices, quantity: Quantity) -> Reals:
     values = drawn.values[places].reshape(len(places), drawn.values.shape[1], -1)
-    return values if callable(quantity) else quantity.astype(values.dtype) @ values
+    return quantity.contrasts.astype(values.dtype) @ values
 
 
 def _normal_values(

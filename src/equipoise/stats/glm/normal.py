@@ -1,5 +1,6 @@
 """The posterior when the log likelihood is replaced by a quadratic: normal, for any value of the spreads."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -67,7 +68,7 @@ class Conditional:
 
     With site effects integrated out, the coefficients are centre + root @ (pull + z) for standard normal z.
     `root` is upper triangular, so the last coefficients depend only on the last of z. Given the coefficients,
-    the site effects are independent.
+    the site effects are independent. `log_evidence` lacks the problem's `log_prior_constant`.
     """
 
     def __init__(self, problem: Problem, quadratic: Quadratic, spreads: Floats) -> None:
@@ -79,7 +80,7 @@ class Conditional:
         gradient = quadratic.gradient[:, None] * noise - self.prior_precision * offset[:, None]
         precision = quadratic.curvature[:, None] * noise[..., None]
         _diagonal(precision)[...] += self.prior_precision
-        self.log_evidence = problem.log_prior_constant(spreads) - (self.prior_precision @ offset[..., None] ** 2)[..., 0] / 2
+        self.log_evidence = (self.prior_precision @ offset[..., None] ** 2)[..., 0] / -2
         self.log_volume = np.zeros(spreads.shape[:2])
         if problem.family.exact:
             count, squares = problem.size.sum(1, keepdims=True), quadratic.squares[:, None]
@@ -99,7 +100,7 @@ class Conditional:
         self.log_volume += np.log(_diagonal(self.root)).sum(-1)
         self.log_evidence += self.log_volume + np.einsum("...i,...i", self.pull, self.pull) / 2
 
-    @property
+    @cached_property
     def step(self) -> Floats:
         """From the quadratic's centre to the posterior mean of the coefficients."""
         return (self.root @ self.pull[..., None])[..., 0]
@@ -114,7 +115,7 @@ def _diagonal(matrices: Floats) -> Floats:
 def _inverse_root(precision: Floats) -> Floats:
     """The upper triangular R with R R' = inverse(precision). It is NaN if the matrix is not positive definite."""
     try:
-        lower = np.linalg.cholesky(precision)
+        lower: Floats = np.asarray(np.linalg.cholesky(precision))
     except np.linalg.LinAlgError:
         if precision.ndim == 2:
             return np.full_like(precision, np.nan)

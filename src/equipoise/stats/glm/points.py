@@ -22,11 +22,10 @@ _LARGEST_CACHED = 2**21
 
 
 class Points(NamedTuple):
-    """values[node, dimension, draw], with their log density and the log of a standard normal's over that."""
+    """values[node, dimension, draw], with their log density[node, draw]."""
 
     values: Reals
     log_density: Floats
-    log_normal_ratio: Floats
 
 
 def uniforms(purpose: str, count: int, dimensions: int, replicate: int) -> Floats:
@@ -58,7 +57,7 @@ def normal_points(purpose: str, nodes: int, draws: int, dimensions: int, tails: 
 
 def _make(purpose: str, nodes: int, draws: int, dimensions: int, tails: float) -> Points:
     values = np.empty((REPLICATES, nodes // REPLICATES, dimensions, draws // nodes), np.float32)
-    log_density, log_normal = np.empty((2, REPLICATES, draws // REPLICATES))
+    log_density = np.empty((REPLICATES, draws // REPLICATES))
     stretch = (tails / dimensions) ** 0.25
     for replicate in range(REPLICATES):
         z = special.ndtri(uniforms(purpose, draws // REPLICATES, dimensions, replicate))[:, ::-1]
@@ -66,13 +65,8 @@ def _make(purpose: str, nodes: int, draws: int, dimensions: int, tails: float) -
         if stretch:
             log_density[replicate] -= np.log(np.cosh(stretch * z)).sum(-1)
             z = np.sinh(stretch * z) / stretch
-        log_normal[replicate] = -0.5 * np.einsum("ij,ij->i", z, z)
         values[replicate] = z.reshape(nodes // REPLICATES, -1, dimensions).swapaxes(1, 2)
-    return Points(
-        values.reshape(nodes, dimensions, -1),
-        log_density.reshape(nodes, -1),
-        (log_normal - log_density).reshape(nodes, -1),
-    )
+    return Points(values.reshape(nodes, dimensions, -1), log_density.reshape(nodes, -1))
 
 
 _cached = lru_cache(48)(_make)

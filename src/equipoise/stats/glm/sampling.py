@@ -30,8 +30,11 @@ class Sample:
     weights: Floats
     """[B, node, draw]: with these, the draws stand for the true posterior."""
     normal_weights: Floats
-    """[B, node, draw]: with these, they stand for the approximation."""
-    node_weights: Floats
+    """[B, node, draw]: with these, the effects at each node follow the normal approximation exactly.
+
+    They come from the true posterior with the effects held at their mean. So they share with `weights` all the
+    noise of the other coefficients, which cancels in the difference of the two.
+    """
     spreads: Floats
     """[B, node, spread]"""
     effect_mean: Floats
@@ -43,7 +46,7 @@ class _Piece(NamedTuple):
 
     coefficients: Reals
     sites: Reals
-    log_density: Floats
+    log_density: Reals
 
 
 def count_nodes(problem: Problem, effort: int) -> int:
@@ -70,49 +73,52 @@ def transform(matrices: Reals, points: Reals) -> Reals:
 def sample(problem: Problem, approximation: Approximation, effort: int, summary: Summary | None = None) -> Sample:
     """`effort` weighted draws for each row. The more draws, the heavier their tails."""
     rows, cells, coefficients = problem.x.shape
-    nodes, effects = count_nodes(problem, effort), slice(coefficients - problem.effects, None)
-    tails = 0.0 if problem.family.exact else min(0.03 * (effort / 256) ** 0.35, 0.6)
-    points = normal_points("coefficients", nodes, effort, coefficients, tails)
-    site_points = normal_points("sites", nodes, effort, problem.sites).values if problem.sites else points.values[:, :0]
+    family, nodes, effects = problem.family, count_nodes(problem, effort), slice(coefficients - problem.effects, None)
+    draws = effort // nodes
+    tails = 0.0 if family.exact else min(0.03 * (effort / 256) ** 0.35, 0.6)
+    points, log_density = normal_points("coefficients", nodes, effort, coefficients, tails)
+    site_points = normal_points("sites", nodes, effort, problem.sites).values if problem.sites else points[:, :0]
     spreads, log_node_prior = _nodes(problem, approximation, nodes)
-    skew = problem.family.skew(problem, approximation.quadratic.centre) if problem.family.skewed else None
+    skew = family.skew(problem, approximation.quadratic.centre) if family.skewed else None
     # In single precision, a log likelihood's rounding error is about 1e-7 for each participant.
-    single = not problem.family.exact and np.abs(problem.total).sum(1).max() < 50_000
-    values = None
-    log_weights, log_evidence = np.empty((rows, nodes, effort // nodes)), np.empty((rows, nodes))
+    dtype = np.float32 if not family.exact and problem.total.sum(1).max() < 50_000 else np.float64
+    values, log_weights = None, np.empty((rows, nodes, draws * (1 if summary or family.exact else 2)))
     mean, root = np.empty((rows, nodes, problem.effects)), np.empty((rows, nodes, problem.effects, problem.effects))
-    per_node = (cells + coefficients) * effort // nodes + coefficients * (coefficients + problem.sites)
-    for some, at in pieces(rows, nodes, per_node // 2):
+    per_node = (cells + coefficients) * draws + coefficients * (coefficients + problem.sites)
+    for some, at in pieces(rows, nodes, per_node):
         part = problem.take(some)
         normal = Conditional(part, approximation.quadratic.take(some), spreads[some, at])
-        piece = _Piece(points.values[at], site_points[at].swapaxes(0, 1), points.log_density[at])
+        piece = _Piece(points[at], site_points[at].swapaxes(0, 1), log_density[at])
         if skew:
             piece = _skewed(piece, Histogram(skew.edges[some], skew.mass[some]))
-        step = normal.step
-        drawn, sites, log_posterior = _draw(part, normal, step, piece, np.float32 if single else np.float64, bool(summary))
-        log_evidence[some, at] = normal.log_evidence
-        if problem.family.exact:
-            log_weights[some, at] = normal.log_evidence[..., None]
-        else:
-            constant = part.log_prior_constant(spreads[some, at]) + normal.log_volume
-            log_weights[some, at] = log_posterior + constant[..., None] - piece.log_density
-        mean[some, at] = (normal.quadratic.centre[:, None] + step)[..., effects]
+        if log_weights.shape[-1] > draws:
+            piece = _with_effects_held(piece, effects)
+        linear, sites, log_weights[some, at] = _draw(part, normal, piece, dtype, bool(summary))
+        mean[some, at] = (normal.quadratic.centre[:, None] + normal.step)[..., effects]
         root[some, at] = normal.root[..., effects, effects]
-        kept = summary(some, drawn, sites) if summary else drawn[:, effects]
+        kept = summary(some, linear, sites) if summary else linear[:, effects]
         if values is None:
-            values = np.empty((rows, kept.shape[1], nodes, effort // nodes), kept.dtype)
-        values[some, :, at] = kept.reshape(*kept.shape[:2], -1, effort // nodes)
+            values = np.empty((rows, kept.shape[1], nodes, draws), kept.dtype)
+        values[some, :, at] = kept.reshape(*kept.shape[:2], len(piece.sites.swapaxes(0, 1)), -1)[..., :draws]
     assert values is not None
-    log_evidence += log_node_prior
+    log_weights += (log_node_prior + problem.log_prior_constant(spreads))[..., None]
     return Sample(
         values=values,
-        weights=_normalized(log_weights + log_node_prior[..., None]),
-        normal_weights=_normalized(log_evidence[..., None] + points.log_normal_ratio),
-        node_weights=_normalized(log_evidence),
+        weights=_normalized(log_weights[..., :draws]),
+        normal_weights=_normalized(log_weights[..., -draws:]),
         spreads=spreads,
         effect_mean=mean,
         effect_root=root,
     )
+
+
+def _with_effects_held(piece: _Piece, effects: slice) -> _Piece:
+    """Follows each node's points with copies in which the effects' are 0, and count as if drawn from a normal."""
+    held = piece.coefficients.copy()
+    held[..., effects, :] = 0
+    log_density = piece.log_density + (piece.coefficients[..., effects, :] ** 2).sum(-2) / 2
+    copies = _Piece(held, piece.sites, log_density)
+    return _Piece(*(np.concatenate(pair, -1) for pair in zip(piece, copies, strict=True)))
 
 
 def _nodes(problem: Problem, approximation: Approximation, nodes: int) -> tuple[Floats, Floats]:
@@ -139,12 +145,12 @@ def _skewed(piece: _Piece, skew: Histogram) -> _Piece:
 
 
 def _draw(
-    problem: Problem, normal: Conditional, step: Floats, piece: _Piece, dtype: type[np.floating], keep_sites: bool
+    problem: Problem, normal: Conditional, piece: _Piece, dtype: type[np.floating], keep_sites: bool
 ) -> tuple[Reals, Reals, Reals]:
-    """The linear coefficients and the site effects, [B, :, node * draw], and the log posterior[B, node, draw]."""
+    """The linear coefficients and the site effects, [B, :, node * draw], and the log weights[B, node, draw]."""
     family, quadratic = problem.family, normal.quadratic
     moved = transform(normal.root.astype(dtype), piece.coefficients)
-    moved += step.mT[..., None].astype(dtype)
+    moved += normal.step.mT[..., None].astype(dtype)
     rows, size, nodes, draws = moved.shape
     coefficients = moved + quadratic.centre[..., None, None].astype(dtype)
     linear = family.linear(problem, coefficients.reshape(rows, size, -1))
@@ -155,7 +161,7 @@ def _draw(
         sites += (quadratic.site_centre[:, None] + normal.site_step).mT[..., None].astype(dtype)
         site_noise = np.sqrt(normal.site_variance).mT[..., None].astype(dtype) * piece.sites
     if family.exact:
-        return linear, (sites + site_noise).reshape(rows, -1, nodes * draws), np.zeros(())
+        return linear, (sites + site_noise).reshape(rows, -1, nodes * draws), normal.log_evidence[..., None]
     eta = problem.x.astype(dtype) @ linear
     if problem.sites:
         sites, log_posterior = _mirrored_sites(problem, normal, eta, sites, site_noise, piece.sites, keep_sites)
@@ -166,7 +172,8 @@ def _draw(
     offset = coefficients - problem.prior_mean[:, None, None].astype(dtype)
     offset *= offset
     log_prior = np.einsum("bknd,bnk->bnd", offset, normal.prior_precision.astype(dtype)) / -2
-    return linear, sites.reshape(rows, -1, nodes * draws), log_posterior.reshape(rows, nodes, draws) + log_prior
+    log_weights = normal.log_volume[..., None] - piece.log_density + log_posterior.reshape(log_prior.shape) + log_prior
+    return linear, sites.reshape(rows, -1, nodes * draws), log_weights
 
 
 def _mirrored_sites(
