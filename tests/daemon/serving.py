@@ -35,8 +35,8 @@ def enrolment(participant, site="leeds", **more):
 
 def add_account(accounts, home, name, role, trial="masked", site="leeds", password=PASSWORD):
     """Gives the account's token."""
-    grant = Grant(role, trial, (site,) if role in SITE_ROLES else ())
-    accounts.add_user(home.owner, name, [grant], full_name=name.title(), password=password)
+    grant = Grant(role, None if role == "admin" else trial, (site,) if role in SITE_ROLES else ())
+    accounts.add_user(home.owner, name, [grant], full_name=name.title(), password=password, waive_second_factor=True)
     return accounts.create_token(home.owner, name).token
 
 

@@ -9,8 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from equipoise import errors
-from equipoise.service.accounts.passwords import Throttled
-from equipoise.service.store.system_log import Damaged
+from equipoise.service.accounts.attempts import Throttled
 
 MEDIA_TYPE = "application/problem+json"
 RETRY_SECONDS = 2
@@ -24,7 +23,6 @@ STATUSES: dict[type, int] = {
     errors.Refused: 422,
     Throttled: 429,
     errors.Unavailable: 503,
-    Damaged: 503,
 }
 
 
