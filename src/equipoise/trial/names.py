@@ -77,7 +77,10 @@ class Names(dict[str, Named]):
 
     def alike(self, given: str) -> list[Named]:
         name = folded(given)
-        near = {other: None for key in _keys(name) for other in self._by_key.get(key, ())}
+        keys = _keys(name)
+        if self._by_key.keys().isdisjoint(keys):
+            return []
+        near = {other: None for key in keys for other in self._by_key.get(key, ())}
         return [self[other] for other in near if are_alike(name, other)]
 
 

@@ -37,7 +37,7 @@ def usable_kits(state: TrialState, now: datetime, site: str, arm: str) -> list[s
     """The sorted codes of the kits that could be given now, the reserve included."""
     if not state.guards.safe_kits:
         return state.stock.shelf(site, arm)
-    return state.stock.usable(site, arm, needed_until(state, now))
+    return [] if site in state.stock.uncounted else state.stock.usable(site, arm, needed_until(state, now))
 
 
 def shortage(state: TrialState, now: datetime, site: str) -> str | None:
@@ -158,9 +158,9 @@ def replacement_choices(
     codes = usable_kits(state, now, site, state.design.arms[participant.arm])
     if blinded and (shortage(state, now, site) or not codes):
         raise Conflict("No replacement kit can be given now. Contact the site's pharmacist.", code="no_kit")
-    if site in state.stock.uncounted or not codes:
-        lack = shortage(state, now, site) if codes else f"{site} has no usable kit of this participant's arm."
-        raise Conflict(f"No replacement kit can be given now. {lack}", code="no_kit")
+    if not codes:
+        lack = "until its kits have been counted" if site in state.stock.uncounted else "of this participant's arm"
+        raise Conflict(f"No replacement can be given: {site} has no usable kit {lack}.", code="no_kit")
     return codes
 
 

@@ -1,7 +1,5 @@
-"""The projector: all that is known about a trial, rebuilt by applying its events in order."""
+"""All that is known about a trial, rebuilt by applying its events in order."""
 
-import re
-from collections.abc import Iterable
 from copy import copy
 from datetime import datetime
 from typing import Any, Literal
@@ -13,19 +11,19 @@ from equipoise.trial import events as ev
 from equipoise.trial.keyring import Commitment
 from equipoise.trial.names import Names
 from equipoise.trial.requests import DrawTable
-from equipoise.trial.state.arms import ArmSet, arm_set, every_arm
-from equipoise.trial.state.balance import Balance, same_balance
+from equipoise.trial.state import transitions
+from equipoise.trial.state.arms import ArmSet, every_arm
+from equipoise.trial.state.balance import Balance
 from equipoise.trial.state.external import Uploads
 from equipoise.trial.state.looks import Looks
 from equipoise.trial.state.looks import Method as Method
-from equipoise.trial.state.roster import LONG_AGO, Participant, Roster
+from equipoise.trial.state.roster import Participant, Roster
 from equipoise.trial.state.schedule import Schedule
 from equipoise.trial.state.snapshot import Look
 from equipoise.trial.state.stock import Stock
 from equipoise.trial.state.tallies import Tallies, TallySnapshot
 from equipoise.trial.state.timeline import Timeline
 from equipoise.trial.state.verdicts import ArmStatus
-from equipoise.trial.text import folded
 from equipoise.versions import GUARDS, LOG_FORMAT, algorithm_numbered
 
 Phase = Literal["recruiting", "paused", "follow-up", "closed"]
@@ -51,12 +49,14 @@ class TrialState:
         self.arms_since = {1: every_arm(self.design)}
         """All of the design's arms, by the seq from which it had them."""
         self.sites = Names[str]()
-        self._add_sites(self.design.sites)
+        transitions.add_sites(self, self.design.sites)
         self.suspended: set[str] = set()
         self.zones: dict[str, str] = {}
         self.redcap: dict[str, Any] | None = None
 
         self.roster = Roster()
+        self.shared_strata: dict[tuple[str, ...], dict[str, str]] = {}
+        """One mapping for all the participants who have the same levels, which saves memory."""
         self.enrolled = 0
         """Participants who count: everyone but duplicates."""
         self.filled = False
@@ -71,6 +71,8 @@ class TrialState:
         """Rises whenever a kit leaves its shelf, so that a restore can tell whether it lost any such event."""
 
         self.balance = Balance(self.design)
+        self.balanced_since = 1
+        """The seq at which blocks and minimization last started afresh."""
         self.looks = Looks(self.design, uploads)
 
         self.pause: ev.Event | None = None
@@ -84,12 +86,12 @@ class TrialState:
         """The seq of the latest restore's first halt, and how many of the abandoned log's assignments were kept."""
 
         self.public_key = started.public_key
-        self._commit_to(started)
+        self.chain = Commitment(started.salt, started.commitment, started.chain_length)
+        self.link = bytes.fromhex(started.commitment)
+        self.links_used = 0
         self.requests: dict[tuple[str, str], int] = {}
         """The seq at which each (actor, idempotency key) was used."""
 
-        self._strata: dict[tuple[str, ...], dict[str, str]] = {}
-        self._balanced_since = 1
         self.remember_request(first)
 
     def copy(self) -> "TrialState":
@@ -152,7 +154,7 @@ class TrialState:
 
     def is_doubtful(self, seq: int) -> bool:
         """Whether a check has ever found fault with this event."""
-        return seq in _seqs_of(self.known_faults)
+        return seq in transitions.faulty_seqs(self.known_faults)
 
     def holder_of(self, code: str) -> Participant | None:
         """The participant who was given this kit, at randomization or as a replacement."""
@@ -221,223 +223,4 @@ class TrialState:
             self.format = event.version
         if event.request:
             self.remember_request(event)
-        fact = event.data
-        if isinstance(fact, ev.ParticipantRandomized):
-            self._enrol(fact, event.at)
-        elif isinstance(fact, ev.RecordEvent):
-            self._change_record(self.roster[fact.participant], fact)
-        elif isinstance(fact, ev.LookEvent):
-            self.looks.apply(self, fact, event.actor)
-        elif isinstance(fact, ev.KitEvent):
-            self._change_stock(fact, event.version)
-        elif isinstance(fact, ev.IntegrityEvent):
-            self._protect(fact, event.version)
-        else:
-            self._steer(event)
-
-    def _enrol(self, fact: ev.ParticipantRandomized, at: datetime) -> None:
-        design = self.design
-        arm = design.arms.index(fact.arm)
-        eligible = None if fact.eligible is None else arm_set(design, fact.eligible)
-        since = at if fact.draw else fact.randomized_at or LONG_AGO
-        offered = self.looks.open_at(since) if fact.source == "manual" else self.looks.offered
-        available = (offered if eligible is None else offered & eligible) | 1 << arm
-        site = self.sites[fact.site.casefold()]
-        levels = tuple(map(fact.strata.__getitem__, design.strata))
-        if (strata := self._strata.get(levels)) is None:
-            if any(level not in design.strata[factor] for factor, level in fact.strata.items()):
-                raise ValueError("a stratum is not in the design")
-            strata = self._strata[levels] = fact.strata
-        participant = Participant(
-            id=fact.participant,
-            seq=self.seq,
-            site=site,
-            arm=arm,
-            available=available,
-            source=fact.source,
-            since=since,
-            strata=strata,
-            eligible=eligible,
-            number=fact.number,
-            kit=fact.kit,
-            values={},
-            covariates=fact.covariates,
-            first_covariates=fact.covariates,
-        )
-        self.roster.add(participant)
-        if fact.draw:
-            self.link = bytes.fromhex(fact.draw.link)
-            self.links_used += 1
-            self.drawn += 1
-            self.filled = False
-            if self.method == "blocks":
-                stratum = self.balance.stratum(site, strata, eligible)
-                self.balance.take_place(stratum, self.looks.available(strata, eligible), self.link, arm)
-        self._count_enrolled(participant, 1)
-        self.looks.enrolled(participant)
-        if fact.number:
-            self.by_number.add(fact.number, participant)
-            self.next_number += 1
-        if fact.kit:
-            self._give_kit(fact.kit, participant, must_be_listed=fact.source != "imported")
-
-    def _count_enrolled(self, participant: Participant, sign: int) -> None:
-        self.enrolled += sign
-        self.filled |= self.enrolled >= self.design.max_participants
-        if self.design.allocation.rule == "minimization" and participant.seq > self._balanced_since:
-            stratum = self.balance.stratum(participant.site, participant.strata, participant.eligible)
-            self.balance.count(stratum, participant.arm, sign)
-
-    def _change_record(self, participant: Participant, fact: ev.RecordEvent) -> None:
-        self.looks.record_changing(participant, self)
-        participant.history += (self.seq,)
-        match fact:
-            case ev.OutcomesRecorded():
-                participant.values = participant.values | fact.values
-                self.outcomes_changed = self.seq
-            case ev.OutcomesRetracted():
-                participant.values = {k: v for k, v in participant.values.items() if k not in fact.outcomes}
-                self.outcomes_changed = self.seq
-            case ev.CovariatesRecorded():
-                participant.covariates = {**participant.covariates, **fact.values}
-            case ev.ParticipantFlagged():
-                counted, others = participant.counts, tuple(f for f in participant.flags if f != fact.flag)
-                participant.flags = others if fact.lifted else (*others, fact.flag)
-                if fact.flag == "duplicate":
-                    participant.same_as = fact.same_as
-                self._count_enrolled(participant, participant.counts - counted)
-            case ev.StrataCorrected():
-                participant.corrected_strata = fact.strata
-            case ev.ParticipantUnblinded():
-                participant.flags += ("unblinded",) * ("unblinded" not in participant.flags)
-        self.looks.record_changed(participant)
-
-    def _give_kit(self, code: str, participant: Participant, *, must_be_listed: bool = True) -> None:
-        self.stock.give(code, participant.id, must_be_listed=must_be_listed)
-        self.stock.events[self.seq] = ()
-        self.kit_changes += 1
-
-    def _change_stock(self, fact: ev.KitEvent, log_format: int) -> None:
-        self.stock.events[self.seq] = fact.kits if isinstance(fact, ev.KitsAdded | ev.KitsRelisted) else ()
-        match fact:
-            case ev.KitsAdded():
-                self.stock.add(fact.kits, shelve_held=not GUARDS[log_format].safe_kits)
-            case ev.KitsRelisted():
-                self.stock.relist(fact.kits)
-            case ev.KitReplaced():
-                participant = self.roster[fact.participant]
-                self._give_kit(fact.kit, participant)
-                participant.replacement_kit = fact.kit
-                participant.history += (self.seq,)
-            case ev.KitsRetired():
-                for code in fact.codes:
-                    self.stock.remove(code, fact.condition)
-            case ev.KitsCounted():
-                self.stock.counted(fact.site, fact.missing, fact.found)
-        # During a restore's halt, only a kit that is entered as given makes up for a lost event.
-        if not isinstance(fact, ev.KitsAdded | ev.KitReplaced) and "restore" not in self.halts:
-            self.kit_changes += 1
-
-    def _steer(self, event: ev.Event) -> None:
-        match fact := event.data:
-            case ev.DesignAmended():
-                self._amend(fact)
-            case ev.SiteAdded():
-                self._add_sites([fact.site])
-            case ev.SiteSuspended():
-                self.suspended.add(fact.site)
-            case ev.SiteReinstated():
-                self.suspended.remove(fact.site)
-            case ev.SiteZoneSet():
-                self.zones[fact.site] = fact.zone
-            case ev.RedcapConnected():
-                self.redcap = fact.mapping
-            case ev.RedcapDisconnected():
-                self.redcap = None
-            case ev.TrialPaused():
-                self.pause = event
-            case ev.TrialResumed() if "integrity" in self.halts:
-                self._lift_halt("integrity", event.version)
-            case ev.TrialResumed():
-                self.pause, self.recruitment_ended = None, False
-                self.filled = self.enrolled >= self.design.max_participants
-            case ev.RecruitmentEnded():
-                self.recruitment_ended, self.pause = True, None
-            case ev.TrialClosed():
-                self.closed_at = event.at
-            case ev.TrialReopened():
-                if not self.closed:
-                    raise ValueError("the trial was not closed")
-                self.closed_at, self.recruitment_ended, self.pause = None, True, None
-                self.looks.reopened(self)
-            case _:
-                raise ValueError("the trial had started already")
-
-    def _add_sites(self, sites: list[str]) -> None:
-        for site in sites:
-            if folded(site) not in self.sites:
-                self.sites.add(site, site)
-
-    def _amend(self, fact: ev.DesignAmended) -> None:
-        old, new = self.design, Design.model_validate(fact.design)
-        if fact.algorithm is not None:
-            self.algorithm = algorithm_numbered(fact.algorithm)
-        self.design, self.arms_since[self.seq] = new, every_arm(new)
-        self._add_sites(new.sites)
-        if new.max_participants != old.max_participants:
-            self.filled = self.enrolled >= new.max_participants
-        self.looks.amended(self, fact)
-        self._strata = {}
-        if not same_balance(old, new):
-            self.balance, self._balanced_since = Balance(new), self.seq
-
-    def _protect(self, fact: ev.IntegrityEvent, log_format: int) -> None:
-        match fact:
-            case ev.TrialHalted():
-                if fact.cause == "restore":
-                    self._restore_found(fact, log_format)
-                self.halts[fact.cause] = fact
-            case ev.TrialRecovered():
-                self.kit_changes = max(self.kit_changes, self.halts["restore"].kit_changes or 0) + 1
-                self._lift_halt("restore", log_format)
-                self.recoveries.append(fact)
-                if fact.count_kits:
-                    self.stock.uncounted = sorted(self.sites.values())
-            case ev.TimesCorrected():
-                self._correct_times(fact)
-            case ev.ChainStarted():
-                self._commit_to(fact)
-            case ev.KeyChanged():
-                self.public_key = fact.public_key
-
-    def _restore_found(self, fact: ev.TrialHalted, log_format: int) -> None:
-        if "restore" not in self.halts:
-            self.restored_at = self.seq, len(self.roster) if fact.kept is None else fact.kept
-        if not GUARDS[log_format].safe_kits:  # format 1 skipped numbers, where a recovery now starts a new series
-            self.next_number += max(fact.assignments, self.design.max_participants)
-
-    def _lift_halt(self, cause: ev.HaltCause, log_format: int) -> None:
-        faults = self.halts.pop(cause).faults
-        self.acknowledged.update(faults)
-        if GUARDS[log_format].safe_kits:
-            self.stock.doubt(_seqs_of(faults), self.sites.values())
-
-    def _correct_times(self, fact: ev.TimesCorrected) -> None:
-        if not 1 <= fact.first <= fact.last < self.seq:
-            raise ValueError("the events to correct are not in the log")
-        shift = fact.at - self.timeline.at(fact.first)
-        self.timeline.shift(fact.first, fact.last, shift)
-        for participant in self.roster:
-            if participant.source == "drawn" and fact.first <= participant.seq <= fact.last:
-                participant.since += shift
-        self.looks.void(self, fact.first)
-
-    def _commit_to(self, fact: ev.TrialStarted | ev.ChainStarted) -> None:
-        self.chain = Commitment(fact.salt, fact.commitment, fact.chain_length)
-        self.link = bytes.fromhex(fact.commitment)
-        self.links_used = 0
-
-
-def _seqs_of(faults: Iterable[str]) -> set[int]:
-    """A fault's name is KIND@SEQ#DIGEST."""
-    return {int(found[1]) for fault in faults if (found := re.search("@([0-9]+)#", fault))}
+        transitions.apply(self, event)
