@@ -1,12 +1,14 @@
 """No kit or number is given twice, whatever a restore has lost or a fault has damaged."""
 
+import random
 import shutil
 from contextlib import ExitStack, suppress
+from datetime import timedelta
 
 import pytest
 
 import equipoise
-from equipoise.errors import CannotRandomize, Refused
+from equipoise.errors import CannotRandomize, Conflict, Refused
 from tests.trials import assert_sound, behind_the_guards, csv, design, records, refusal, run
 
 KITS = csv(("code", "arm", "site"), *((f"K{i}", "AB"[i % 2], "main") for i in range(20)))
@@ -152,3 +154,51 @@ def test_a_participant_whose_assignment_is_damaged_gets_only_a_kit_that_a_pharma
     assert refusal(trial.replace_kit, "P1", "Broken")[0] == "doubtful_arm"
     named = trial.kit_stock()["AB".index(arm)].codes[0]
     assert trial.replace_kit("P1", "Arm confirmed", kit=named).kit == named
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.campaign) for seed in range(1, 40))])
+def test_no_run_of_work_and_restores_gives_out_a_box_that_is_not_on_the_shelf_and_in_date(site, clock, seed):
+    """The real shelf is kept here, and no restore puts a box back on it."""
+    chance, start = random.Random(seed), clock().date()
+    boxes = {f"K{i}": ("AB"[i % 2], start + timedelta(days=chance.randrange(5, 200))) for i in range(80)}
+    listed = csv(("code", "arm", "site", "expiry"), *((code, arm, "main", day) for code, (arm, day) in boxes.items()))
+    site.home.start_trial(design(masking="kit")).import_kits(listed)
+    site.back_up()
+    shelf, people, given = set(boxes), {}, 0
+
+    def take(participant, code):
+        arm, expiry = boxes[code]
+        shelf.remove(code)
+        assert expiry >= clock().date()
+        assert site.trial.look_up(participant).arm == arm
+
+    for step in range(80):
+        trial, action = (
+            site.trial,
+            chance.choices(["draw", "replace", "break", "wait", "back up", "restore", "count"], [8, 3, 1, 2, 1, 1, 2])[
+                0
+            ],
+        )
+        with suppress(Conflict):
+            if action == "draw":
+                take(f"P{step}", trial.randomize(f"P{step}", "main").kit)
+                people[f"P{step}"], given = lost_row(trial, f"P{step}"), given + 1
+            elif action == "replace" and people:
+                participant = chance.choice(sorted(people))
+                take(participant, trial.replace_kit(participant, "Broken").kit)
+        if action == "break":
+            shelf.remove(code := chance.choice(sorted(shelf)))
+            trial.retire_kits([code], "damaged")
+        elif action == "wait":
+            clock.advance(days=chance.randrange(1, 10))
+        elif action == "back up":
+            site.back_up()
+        elif action == "count":
+            trial.count_kits("main", sorted(shelf))
+        elif action == "restore":
+            trial.add_site(f"site {step}")  # so that the restore loses something
+            abandoned = site.restore()
+            lost = csv(("participant", "site", "arm", "randomized_at", "kit"), *people.values())
+            site.trial.recover(abandoned, "Disk", lost if people else None)
+    assert given > 5
+    assert_sound(site.home, site.trial)
