@@ -156,7 +156,9 @@ def test_a_safety_report_leaves_no_trace_that_a_blinded_role_can_see(home):
     for caller in (reporter, DOCTOR):
         with pytest.raises(Forbidden):
             home.trial(trial.id, caller).unblind_for_safety("P1", "SUSAR")
-    assert home.trial(trial.id, reporter.signing("A Reporter")).unblind_for_safety("P1", "SUSAR").arm == arm
+    signed = home.trial(trial.id, reporter.signing("A Reporter").keyed("form", b""))
+    assert not signed.already_sent()
+    assert (signed.unblind_for_safety("P1", "SUSAR").arm, signed.already_sent()) == (arm, True)
     assert (trial.participant("P1"), home.ledger.head("trial/thompson")) == before
     [(_, body, _)] = home.ledger.read("access/thompson")
     assert all(text in body for text in ("A Reporter", "SUSAR", "P1"))

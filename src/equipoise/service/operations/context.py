@@ -10,7 +10,7 @@ from equipoise.errors import NotFound
 from equipoise.ledger.envelope import encode, new_event
 from equipoise.service.permissions import Action, Caller
 from equipoise.service.store.key_file import KeyFile
-from equipoise.service.store.pending_write import Command, Stored
+from equipoise.service.store.pending_write import Command, Stored, idempotency
 from equipoise.service.store.trial_log import TrialLog
 from equipoise.trial.commands.guards import known_site
 from equipoise.trial.state.roster import Participant
@@ -84,6 +84,7 @@ class TrialContext:
     ) -> str:
         """Record an unblinded read in the access log, and return its hash. Call this before returning the data."""
         now = self.log.clock()
-        event = new_event(now, self.caller.actor(signed, now), UnblindedRead(what, participant, reason))
+        request = idempotency(self.caller, {}) if signed else None
+        event = new_event(now, self.caller.actor(signed, now), UnblindedRead(what, participant, reason), request)
         with self.log.ledger.writing(access_stream(self.id)) as transaction:
             return transaction.append(transaction.head, [encode(event)]).hash

@@ -6,11 +6,13 @@ from typing import Literal
 from msgspec import DecodeError
 from msgspec.structs import replace
 
+from equipoise.audit.reads import access_stream
 from equipoise.service import blinded
 from equipoise.service.blinded import HistoryEntry, OutcomeState, Overview, ParticipantPage, ParticipantRecord
 from equipoise.service.operations.context import TrialContext
 from equipoise.service.permissions import Action
 from equipoise.service.store.pending_write import earlier_seq
+from equipoise.service.store.search import records_holding
 from equipoise.trial import events as ev
 from equipoise.trial.names import search_key
 from equipoise.trial.state.roster import Participant
@@ -40,6 +42,10 @@ def already_sent(trial: TrialContext) -> bool:
         return False
     waiting = {(late.account, late.request[0]) for late in trial.log.late_unblindings.waiting()}
     if (caller.name, caller.request[0]) in waiting:
+        return True
+    if trial.may(Action.UNBLIND_FOR_SAFETY) and records_holding(
+        trial.log.ledger, access_stream(trial.id), key=caller.request[0]
+    ):
         return True
     with trial.log.current() as state:
         return bool(earlier_seq(caller, state))

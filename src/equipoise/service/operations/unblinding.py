@@ -12,11 +12,9 @@ from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Text, cast, select
 
 from equipoise.errors import Conflict, NotFound, Refused, Unavailable
 from equipoise.ledger.chain import link_fault
-from equipoise.ledger.statements import events
 from equipoise.service.alerts import Alert
 from equipoise.service.alerts.delivery import send_directly
 from equipoise.service.operations.context import MatchedBy, TrialContext
@@ -24,6 +22,7 @@ from equipoise.service.permissions import Action, Caller
 from equipoise.service.store.doubt import LOG_IN_DOUBT, RECORD_DAMAGED, doubt_about
 from equipoise.service.store.late_unblindings import LateUnblinding
 from equipoise.service.store.pending_write import key_reused
+from equipoise.service.store.search import records_holding
 from equipoise.trial import events as ev
 from equipoise.trial.commands import records
 from equipoise.trial.state.projection import Projection
@@ -93,8 +92,8 @@ def unblind(trial: TrialContext, participant: str, reason: str) -> Unblinding:
     except Refused as refusal:
         if refusal.code == "key_reused":
             raise
-        warning = _log_later(trial, caller, found, reason)
-        return Unblinding(found.participant, found.arm, None, _joined(found.warning, warning), False)
+        not_logged = _log_later(trial, caller, found, reason)
+        return Unblinding(found.participant, found.arm, None, _joined(found.warning, not_logged), False)
     if "unblinded" not in state.roster.known(found.participant).flags:
         raise key_reused()
     warning = found.warning or (LOG_IN_DOUBT if "restore" in state.halts else None)  # the write may have found this out
@@ -181,12 +180,9 @@ def _from_the_state(trial: TrialContext, projection: Projection, action: Action,
 
 def _from_the_event(trial: TrialContext, given: str, warning: str | None) -> _Assigned | None:
     log = trial.log
-    text = msgspec.json.encode({"type": "ParticipantRandomized", "participant": given.strip()}).decode()[1:-1]
-    query = select(events.c.seq, cast(events.c.body, Text), cast(events.c.hash, Text))
-    query = query.where(events.c.stream == log.stream, events.c.body.contains(text, autoescape=True))
-    with log.ledger.connected() as connection:
-        rows = connection.execute(query).all()
-    for seq, body, digest in sorted(rows):
+    for seq, body, digest in records_holding(
+        log.ledger, log.stream, type="ParticipantRandomized", participant=given.strip()
+    ):
         with suppress(msgspec.DecodeError):
             fact = ev.decode(body).data
             if isinstance(fact, ev.ParticipantRandomized) and trial.may(Action.UNBLIND, fact.site):
