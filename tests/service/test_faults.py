@@ -16,6 +16,7 @@ import pytest
 import equipoise
 from equipoise.errors import Unavailable
 from equipoise.ledger import failures
+from equipoise.service.operations.unblinding import Unblinding
 from tests.designs import kind_of_design
 from tests.ledger.faults import SECRET, failing
 from tests.trials import assert_sound, csv, design, facts, records, run
@@ -25,7 +26,9 @@ HISTORY = csv(
     ("participant", "site", "arm", "sex", "response"), ("H1", "hull", "A", "f", 1), ("H2", "hull", "B", "m", 0)
 )
 KITS = csv(("code", "arm", "site"), *((f"K{i}", "ABC"[i % 3], "main") for i in range(12)), ("SPARE", "A", "york"))
-DRAWS = csv(("A.response", "B.response", "C.response"), (0.5, 0.4, 0.1), (0.4, 0.6, 0.1))
+DRAWS = csv(
+    ("A.response", "B.response", "C.response"), *((0.5, 0.4 + 0.2 * (i % 2), 0.1 + i / 1e4) for i in range(200))
+)
 
 COMMANDS = {
     "import history": lambda trial: trial.import_history(HISTORY),
@@ -82,14 +85,15 @@ def test_each_statement_of_each_command_fails_in_turn(any_home, reply_lost):
                 any_home.trial(trial_id).overview()  # a warm cache, so that the statements keep their places
             with failing(any_home.ledger, statement, reply_lost=reply_lost) as seen:
                 try:
-                    send()
+                    answer = send()
                 except Unavailable as refusal:
                     assert "again" in str(refusal)
                     assert SECRET not in str(refusal)
                     failed.append(seen.statements[statement])
                 else:
-                    assert not seen.struck
-                    return
+                    if not seen.struck:
+                        return
+                    assert isinstance(answer, Unblinding)  # nothing else is answered unless it is stored
 
     assert whole_life(any_home, "faulty", stubbornly) == whole_life(any_home, "clean", lambda send: send())
     assert sum("COMMIT" in statement for statement in failed) > len(COMMANDS)

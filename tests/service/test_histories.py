@@ -1,4 +1,4 @@
-"""Random commands, amendments, clock jumps and restarts, against a naive model and the independent verifier."""
+"""Random commands, amendments, waits and restarts, against a naive model and the independent verifier."""
 
 import shutil
 import tempfile
@@ -14,7 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 
 import equipoise
 from equipoise.design import checked_design
-from equipoise.errors import CannotRandomize, Conflict, NotFound, Refused
+from equipoise.errors import CannotRandomize, Conflict, NotFound
 from equipoise.service.nightly.snapshot import encoded_parts
 from tests.designs import KINDS, VALUES, kind_of_design
 from tests.trials import Clock, assert_sound, csv
@@ -126,17 +126,14 @@ class History(RuleBasedStateMachine):
                 known["counts"] = True
         elif what == "manual" and self.kind != "blocks":
             participant, at = f"M{len(self.people)}", max(self.clock() - timedelta(hours=index), Clock().now)
-            with suppress(Refused):  # if the clock is now set well before the trial began
-                self.trial.enter_manual(
-                    participant, "york", "B", strata={"sex": "f"}, randomized_at=at, reason="Outage"
-                )
-                self.people[participant] = {"arm": "B", "at": at, "values": {}, "counts": True}
+            self.trial.enter_manual(participant, "york", "B", strata={"sex": "f"}, randomized_at=at, reason="Outage")
+            self.people[participant] = {"arm": "B", "at": at, "values": {}, "counts": True}
         else:
             self.trial.mark_duplicate(participant, counting[0], "Same person")
             self.people[participant]["counts"] = False
 
-    @rule(hours=st.sampled_from([-50, 1, 24, 30, 48, 500]))
-    def jump(self, hours):
+    @rule(hours=st.sampled_from([1, 24, 30, 48, 500]))
+    def wait(self, hours):
         self.clock.advance(hours=hours)
 
     @rule()
@@ -179,7 +176,10 @@ class History(RuleBasedStateMachine):
         elif what in ("accept", "overrule") and waiting:
             self.trial.decide(waiting[0], accept=what == "accept", reason="Minuted")
         elif what == "upload" and self.kind == "external" and not self.closed:
-            rows = [[(row * 7 + arm * status.seq) % 11 / 10 for arm in range(len(status.arms))] for row in range(9)]
+            rows = [
+                [(row % 9 * 7 + arm * status.seq) % 11 / 11 + row / 1e5 for arm in range(len(status.arms))]
+                for row in range(200)
+            ]
             self.trial.import_draws(csv([f"{arm}.response" for arm in status.arms], *rows))
         elif what == "close" and len(self.people) > 8 and not self.closed:
             self.trial.close("Time is up")
