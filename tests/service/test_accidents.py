@@ -71,7 +71,8 @@ class Accidents(RuleBasedStateMachine):
 
     def _tamper(self, statement):
         if not self.postgres:
-            return behind_the_guards(self.folder / "home" / "ledger.db", statement)
+            behind_the_guards(self.folder / "home" / "ledger.db", statement)
+            return
         with self.home.ledger.writing("tampering") as transaction:
             execute = transaction.connection.execute
             names = execute(text("SELECT tgname FROM pg_trigger WHERE tgrelid = 'events'::regclass")).scalars().all()

@@ -43,7 +43,7 @@ COMMANDS = {
     "in error": lambda trial: trial.mark_in_error("P1", "Not eligible"),
     "duplicate": lambda trial: trial.mark_duplicate("H2", "H1", "Same person"),
     "correct strata": lambda trial: trial.correct_strata("P1", {"sex": "m"}, "Wrong box"),
-    "replace kit": lambda trial: trial.replace_kit("P1", "Dropped"),
+    "replace kit": lambda trial: trial.replace_kit("P1", "Dropped", despite_withdrawal=True),
     "retire kits": lambda trial: trial.retire_kits(["SPARE"], "damaged"),
     "unblind": lambda trial: trial.unblind("P1", "Anaphylaxis"),
     "add site": lambda trial: trial.add_site("bath"),

@@ -11,6 +11,7 @@ from equipoise.ledger import signing
 from equipoise.ledger.chain import Head
 from equipoise.ledger.checkpoint import Checkpoint
 from equipoise.service.accounts import Accounts
+from equipoise.service.connectors import redcap
 from equipoise.service.home import Home
 from equipoise.service.nightly.inspection import Inspection, InspectionRequest, inspect
 from equipoise.service.nightly.notices import FAULTS, Detail
@@ -74,6 +75,7 @@ class TrialCheck:
             self._check_key()
             if audit:
                 self._check_stock()
+                self._reconcile_with_redcap()
             self._home.log(self._trial).take_due_looks()  # for a home that has no daemon
             if audit and not any(detail.kind in FAULTS for detail in self.found):
                 self._sign()
@@ -183,6 +185,13 @@ class TrialCheck:
         self.found += (
             Detail(self._trial, "stock", f"{site} needs kits, or must count them.", site=site) for site in sites
         )
+
+    def _reconcile_with_redcap(self) -> None:
+        try:
+            if problems := redcap.reconcile(self._home, self._trial, self._pulse):
+                self._note("redcap", f"Records in REDCap with a problem: {problems:,}.", problems)
+        except Refused as refusal:
+            self._note("redcap-unread", str(refusal))
 
     def _check_late_unblindings(self) -> None:
         """Any write logs those that it can, so what is left is damaged, or names a participant whom the log lacks."""

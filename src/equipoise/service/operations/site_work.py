@@ -1,3 +1,0 @@
-"""Moved."""
-
-from equipoise.service.operations.unblinding import Unblinding as Unblinding
