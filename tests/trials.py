@@ -113,6 +113,6 @@ def refusal(call, *arguments, **keywords):
 def assert_sound(home, trial):
     """Both the audit and the independent verifier accept the log."""
     audit = trial.audit()
-    assert audit.findings == []
+    assert audit.findings == [], audit.findings
     assert verify(f"trial/{trial.id}", records(home, trial)) == audit.decisions
     return audit
