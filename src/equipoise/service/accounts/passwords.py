@@ -8,7 +8,6 @@ from argon2.exceptions import InvalidHashError, VerificationError
 from sqlalchemy import select
 
 from equipoise.errors import Refused
-from equipoise.service.accounts.attempts import Throttled as Throttled
 from equipoise.service.accounts.store import AccountStore
 from equipoise.service.accounts.tables import passwords
 from equipoise.trial.text import folded

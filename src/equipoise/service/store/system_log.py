@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 
-from equipoise.errors import Conflict
 from equipoise.ledger.chain import Head, Record, link_fault, next_hash, origin
 from equipoise.ledger.envelope import Envelope, EventData, Idempotency, encode, new_event, refuse_later_format
 from equipoise.ledger.store import Ledger, Transaction
@@ -14,10 +13,6 @@ from equipoise.service.permissions import Action, Caller
 
 STREAM = "system"
 SIGN_INS = "sign-ins"
-
-
-class Damaged(Conflict):
-    pass
 
 
 class _Tag(msgspec.Struct):
