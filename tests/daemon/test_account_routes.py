@@ -1,3 +1,4 @@
+from equipoise.service.permissions import Grant
 from tests.daemon.serving import PASSWORD, answer
 from tests.service.test_accounts_second_factor import totp
 
@@ -15,14 +16,15 @@ def test_a_blinded_role_after_unblinded_reads_is_signed_and_can_have_an_end_date
 
 
 def test_an_enrolled_account_needs_its_code_for_a_token(api):
-    session = api.accounts.sign_in("auditor", PASSWORD)
+    api.accounts.add_user(api.home.owner, "stats", [Grant("statistician", "masked")], password=PASSWORD)
+    session = api.accounts.sign_in("stats", PASSWORD)
     secret = api.accounts.begin_enrolment(session).secret
     [recovery, *_] = api.accounts.enrol(session, PASSWORD, totp(secret, api.home.clock().timestamp()))
-    assert answer(api.post(None, "/v1/tokens", name="auditor", password=PASSWORD), 403)["field"] == "code"
-    token = answer(api.post(None, "/v1/tokens", name="auditor", password=PASSWORD, code=recovery), 201)["token"]
-    latest = answer(api.get(token, "/v1/accounts/auditor/sign-ins", limit=1))
-    assert [each["data"] for each in latest] == [{"type": "SignedIn", "account": "auditor", "purpose": "second factor"}]
-    asked = answer(api.post("admin", "/v1/accounts/auditor/reset-second-factor"))
+    assert answer(api.post(None, "/v1/tokens", name="stats", password=PASSWORD), 403)["field"] == "code"
+    token = answer(api.post(None, "/v1/tokens", name="stats", password=PASSWORD, code=recovery), 201)["token"]
+    latest = answer(api.get(token, "/v1/accounts/stats/sign-ins", limit=1))
+    assert [each["data"] for each in latest] == [{"type": "SignedIn", "account": "stats", "purpose": "second factor"}]
+    asked = answer(api.post("admin", "/v1/accounts/stats/reset-second-factor"))
     assert (asked["has_second_factor"], asked["second_factor_reset_by"]) == (True, "admin")
 
 
