@@ -13,36 +13,54 @@ from equipoise.trial import events as ev
 
 NAMED_BY_USERS = {"values", "strata", "covariates", "documents", "tallies", "probabilities", "changes"}
 """The keys of these objects come from the design, so a mutant's label leaves them out."""
+EVENT = inspect.type_info(ev.Event)
 KEPT_WHOLE = {"design", "mapping"}
 
 
 class Mutant(NamedTuple):
-    """`label` says what was changed, as in `alter KitReplaced.kit` or `drop SiteAdded`. `seq` is where."""
+    """`label` says what was changed, as in `alter KitReplaced.kit` or `drop SiteAdded`. `seq` is where.
+
+    The `forged` events stand in for the honest ones from `seq` to `last`, and the log then runs on to `end`.
+    """
 
     label: str
+    honest: list[dict]
     seq: int
-    events: list[dict]
+    last: int
+    forged: list[dict]
+    end: int
+
+    def forge(self):
+        return [*self.honest[: self.seq - 1], *self.forged, *self.honest[self.last : self.end]]
 
 
-def mutants(events, write_ends, examples):
-    """A changed event is the last write of its mutant, since a careful forger would make the rest agree with it.
+def mutants(events, examples):
+    """A log ends with the write whose key was changed, since a careful forger would make later events agree.
 
-    `write_ends` are the lengths at which the honest log may end. `examples` gives values for keys that are absent.
+    `examples` gives values for keys that are absent.
     """
-    for index, event in enumerate(events):
-        seq, kind = index + 1, event["data"]["type"]
-        end = min(length for length in write_ends if length >= seq)
+    for seq, event in enumerate(events, 1):
+        kind, end = _kind(event), _end_of_write(events, seq)
         for verb, path, changed in _changes(event, examples):
-            yield Mutant(f"{verb} {_label(kind, path)}", seq, [*events[:index], changed, *events[seq:end]])
-        yield Mutant(f"repeat {kind}", seq, [*events[:seq], *events[index:end]])
+            yield Mutant(f"{verb} {_label(kind, path)}", events, seq, seq, [changed], end)
+        yield Mutant(f"repeat {kind}", events, seq, seq, [event, event], len(events))
         if seq < len(events):
             later = events[seq]
-            yield Mutant(f"drop {kind}", seq, [*events[:index], *events[seq:]])
+            yield Mutant(f"drop {kind}", events, seq, seq, [], len(events))
             if later["data"] != event["data"]:
                 swapped = [_dated(later, event["at"]), _dated(event, later["at"])]
-                yield Mutant(
-                    f"swap {kind} {later['data']['type']}", seq, [*events[:index], *swapped, *events[seq + 1 :]]
-                )
+                yield Mutant(f"swap {kind} {_kind(later)}", events, seq, seq + 1, swapped, len(events))
+
+
+def _kind(event):
+    """An assignment goes by its source, and a look by its cause too."""
+    data = event["data"]
+    return data.get("source") or data["type"] + (f":{data['cause']}" if data["type"] == "LookTaken" else "")
+
+
+def _end_of_write(events, seq):
+    followers = ("ChainStarted", "TrialClosed", "LookTaken:upload")
+    return seq + (seq < len(events) and _kind(events[seq]) in followers)
 
 
 def examples_in(logs):
@@ -58,8 +76,8 @@ def _changes(event, examples):
     for path, value in _paths(event):
         yield "remove", path, _with(event, path, None)
         for other in _altered(value, path, event):
-            yield "alter", path, _with(event, path, other)
-    for path, kind in _absent(event, inspect.type_info(ev.Event)):
+            yield "blank" if other == "" else "alter", path, _with(event, path, other)
+    for path, kind in _absent(event, EVENT):
         for value in _samples(kind, examples[path[-1]]):
             yield "add", path, _with(event, path, value)
     yield "add", ("data", "unknown"), _with(event, ("data", "unknown"), 1)
@@ -97,7 +115,7 @@ def _other_words(value, path, event):
     yield value[:-1] + ("0" if value[-1:] != "0" else "1")
     siblings = [("A", "B", "C"), ("main", "york"), ("f", "m"), ("poor", "good")]
     if len(path) == 2 and path[0] == "data" and path[1] != "type":
-        kind = _field_types(_struct_for(event["data"], inspect.type_info(ev.TrialFact)))[path[1]]
+        kind = _field_types(_struct_for(event["data"], _field_types(EVENT)["data"]))[path[1]]
         siblings += [kind.values] if isinstance(kind, inspect.LiteralType) else []
     yield from (other for group in siblings if value in group for other in group if other != value)
 
@@ -137,8 +155,9 @@ def _samples(kind, seen):
 
 def _with(event, path, value):
     """None removes the key."""
-    changed = inner = copy.deepcopy(event)
+    changed = inner = copy.copy(event)
     for key in path[:-1]:
+        inner[key] = copy.copy(inner[key])
         inner = inner[key]
     if value is None:
         del inner[path[-1]]
@@ -158,4 +177,4 @@ def _label(kind, path):
         keys += [key] * isinstance(key, str)
         if key in NAMED_BY_USERS:
             break
-    return ".".join([kind, *keys[1:]] if keys[0] == "data" else [f"{kind}@", *keys]).replace("@.", "@")
+    return ".".join([kind, *keys[1:]] if keys[0] == "data" else keys)

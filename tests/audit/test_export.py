@@ -1,5 +1,6 @@
 import csv
 import io
+import re
 import shutil
 import subprocess
 
@@ -10,7 +11,7 @@ from equipoise.errors import Conflict, Forbidden, NotFound, Refused
 from equipoise.files import output_file
 from equipoise.service.permissions import Caller, Grant
 from tests.designs import OUTCOMES, kind_of_design
-from tests.trials import behind_the_guards, design, import_counts, records, run
+from tests.trials import ROOT, behind_the_guards, design, import_counts, records, run
 
 
 def table(trial, as_of=None):
@@ -106,6 +107,40 @@ def test_r_reads_the_table_as_it_is(home, tmp_path):
     )
     done = subprocess.run(["Rscript", "-e", program], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout == "TRUE -4.5 NA 1 1", done.stderr
+
+
+def snippet(language):
+    return re.search(f"```{language}\n(.*?)```", (ROOT / "docs" / "auditing.md").read_text(), re.S)[1]
+
+
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="R is not installed")
+def test_the_manuals_r_code_keeps_leading_zeros(home, tmp_path):
+    trial = home.start_trial(design(sites=["001"]))
+    trial.randomize("007", "001")
+    trial.export_csv(tmp_path / "thompson.csv")
+    program = snippet("r") + "cat(trial$participant, trial$site, trial$prob_A * 2, format(trial$randomized_at))"
+    done = subprocess.run(["Rscript", "-"], input=program, cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "007 001 1 2027-01-04 09:00:00", done.stderr
+
+
+def test_the_manuals_sas_code_lists_the_columns_in_their_order():
+    listed = re.search("input (.*?);", snippet("sas"), re.S)[1].split()
+    assert [word for word in listed if not word.startswith(":")] == header(design())[0]
+
+
+def test_covariates_and_a_time_to_event_have_their_columns(home):
+    model = {"intercept": {"mean": -5, "sd": 2}, "effect": {"mean": 0, "sd": 1}}
+    death = {"type": "time_to_event", "better": "higher", "follow_up_days": 90, "assess_every_days": 30, "model": model}
+    age = {"unit": "years", "range": [18, 110], "centre": 70, "scale": 10}
+    trial = home.start_trial(design(outcomes={"death": death}, covariates={"age": age}, allocation={"burn_in": 9}))
+    trial.randomize("P1", "main", covariates={"age": 71.5})
+    trial.randomize("P2", "main")
+    trial.record_outcomes("P1", {"death": 1, "death_days": 45})
+    names, rows = ("age", "death", "death_days", "death_status"), table(trial)
+    assert (cells(rows["P1"], *names), cells(rows["P2"], *names)) == (
+        ["71.5", "1", "45.0", "observed"],
+        ["", "", "", "pending"],
+    )
 
 
 def test_a_file_is_private_and_a_failed_export_leaves_the_old_one(home, tmp_path):

@@ -153,8 +153,8 @@ def write(folder):
         Accounts(home).add_user(OPERATOR, "nurse-york", [Grant("site", "fixed", ("york",))], password=PASSWORD)
         (folder / "home").mkdir()
         backup(home, folder / "home" / "ledger.db")
-    shutil.move(scratch / "key", folder / "home")
-    shutil.move(scratch / "checkpoints", folder / "home")
+    for name in ("key", "checkpoints", "accounts.jsonl"):
+        shutil.move(scratch / name, folder / "home")
     shutil.rmtree(scratch)
 
     expected = {}
@@ -164,7 +164,8 @@ def write(folder):
             trial.recover("unknown", "Moved to another machine")
             recruit(trial, clock, 1)
         with patch("socket.gethostname", lambda: "node-1"):
-            assert run_nightly(home, force=True).ok
+            checked = run_nightly(home, force=True)
+        assert checked.ok, checked
         for trial in map(home.trial, home.trial_ids()):
             trial.export_bundle(folder / f"{trial.id}.bundle.zip")
             replays = [trial.replay(row.participant) for row in trial.participants().participants]

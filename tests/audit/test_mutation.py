@@ -1,0 +1,89 @@
+"""Each forged log fails the audit, unless the manual lists its change as one that only a checkpoint can show."""
+
+import json
+import random
+import re
+import typing
+from collections import defaultdict
+from fnmatch import fnmatchcase
+
+import pytest
+
+from equipoise.audit.bundle import open_bundle
+from equipoise.audit.verify import audit
+from equipoise.trial.events import TrialFact
+from equipoise.versions import LaterRelease
+from tests.audit.mutants import examples_in, mutants
+from tests.bundles import chained
+from tests.golden.write import write
+from tests.trials import ROOT
+
+MANUAL = (ROOT / "docs" / "auditing.md").read_text()
+TABLE = MANUAL.split("### What only a checkpoint can show")[1].split("\n#")[0]
+LISTED = [
+    f"{verb} {key}"
+    for verbs, keys in re.findall(r"^\|.*\| (.*) \| (`.*) \|$", TABLE, re.M)
+    for verb in verbs.split(", ")
+    for key in re.findall(r"`(.*?)`", keys)
+]
+
+
+@pytest.fixture(scope="module")
+def logs(tmp_path_factory):
+    """By trial, the events and the uploads of the logs that a golden home is made of."""
+    write(folder := tmp_path_factory.mktemp("honest"))
+    found = {}
+    for path in folder.glob("*.bundle.zip"):
+        with open_bundle(path) as log:
+            events = [json.loads(body) for _, body, _ in log.records()]
+            cited = [event["data"]["upload"] for event in events if "upload" in event["data"]]
+            found[log.trial] = events, {digest: log.uploads(digest) for digest in cited}
+    return found
+
+
+def passes(trial, events, uploads):
+    try:
+        return audit(trial, chained(trial, events), lambda digest: uploads.get(digest, b"")).ok
+    except LaterRelease:
+        return False
+
+
+def all_mutants(logs):
+    examples = examples_in(events for events, _ in logs.values())
+    return [(trial, mutant) for trial, (events, _) in logs.items() for mutant in mutants(events, examples)]
+
+
+def is_listed(label):
+    """An event that someone asked for can be dropped, repeated or moved, if the others do not depend on it."""
+    verb, *kinds = label.split()
+    if verb in ("drop", "repeat", "swap"):
+        derived = "drawn|LookTaken:(?!unscheduled)|ChainStarted|TrialStarted"
+        return not all(re.match(derived, kind) for kind in kinds)
+    return any(fnmatchcase(label, pattern) for pattern in LISTED)
+
+
+def unlisted_survivors(logs, chosen):
+    survivors = defaultdict(list)
+    for trial, mutant in chosen:
+        if not is_listed(mutant.label) and passes(trial, mutant.forge(), logs[trial][1]):
+            survivors[mutant.label].append(f"{trial}:{mutant.seq}")
+    return dict(survivors)
+
+
+def test_the_honest_logs_pass_and_hold_every_type_of_event(logs):
+    assert [trial for trial, (events, uploads) in logs.items() if not passes(trial, events, uploads)] == []
+    types = {event["data"]["type"] for events, _ in logs.values() for event in events}
+    assert types == {kind.__name__ for kind in typing.get_args(TrialFact)}
+
+
+def test_a_mutant_of_each_kind_fails_or_is_listed(logs):
+    every = all_mutants(logs)
+    random.Random(1).shuffle(every)
+    sample = {mutant.label: (trial, mutant) for trial, mutant in every}
+    assert len(sample) > 400
+    assert unlisted_survivors(logs, sample.values()) == {}
+
+
+@pytest.mark.campaign
+def test_every_mutant_fails_or_is_listed(logs):
+    assert unlisted_survivors(logs, all_mutants(logs)) == {}
