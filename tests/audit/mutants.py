@@ -76,7 +76,8 @@ def _changes(event, examples):
     for path, value in _paths(event):
         yield "remove", path, _with(event, path, None)
         for other in _altered(value, path, event):
-            yield "blank" if other == "" else "alter", path, _with(event, path, other)
+            if other != value:  # only a caller's own key for a request may be any text at all
+                yield "blank" if other == "" and path[0] != "request" else "alter", path, _with(event, path, other)
     for path, kind in _absent(event, EVENT):
         for value in _samples(kind, examples[path[-1]]):
             yield "add", path, _with(event, path, value)

@@ -32,6 +32,7 @@ def test_pages_hold_exactly_the_events_that_pass_the_filters(any_home, monkeypat
     assert seqs(trial, participant=" p1 ") == [4, 3]
     assert seqs(trial, participant='P"%\\é', type="OutcomesRecorded") == [10]
     assert seqs(trial, participant="P01") == seqs(trial, participant="nobody") == seqs(trial, actor="a\0") == []
+    assert seqs(trial, actor=any_home.owner.name.upper()) == seqs(trial, actor=any_home.owner.name) != []
     assert seqs(trial, before=-(10**30)) == []
     assert json.loads(list(any_home.ledger.read("access/thompson"))[-1][1])["data"]["what"] == "event log"
 

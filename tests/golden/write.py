@@ -57,18 +57,24 @@ def every_rule(home, clock):
         recruit(trial, clock, 12)
 
 
-def stock_changes(trial, participant):
-    """Expiry dates, a kit that was given by hand, and a count that misses a kit and one that finds it."""
-    held = trial.look_up(participant)
-    shelves = [shelf for shelf in trial.kit_stock() if shelf.site == held.site]
-    spare, dated, lost, *_ = next(shelf.codes for shelf in shelves if shelf.arm == held.arm)
-    trial.replace_kit(participant, "Given at night", kit=spare)
-    rows = [(dated, held.arm, held.site, "L1", "2031-01-31"), ("K-old", held.arm, held.site, "L0", "2027-01-31")]
-    trial.import_kits(csv(("code", "arm", "site", "lot", "expiry"), *rows))
-    present = {code for shelf in shelves for code in shelf.codes} - {spare} | {"K-old"}
-    trial.count_kits(held.site, sorted(present - {lost}))
-    trial.count_kits(held.site, sorted(present))
-    trial.randomize("P-after-expiry", held.site, {"sex": "f"})
+def stock_changes(home, clock):
+    """Imported history's kit, expiry dates, a kit given by hand, and counts that lose a kit and find it again."""
+    trial = home.start_trial(kind_of_design("minimization", id="stock", masking="kit"))
+    trial.import_history(csv(("participant", "site", "arm", "sex", "kit"), ("H1", "york", "A", "f", "A-york-0")))
+    kits = [(f"{arm}-{site}-{i}", arm, site) for arm in "ABC" for site in ("main", "york") for i in range(9)]
+    trial.import_kits(csv(("code", "arm", "site"), *kits))
+    dated = [
+        ("A-york-1", "A", "york", "L1", "2031-01-31"),
+        *((f"{a}-old", a, "york", "L0", "2027-01-31") for a in "ABC"),
+    ]
+    trial.import_kits(csv(("code", "arm", "site", "lot", "expiry"), *dated))
+    trial.replace_kit("H1", "Given at night", kit="A-york-2")
+    trial.enter_manual("M1", "york", "B", strata={"sex": "m"}, kit="B-york-0", randomized_at=clock(), reason="Outage")
+    present = [code for code, _, site, *_ in kits + dated if site == "york"]
+    present = sorted(set(present) - {"A-york-0", "A-york-2", "B-york-0"})
+    trial.count_kits("york", present[1:])
+    trial.count_kits("york", present)
+    recruit(trial, clock, 4)
 
 
 def misdated(home, clock):
@@ -97,7 +103,6 @@ def every_event(home, clock):
     trial = home.trial("blocks")
     first, second, third = (row.participant for row in trial.participants().participants[:-4:-1])
     trial.replace_kit(first, "Dropped")
-    stock_changes(trial, first)
     trial.retire_kits(trial.kit_stock()[0].codes[:1], "expired")
     trial.unblind(first, "Anaphylaxis")
     trial.record_outcomes(first, {"change": 1.125}, "Misread")
@@ -142,12 +147,15 @@ def every_event(home, clock):
     recruit(trial, clock, 2)
 
 
+@patch.multiple("secrets", token_bytes=chance.randbytes, choice=chance.choice, randbelow=chance.randrange)
 def write(folder):
+    """Seeded, keys included, so that each run tells the same story."""
     chance.seed(1)
     clock, scratch = Clock(), folder / "before-restore"
     with equipoise.open_home(scratch, clock=clock) as home:
         home.owner = OPERATOR
         every_rule(home, clock)
+        stock_changes(home, clock)
         misdated(home, clock)
         every_event(home, clock)
         Accounts(home).add_user(OPERATOR, "nurse-york", [Grant("site", "fixed", ("york",))], password=PASSWORD)

@@ -21,6 +21,7 @@ from equipoise.audit.seals import Anchors
 from equipoise.audit.streams import last_head, stream_faults, title_of
 from equipoise.audit.verify import Audit, Auditor
 from equipoise.errors import NotFound, Refused, TooLarge
+from equipoise.ledger import signing
 from equipoise.ledger.chain import Head, Record, content_hash, origin
 from equipoise.ledger.checkpoint import Checkpoint
 from equipoise.trial.state.projection import MOST_FINDINGS, Finding, Observer
@@ -105,7 +106,7 @@ def examine(log: Log, anchors: Anchors | None = None, also: Observer | None = No
     """
     anchors, cited = anchors or Anchors(), Citations()
     auditor = Auditor(log.trial, log.uploads, replace(anchors, checkpoints=[*log.checkpoints, *anchors.checkpoints]))
-    auditor.follow(cited.watch(log.records()), also)
+    auditor.follow(cited.watch(log.records()) if isinstance(log, Bundle) else log.records(), also)
     auditor.compare_streams(log.streams)
     audit = auditor.result()
     findings, warnings = list(audit.findings), list(audit.warnings)
@@ -122,7 +123,8 @@ def examine(log: Log, anchors: Anchors | None = None, also: Observer | None = No
             warnings.append(Finding(audit.events, "bundle", message))
     findings = sorted(findings, key=lambda finding: finding.seq)[:MOST_FINDINGS]
     audit = structs.replace(audit, ok=not findings, findings=findings, warnings=warnings)
-    return Examined(audit, auditor.projection.state, cited.keys)
+    keys = [Key(seq, key, signing.fingerprint(key)) for seq, key in auditor.keys]
+    return Examined(audit, auditor.projection.state, keys)
 
 
 def _disagreements(bundle: Bundle, head: Head, cited: Citations) -> Iterator[Finding]:

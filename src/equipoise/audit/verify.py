@@ -76,6 +76,11 @@ class Auditor:
         self._sources = {"drawn": 0, "imported": 0, "manual": 0}
         self._looks_seen = 0
 
+    @property
+    def keys(self) -> list[tuple[int, str]]:
+        """Each public key so far, with the seq from which it holds."""
+        return self._seals.keys
+
     def follow(self, records: Iterable[Record], also: Observer | None = None) -> None:
         """`also` sees each event after the first, with the state just before it."""
 

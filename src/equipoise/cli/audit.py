@@ -83,6 +83,7 @@ def audit_page(found: "Audit") -> Page:
             "Imported, not drawn here": found.imported or None,
             "By hand, not drawn here": found.manual or None,
             "Looks": found.looks,
+            "Written by": [f"{name or 'log format 1'} from event {seq}" for seq, name in found.releases],
             "Key fingerprints": found.fingerprints,
             "Checkpoints verified": found.checkpoints,
         }

@@ -9,7 +9,7 @@ from equipoise.allocation.draw import ticket
 from equipoise.audit.corrected import Corrections
 from equipoise.design import Design, Value, changes
 from equipoise.ledger.envelope import Actor
-from equipoise.reports.pages import counted
+from equipoise.reports.pages import counted, moment
 from equipoise.stats import JointDraws
 from equipoise.trial import events as ev
 from equipoise.trial.state.arms import ArmSet
@@ -34,6 +34,8 @@ PLAIN: dict[type, str] = {
     ev.TrialRecovered: "The trial was recovered after a restore.",
     ev.ChainStarted: "A new chain of tickets was committed.",
     ev.KeyChanged: "The signing key was changed.",
+    ev.RedcapConnected: "A connection to REDCap was set up or changed.",
+    ev.RedcapDisconnected: "The connection to REDCap was ended.",
 }
 
 
@@ -103,7 +105,7 @@ class Story:
                 self.looks[seq] = KeptLook(event.at, state.design, state.tallies.groups, state.draws(), fact)
             if fact.cause != "unscheduled":
                 return
-        elif isinstance(fact, ev.OutcomesRecorded) and not fact.reason:
+        elif isinstance(fact, ev.OutcomesRecorded | ev.CovariatesRecorded) and not fact.reason:
             return
         self.corrections.observe(state, event)
         section, said = _told(state, fact)
@@ -137,6 +139,11 @@ def _told(state: TrialState, fact: ev.TrialFact) -> tuple[Section, list[str]]:
         case ev.OutcomesRecorded():
             was = state.roster[fact.participant].values
             return "corrections", _changed(was, {name: new for name, new in fact.values.items() if name in was})
+        case ev.CovariatesRecorded():
+            return "corrections", _changed(state.roster[fact.participant].covariates, fact.values)
+        case ev.TimesCorrected():
+            moved = f"Events {fact.first:,} to {fact.last:,} were redated, to begin at {moment(fact.at)}."
+            return "corrections", [moved, "The looks since then are void."]
         case ev.OutcomesRetracted():
             was = state.roster[fact.participant].values
             return "corrections", [f"{name} was retracted; it had been {_value(was[name])}." for name in fact.outcomes]
@@ -150,9 +157,11 @@ def _told(state: TrialState, fact: ev.TrialFact) -> tuple[Section, list[str]]:
         case ev.ParticipantRandomized():
             return "errors", [f"Assigned to {fact.arm} by hand, not drawn here."]
         case ev.KitReplaced():
-            return "errors", [f"Given the replacement kit {fact.kit}."]
+            return "errors", [f"Given the replacement kit {fact.kit}{' by hand' * fact.by_hand}."]
         case ev.ParticipantUnblinded():
-            return "unblindings", [f"Unblinded. The arm is {state.design.arms[state.roster[fact.participant].arm]}."]
+            late = [f"The arm was given at {moment(fact.answered_at)}, and logged later."] * bool(fact.answered_at)
+            arm = state.design.arms[state.roster[fact.participant].arm]
+            return "unblindings", [f"Unblinded. The arm is {arm}.", *late]
     return "course", [_step(fact)]
 
 
@@ -167,6 +176,12 @@ def _step(fact: ev.TrialFact) -> str:
             return f"An upload of {draws}, said to be fitted to the data as of event {fact.data_as_of:,}."
         case ev.KitsAdded():
             return f"Added to the stock: {counted(len(fact.kits), 'kit')}."
+        case ev.KitsRelisted():
+            return f"Listed again: {counted(len(fact.kits), 'kit')}."
+        case ev.KitsCounted():
+            return f"The kits at {fact.site} were counted: {len(fact.missing)} missing, {len(fact.found)} found again."
+        case ev.SiteZoneSet():
+            return f"The time zone of {fact.site} was set to {fact.zone}."
         case ev.KitsRetired():
             return f"Retired as {fact.condition}: {counted(len(fact.codes), 'kit')}."
         case ev.LookTaken():
@@ -179,6 +194,8 @@ def _amendment(old: Design, fact: ev.DesignAmended) -> Iterator[str]:
     yield from (f"{difference.rstrip('.')}." for difference in differences)
     yield from (f"The arm {arm} was closed." for arm in fact.closed_arms)
     yield from (f"The document {name} has the SHA-256 {digest}." for name, digest in fact.documents.items())
+    if fact.algorithm is not None:
+        yield f"The trial moved to algorithm {fact.algorithm}."
     if not differences:
         yield "The design is otherwise unchanged."
 

@@ -1,0 +1,108 @@
+"""Forgeries that once passed the audit, and honest logs that must still pass it."""
+
+import json
+import shutil
+
+import pytest
+
+import equipoise
+from equipoise.allocation.draw import link_before
+from equipoise.audit.verify import audit
+from equipoise.service.home import upgrade_database
+from tests.bundles import chained
+from tests.trials import ROOT, csv, design, import_counts, records, run
+
+FIXED = {"rule": "fixed", "ratio": [1, 1], "burn_in": None, "update_every": None, "min_share": None}
+HARM = {"when": "beats_value", "value": 0.5, "below": 0.05, "then": "stop", "needs": "any", "looks": [20]}
+
+
+def events_of(home, trial):
+    return [json.loads(body) for _, body, _ in records(home, trial)]
+
+
+def findings(events):
+    found = audit("thompson", chained("thompson", events), lambda digest: b"").findings
+    return [(finding.seq, finding.kind) for finding in found]
+
+
+def test_an_assignment_by_hand_cannot_bring_in_another_chain_of_tickets(home):
+    trial = home.start_trial(design(allocation=FIXED))
+    run(trial, 2)
+    start, first, _ = events_of(home, trial)
+    first["data"] |= {"source": "manual", "reason": "Outage", "randomized_at": first["at"], "nonce": "0" * 32}
+    first["data"]["draw"]["link"] = link_before(bytes(32)).hex()
+    assert findings([start, first]) == [(2, "conduct")]
+
+
+def test_an_analysis_cannot_be_left_out(home):
+    trial = home.start_trial(design(allocation=FIXED | {"binding": True}, stopping=[HARM]))
+    run(trial, 20, lambda number, arm: {"response": 0})
+    trial.add_site("york")
+    *before, look, added = events_of(home, trial)
+    assert (look["data"]["verdicts"][0]["then"], findings([*before, look, added])) == ("stop", [])
+    assert findings([*before, added]) == [(len(before) + 1, "look")]
+
+
+@pytest.mark.parametrize("seq", [2, 3])
+def test_recruitment_cannot_be_ended_or_restarted_unsigned(home, seq):
+    trial = home.start_trial(design())
+    trial.end_recruitment("Funding")
+    trial.resume("Funded")
+    events = events_of(home, trial)
+    del events[seq - 1]["actor"]["signature"]
+    assert findings(events) == [(seq, "conduct")]
+
+
+def test_an_event_cannot_escape_the_newer_rules_by_passing_for_format_1(home):
+    trial = home.start_trial(design())
+    trial.add_site("york")
+    start, added = events_of(home, trial)
+    assert findings([start, {key: added[key] for key in ("at", "actor", "data")} | {"version": 1}]) == [(2, "conduct")]
+
+
+@pytest.mark.parametrize("change", [{"participant": "P 1"}, {"participant": "P03"}, {"nonce": "0" * 32}])
+def test_a_draw_like_the_one_before_it_is_still_checked(home, change):
+    trial = home.start_trial(design(allocation=FIXED))
+    run(trial, 4)
+    events = events_of(home, trial)
+    events[-1]["data"] |= change
+    assert (5, "conduct") in findings(events)
+
+
+def test_an_outcome_that_went_through_the_designs_codes_passes(home):
+    trial = home.start_trial(design(outcomes={"response": {"codes": {"1": 0, "2": 1}, "missing": ["9"]}}))
+    run(trial, 3, lambda number, arm: {"response": ["1", "2", "9"][number - 1]})
+    assert trial.audit().findings == []
+
+
+def test_a_kit_that_format_1_gave_twice_is_a_finding(home):
+    """The history came before the kit list, so its kit was put on the shelf."""
+    trial = home.start_trial(design(masking="kit", allocation=FIXED))
+    trial.import_history(csv(("participant", "site", "arm", "kit"), ("H1", "main", "A", "K1")))
+    trial.import_kits(csv(("code", "arm", "site"), ("K1", "A", "main"), ("K2", "A", "main")))
+    trial.replace_kit("H1", "Dropped")
+    trial.import_history(csv(("participant", "site", "arm"), ("H2", "main", "A")))
+    events = [{key: event[key] for key in ("at", "actor", "data")} | {"version": 1} for event in events_of(home, trial)]
+    events[0]["data"]["algorithm"] = 1
+    assert findings(events) == []
+    events[-1]["data"]["kit"] = "K1"
+    assert findings(events) == [(5, "kit")]
+
+
+def test_what_format_1_allowed_and_is_now_refused_still_passes(tmp_path):
+    shutil.copytree(ROOT / "tests" / "trial" / "awkward" / "home", tmp_path / "home")
+    upgrade_database(tmp_path / "home")
+    with equipoise.open_home(tmp_path / "home") as home:
+        audits = [home.trial(trial).audit() for trial in home.trial_ids()]
+    assert audits
+    assert [finding for each in audits for finding in each.findings if finding.kind != "kit"] == []
+
+
+def test_a_verdict_that_closing_lapsed_is_a_headline(home):
+    drop = {"when": "beats_value", "value": 0.5, "below": 0.05, "then": "drop"}
+    trial = home.start_trial(design(arms=["A", "B", "C"], allocation={"binding": False}, stopping=[drop]))
+    import_counts(trial, {"A": (5, 10), "B": (5, 10), "C": (0, 10)})
+    trial.look("Safety review")
+    trial.close("No time to meet")
+    lapsed = [headline.message for headline in trial.audit().headlines if headline.kind == "lapsed"]
+    assert lapsed == ["Verdict 1 (drop: C) was still waiting for the committee, and closing lapsed it."]
