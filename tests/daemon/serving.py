@@ -15,7 +15,7 @@ from equipoise.service.permissions import SITE_ROLES, Grant
 from tests.trials import csv, design
 
 PASSWORD = "correct horse battery staple"
-ROLES = ("site", "pharmacist", "coordinator", "statistician", "committee", "auditor", "admin")
+ROLES = ("site", "pharmacist", "coordinator", "statistician", "committee", "auditor", "safety", "admin")
 ARMS = ["zanubrel", "placebo-tablet"]
 TRIAL = "/v1/trials/masked"
 

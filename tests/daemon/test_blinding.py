@@ -12,7 +12,7 @@ from tests.trials import csv
 
 def tour(twin):
     """Every read as each blinded role, allowed or not, and writes that succeed and fail."""
-    names = {"trial": "masked", "participant:path": "P-02", "number:path": "R-0002", "account": "site"}
+    names = {"trial": "masked", "participant:path": "P-02", "number:path": "R-0002", "site:path": "leeds"}
     for route in ROUTES:
         if route.methods == {"GET"} and "{trial}" in route.path:
             path = route.path

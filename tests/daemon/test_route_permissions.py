@@ -1,7 +1,9 @@
 """Every route with every role. The table is the specification, and is not derived from the code."""
 
+import re
+
 from equipoise.daemon.api import ROUTES
-from tests.daemon.serving import ROLES, answer, enrolment
+from tests.daemon.serving import ROLES, answer, enrolment, masked
 
 ANYONE = "nobody any"
 UNBLINDED = "statistician committee auditor"
@@ -30,8 +32,13 @@ WHO_MAY = {
     "POST /v1/accounts/{account}/disable": "admin",
     "POST /v1/accounts/{account}/enable": "admin",
     "POST /v1/accounts/{account}/password": "admin",
+    "GET /v1/sign-ins": "admin",
+    "GET /v1/accounts/{account}/sign-ins": "admin outsider",
+    "POST /v1/accounts/{account}/details": "admin outsider",
+    "POST /v1/accounts/{account}/reset-second-factor": "admin",
     "POST /v1/trials": "statistician outsider",
-    f"GET {T}": f"site pharmacist coordinator {UNBLINDED}",
+    f"GET {T}": f"site pharmacist coordinator safety {UNBLINDED}",
+    f"GET {T}/contacts": f"site pharmacist coordinator safety {UNBLINDED}",
     f"POST {T}/randomizations": "site",
     f"POST {T}/outcomes": "site coordinator",
     f"POST {T}/outcomes/missing": "site coordinator",
@@ -41,9 +48,19 @@ WHO_MAY = {
     f"POST {T}/duplicates": "site coordinator",
     f"POST {T}/lifted-flags": "site coordinator",
     f"POST {T}/strata-corrections": "site coordinator",
+    f"POST {T}/covariates": "site coordinator",
     f"POST {T}/unblindings": "site",
-    f"GET {T}/participants": f"site coordinator {UNBLINDED}",
-    f"GET {T}/participants/{{participant}}": f"site coordinator {UNBLINDED}",
+    f"POST {T}/safety-unblindings": "safety",
+    f"GET {T}/site-arms/{{site}}": "site pharmacist statistician",
+    f"GET {T}/participant-histories/{{participant}}": f"site coordinator safety {UNBLINDED}",
+    f"POST {T}/kits/counts": "pharmacist statistician",
+    f"GET {T}/kits/warnings": f"coordinator {UNBLINDED}",
+    f"POST {T}/sites/zone": "coordinator statistician",
+    f"POST {T}/time-corrections": "statistician",
+    f"POST {T}/redcap/trigger": "",
+    f"GET {T}/redcap": f"coordinator {UNBLINDED}",
+    f"GET {T}/participants": f"site coordinator safety {UNBLINDED}",
+    f"GET {T}/participants/{{participant}}": f"site coordinator safety {UNBLINDED}",
     f"GET {T}/dispensing/{{number}}": "pharmacist statistician",
     f"GET {T}/kits": "pharmacist statistician",
     f"POST {T}/kits/retirements": "pharmacist statistician",
@@ -100,17 +117,24 @@ def test_every_route_outside_the_console_is_in_the_table_and_states_its_permissi
 def test_each_route_admits_exactly_the_roles_in_the_table(api):
     """The outsider is a statistician of another trial, and owns the account in the path."""
     api.start().randomize(**enrolment("P-1"))
+    api.home.start_trial(masked(id="another"))
     api.add("outsider", "statistician", trial="another")
     wrong = []
     for route, may in sorted(WHO_MAY.items(), key=lambda item: "disable" in item[0]):
         method, template = route.split()
-        path = template.format(trial="masked", participant="P-1", number="P-1", account="outsider", token="none")
+        path = template.format(
+            trial="masked", participant="P-1", number="P-1", account="outsider", token="none", site="leeds"
+        )
         for who in ("nobody", "outsider", *ROLES):
             response = api.request(None if who == "nobody" else who, method, path, content=b"[]" * (method == "POST"))
             if who in may.split() or (who != "nobody" and "any" in may.split()):
-                expected = {200} if method == "GET" and "analysis" not in path else {200, 404, 409, 422}
+                expected = (
+                    {200}
+                    if method == "GET" and not re.search("analysis|site-arms|redcap", path)
+                    else {200, 404, 409, 422}
+                )
             else:
-                expected = {401 if who == "nobody" else 403}
+                expected = {401 if who == "nobody" and "trigger" not in path else 403}
             if response.status_code not in expected or response.headers["cache-control"] != "no-store":
                 wrong.append((route, who, response.status_code))
     assert wrong == []

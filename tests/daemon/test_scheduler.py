@@ -11,8 +11,9 @@ from structlog.testing import capture_logs
 
 import equipoise
 from equipoise.daemon import scheduler
-from equipoise.daemon.scheduler import Jobs, running, scheduler_of
+from equipoise.daemon.scheduler import Jobs, scheduler_of
 from equipoise.errors import Refused
+from equipoise.service.accounts import Accounts
 from equipoise.service.alerts import Alert, channels, enqueue
 from equipoise.service.nightly.runs import Claim, NightlyChecked, recent_runs
 from equipoise.service.settings import load_settings
@@ -26,7 +27,11 @@ webhook = receivers.webhook
 
 
 def jobs_of(home):
-    return Jobs(home, load_settings(home.path))
+    return Jobs(home, load_settings(home.path), Accounts(home))
+
+
+def running(home):
+    return scheduler.running(home, load_settings(home.path), Accounts(home))
 
 
 def send_alerts(home):
@@ -117,11 +122,11 @@ def test_an_analysis_is_taken_once_when_follow_up_passes_and_no_log_line_tells(h
     jobs, before = jobs_of(home), len(records(home, trial))
     with capture_logs() as logged:
         clock.advance(days=27)
-        jobs.analyses()
+        jobs.upkeep()
         assert len(records(home, trial)) == before
         clock.advance(days=1)
-        jobs.analyses()
-        jobs.analyses()
+        jobs.upkeep()
+        jobs.upkeep()
     assert (len(records(home, trial)), trial.progress().phase, logged) == (before + 1, "follow-up", [])
     assert [alert["kind"] for alert in queued(home)] == ["verdict"]
     assert trial.audit().ok

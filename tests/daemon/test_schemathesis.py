@@ -12,8 +12,8 @@ from schemathesis.specs.openapi.checks import (
     status_code_conformance,
 )
 
-from equipoise.service.permissions import Grant
-from tests.daemon.serving import PASSWORD, ROLES, answer, enrolment
+from equipoise.service.permissions import Action
+from tests.daemon.serving import PASSWORD, answer, enrolment
 
 CHECKS = [not_a_server_error, status_code_conformance, content_type_conformance, response_schema_conformance]
 KNOWN = {"trial": "masked", "participant": "P-1", "number": "P-1", "account": "auditor", "site": "leeds"}
@@ -21,12 +21,10 @@ KNOWN = {"trial": "masked", "participant": "P-1", "number": "P-1", "account": "a
 
 @pytest.mark.parametrize("examples", [2, pytest.param(30, marks=pytest.mark.campaign)])
 def test_no_request_gets_a_server_error_or_an_answer_outside_the_schema(api, examples):
-    """The caller has every role, and names are often real ones, so that requests get past the first refusal."""
+    """The caller has a role that the route needs, and names are often real ones, so that requests get past the first refusal."""
     trial = api.start()
     trial.randomize(**enrolment("P-1"))
     trial.record_outcomes("P-1", {"response": 1})
-    for role in ROLES:
-        api.accounts.grant(api.home.owner, "admin", Grant(role, "masked", ("leeds",) * (role in ROLES[:2])))
     schema = schemathesis.openapi.from_dict(answer(api.get(None, "/openapi.json")))
     operations = sorted((each.ok() for each in schema.get_all_operations()), key=lambda each: "close" in each.path)
     answered = set()
@@ -47,7 +45,7 @@ def test_no_request_gets_a_server_error_or_an_answer_outside_the_schema(api, exa
                 if isinstance(part, dict):
                     real = {"trial": "masked"} if made_up else KNOWN
                     part.update({key: value for key, value in (real | {"password": PASSWORD}).items() if key in part})
-            headers = {"Authorization": f"Bearer {api.tokens['admin']}"}
+            headers = {"Authorization": f"Bearer {api.tokens[role_for(case.operation)]}"}
             response = case.call(app=api.client.app, headers=headers)
             case.validate_response(response, checks=CHECKS)
             if response.status_code < 300:
@@ -55,6 +53,11 @@ def test_no_request_gets_a_server_error_or_an_answer_outside_the_schema(api, exa
 
         send()
     assert len(answered) > len(operations) / 3
+
+
+def role_for(operation):
+    permission = operation.definition.raw["x-permission"]
+    return Action[permission].roles[0] if permission in Action.__members__ else "admin"
 
 
 def modes_of(operation):

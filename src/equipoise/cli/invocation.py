@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,6 +18,7 @@ TrialId = Annotated[str, Argument(metavar="TRIAL", help="The trial's id.")]
 ParticipantId = Annotated[str, Argument(metavar="PARTICIPANT", help="The participant's id.")]
 Reason = Annotated[str, Option("--reason", metavar="TEXT", help="Why. It is kept in the log.")]
 Strata = Annotated[list[str] | None, Option("--stratum", metavar="FACTOR=LEVEL", help="Once for each factor.")]
+Timezone = Annotated[str, Option(metavar="ZONE", help="Of a time that has no offset.")]
 Report = Annotated[Path | None, Option("--report", metavar="FILE", help="Also write a report in HTML.")]
 AsOf = Annotated[int | None, Option("--as-of", metavar="SEQ", help="As things stood just after this event.")]
 
@@ -49,6 +51,21 @@ def home_of(context: Context, *, create: bool = False) -> "Home":
 
 def trial_of(context: Context, trial: str) -> "Trial":
     return home_of(context).trial(trial)
+
+
+def parse_time(text: str, timezone: str) -> datetime:
+    from equipoise.intake import Reading
+    from equipoise.intake.dates import moment_of
+
+    zone = Reading(timezone=timezone).zone()
+    try:
+        return moment_of(text.strip(), None, zone)
+    except Refused as refusal:
+        if refusal.field == "dates":  # its advice is an option that only imports have
+            raise Refused(
+                f"{text!r:.70} could be read in two ways. Write it like 2027-03-04 14:30.", field="at"
+            ) from None
+        raise
 
 
 def check_output(output: Path | None, *inputs: Path | None) -> None:

@@ -35,7 +35,7 @@ def nightly(
 ) -> Answer:
     """Run the nightly check now, and send its alerts. Unblinded."""
     from equipoise.service.nightly import run_nightly
-    from equipoise.service.nightly.runs import FAULTS
+    from equipoise.service.nightly.notices import FAULTS
 
     home = home_of(context)
     run = run_nightly(home, force=not if_due)

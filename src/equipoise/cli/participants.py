@@ -4,14 +4,16 @@ from typing import Annotated, Literal
 
 from typer import Argument, Context, Option, Typer
 
-from equipoise.cli.invocation import ParticipantId, Reason, Strata, TrialId, trial_of
+from equipoise.cli.invocation import ParticipantId, Reason, Strata, Timezone, TrialId, parse_time, trial_of
 from equipoise.cli.operations import then_alerting
-from equipoise.cli.printing import GOOD, HEADING, NOTE, Answer, Page, counted
+from equipoise.cli.printing import GOOD, HEADING, NOTE, Answer, Page, cell, counted
 from equipoise.cli.receipts import acknowledged
-from equipoise.errors import Refused
 
 AtSite = Annotated[str, Option("--site", metavar="SITE", help="The participant's site.")]
 Eligible = Annotated[str | None, Option(metavar="A,B", help="Restrict them to these arms.")]
+Covariates = Annotated[list[str] | None, Option("--covariate", metavar="NAME=VALUE", help="Such as age=71.")]
+Correction = Annotated[str | None, Option("--reason", metavar="TEXT", help="Needed to correct a recorded value.")]
+Revision = Annotated[int | None, Option(metavar="N", help="Refuse if the record has changed since this revision.")]
 Outcomes = Annotated[list[str], Argument(metavar="OUTCOME...", help="The outcomes' names.")]
 
 participants = Typer(help="See participants, and record what happened to them.")
@@ -24,15 +26,16 @@ def randomize(
     site: AtSite,
     strata: Strata = None,
     eligible: Eligible = None,
+    covariates: Covariates = None,
 ) -> Answer:
     """Randomize a participant. Asking again gives the same answer."""
     from equipoise.trial.requests import Enrolment
 
-    arms = _arms(eligible)
-    given, new = trial_of(context, trial).enrol(Enrolment(participant, site, _strata(strata), arms))
+    enrolment = Enrolment(participant, site, _strata(strata), _arms(eligible), _covariates(covariates))
+    given, new = trial_of(context, trial).enrol(enrolment)
     told = f"arm {given.arm}" if given.arm else f"kit {given.kit}" if given.kit else f"number {given.number}"
     page = Page().line(f"{given.participant}: {told}", GOOD)
-    page.fields({"Randomized": given.randomized_at, "Receipt": given.receipt})
+    page.fields({"Warning": given.warning, "Randomized": given.randomized_at, "Receipt": given.receipt})
     return Answer(given, page if new else page.paragraph("They were randomized before. This is the same answer.", NOTE))
 
 
@@ -41,13 +44,17 @@ def outcome(
     trial: TrialId,
     participant: ParticipantId,
     values: Annotated[list[str], Argument(metavar="NAME=VALUE...", help="Such as response=1 change=-0.25.")],
-    reason: Annotated[str | None, Option(metavar="TEXT", help="Needed to correct a recorded value.")] = None,
+    reason: Correction = None,
+    revision: Revision = None,
 ) -> Answer:
-    """Record or correct a participant's outcomes."""
+    """Record or correct a participant's outcomes.
+
+    A time to event has two values: death=1 death_days=12 for an event, or death=0 death_days=90 for none so far.
+    """
     from equipoise.intake.options import pairs
 
     given = pairs(values, "each outcome as NAME=VALUE")
-    stored = trial_of(context, trial).record_outcomes(participant, given, reason)
+    stored = trial_of(context, trial).record_outcomes(participant, given, reason, revision=revision)
     return acknowledged(stored, f"Recorded {', '.join(given)} of {participant}.")
 
 
@@ -56,7 +63,7 @@ def list_participants(
     context: Context,
     trial: TrialId,
     site: Annotated[str | None, Option("--site", metavar="SITE", help="At this site only.")] = None,
-    search: Annotated[str, Option(metavar="TEXT", help="With this in their id.")] = "",
+    search: Annotated[str, Option(metavar="TEXT", help="With this in their id, number or kit code.")] = "",
     due: Annotated[bool, Option("--due", help="With an outcome that is due or overdue.")] = False,
     overdue: Annotated[bool, Option("--overdue", help="With an outcome that is overdue.")] = False,
     offset: Annotated[int, Option(metavar="N", min=0, help="Skip this many.")] = 0,
@@ -86,13 +93,46 @@ def show(context: Context, trial: TrialId, participant: ParticipantId) -> Answer
     page.fields(
         {"Site": found.site, "Randomized": found.randomized_at, "Source": found.source}
         | {"Arm": found.arm, "Number": found.number, "Kit": found.kit}
-        | {"Strata": found.strata or None, "Flags": found.flags or None}
+        | {"Strata": found.strata or None, "Covariates": found.covariates or None, "Flags": found.flags or None}
+        | {"Revision": found.revision}
     )
     rows = (
         [name, entry.state, None if entry.value is None else str(entry.value), entry.due_at]
         for name, entry in found.outcomes.items()
     )
     return Answer(found, page.line().table(["Outcome", "State", "Value", "Due"], rows, left=4))
+
+
+@participants.command()
+def history(context: Context, trial: TrialId, participant: ParticipantId) -> Answer:
+    """Every change to their record since the assignment, with who made it and why."""
+    from msgspec import structs
+
+    entries = trial_of(context, trial).participant_history(participant)
+    page = Page() if entries else Page().line("The record has not changed since the assignment.")
+    for entry in entries:
+        page.heading(f"{cell(entry.at)}  {type(entry.data).__name__}, by {entry.by}")
+        details = structs.asdict(entry.data) | {
+            "participant": None,
+            "signed by": entry.signature and entry.signature.name,
+        }
+        page.fields({name.replace("_", " ").capitalize(): value or None for name, value in details.items()})
+    return Answer(entries, page)
+
+
+@participants.command()
+def covariates(
+    context: Context,
+    trial: TrialId,
+    participant: ParticipantId,
+    values: Annotated[list[str], Argument(metavar="NAME=VALUE...", help="Such as age=71.")],
+    reason: Correction = None,
+    revision: Revision = None,
+) -> Answer:
+    """Add covariates that were not known at randomization, or correct them."""
+    given = _covariates(values)
+    stored = trial_of(context, trial).record_covariates(participant, given, reason, revision=revision)
+    return acknowledged(stored, f"Recorded {', '.join(given)} of {participant}.")
 
 
 @participants.command()
@@ -141,23 +181,38 @@ def correct_stratum(
     participant: ParticipantId,
     strata: Annotated[list[str], Option("--stratum", metavar="FACTOR=LEVEL", help="The right level.")],
     reason: Reason,
+    revision: Revision = None,
 ) -> Answer:
     """Record their true stratum. The assignment stands."""
-    stored = trial_of(context, trial).correct_strata(participant, _strata(strata), reason)
+    stored = trial_of(context, trial).correct_strata(participant, _strata(strata), reason, revision=revision)
     return acknowledged(stored, f"The strata of {participant} are corrected.")
 
 
 @participants.command()
-def missing(context: Context, trial: TrialId, participant: ParticipantId, names: Outcomes, reason: Reason) -> Answer:
+def missing(
+    context: Context,
+    trial: TrialId,
+    participant: ParticipantId,
+    names: Outcomes,
+    reason: Reason,
+    revision: Revision = None,
+) -> Answer:
     """Declare that outcomes will never come."""
-    stored = trial_of(context, trial).declare_missing(participant, names, reason)
+    stored = trial_of(context, trial).declare_missing(participant, names, reason, revision=revision)
     return acknowledged(stored, f"Declared {', '.join(names)} of {participant} missing.")
 
 
 @participants.command()
-def retract(context: Context, trial: TrialId, participant: ParticipantId, names: Outcomes, reason: Reason) -> Answer:
+def retract(
+    context: Context,
+    trial: TrialId,
+    participant: ParticipantId,
+    names: Outcomes,
+    reason: Reason,
+    revision: Revision = None,
+) -> Answer:
     """Take recorded outcomes back, so that they are pending again."""
-    stored = trial_of(context, trial).retract_outcomes(participant, names, reason)
+    stored = trial_of(context, trial).retract_outcomes(participant, names, reason, revision=revision)
     return acknowledged(stored, f"Retracted {', '.join(names)} of {participant}.")
 
 
@@ -171,19 +226,14 @@ def manual(
     at: Annotated[str, Option("--at", "--randomized-at", metavar="TIME", help="Such as '2027-03-04 14:30'.")],
     reason: Reason,
     strata: Strata = None,
-    timezone: Annotated[str, Option(metavar="ZONE", help="Of a time that has no offset.")] = "UTC",
+    timezone: Timezone = "UTC",
     number: Annotated[str | None, Option(metavar="TEXT", help="The number that they were given.")] = None,
     kit: Annotated[str | None, Option(metavar="CODE", help="The kit that they were given.")] = None,
     eligible: Eligible = None,
+    covariates: Covariates = None,
 ) -> Answer:
     """Enter an assignment that was made by hand during an outage."""
-    from equipoise.intake import Reading
-    from equipoise.intake.dates import moment_of
-
-    try:
-        when = moment_of(at.strip(), None, Reading(timezone=timezone).zone())
-    except Refused as refusal:
-        raise Refused(refusal.message.replace("give --dates dmy or --dates mdy", "write it like 2027-03-04")) from None
+    when = parse_time(at, timezone)
     stored = trial_of(context, trial).enter_manual(
         participant,
         site,
@@ -194,20 +244,31 @@ def manual(
         number=number,
         kit=kit,
         eligible=_arms(eligible),
+        covariates=_covariates(covariates),
     )
     return acknowledged(stored, f"The assignment of {participant} is entered, and marked as made by hand.")
 
 
 @participants.command()
-def unblind(context: Context, trial: TrialId, participant: ParticipantId, reason: Reason) -> Answer:
+def unblind(
+    context: Context,
+    trial: TrialId,
+    participant: Annotated[str, Argument(metavar="PARTICIPANT", help="Their id, number or kit code.")],
+    reason: Reason,
+    for_safety: Annotated[bool, Option("--for-safety", help="For a safety report, without telling the site.")] = False,
+) -> Answer:
     """Break the blind in an emergency. It is logged, and raises an alert."""
-    found = trial_of(context, trial).unblind(participant, reason)
-    page = (
-        Page()
-        .line(f"{found.participant}: arm {found.arm}", GOOD)
-        .fields({"Warning": found.warning, "Receipt": found.receipt})
-    )
+    handle = trial_of(context, trial)
+    found = (handle.unblind_for_safety if for_safety else handle.unblind)(participant, reason)
+    page = Page().line(f"{found.participant}: arm {found.arm}", GOOD)
+    page.fields({"Warning": found.warning, "Receipt": found.receipt})
     return then_alerting(context, Answer(found, page))
+
+
+def _covariates(given: list[str] | None) -> dict[str, str]:
+    from equipoise.intake.options import pairs
+
+    return pairs(given, "each covariate as NAME=VALUE")
 
 
 def _arms(given: str | None) -> list[str] | None:

@@ -6,10 +6,10 @@ from typing import Annotated
 from typer import Argument, Context, Option, Typer
 
 from equipoise.cli.invocation import ParticipantId, Reason, TrialId, trial_of
-from equipoise.cli.printing import GOOD, Answer, Page
+from equipoise.cli.printing import GOOD, Answer, Page, counted
 from equipoise.cli.receipts import acknowledged
 
-kits = Typer(help="See the stock of kits, and retire or replace them.")
+kits = Typer(help="See the stock of kits, and count, retire or replace them.")
 
 
 class Condition(StrEnum):
@@ -20,7 +20,9 @@ class Condition(StrEnum):
 def look_up(
     context: Context,
     trial: TrialId,
-    number: Annotated[str, Argument(metavar="NUMBER", help="A randomization number, or a participant's id.")],
+    number: Annotated[
+        str, Argument(metavar="NUMBER", help="A randomization number, a participant's id or a kit code.")
+    ],
 ) -> Answer:
     """The arm behind a number, for the pharmacist. Unblinded."""
     found = trial_of(context, trial).look_up(number)
@@ -36,12 +38,37 @@ def look_up(
 
 
 @kits.command()
-def stock(context: Context, trial: TrialId) -> Answer:
+def stock(
+    context: Context,
+    trial: TrialId,
+    each: Annotated[bool, Option("--kits", help="List each kit, with its lot and expiry.")] = False,
+) -> Answer:
     """Kits by site and arm. Unblinded."""
     shelves = trial_of(context, trial).kit_stock()
-    rows = ([s.site, s.arm, len(s.codes), s.dispensed, s.retired, "low" if s.low else ""] for s in shelves)
-    page = Page().table(["Site", "Arm", "In stock", "Dispensed", "Retired", ""], rows, left=2)
-    return Answer(shelves, page if shelves else Page().line("This trial has no kits."))
+    if not shelves:
+        return Answer(shelves, Page().line("This trial has no kits."))
+    rows = (
+        [s.site, s.arm, len(s.codes), s.expiring, len(s.kits) - len(s.codes), s.dispensed, s.retired]
+        + ["to be counted" if s.uncounted else "low" if s.low else ""]
+        for s in shelves
+    )
+    page = Page().table(["Site", "Arm", "In stock", "Expiring", "Unusable", "Dispensed", "Retired", ""], rows, left=2)
+    if each:
+        listed = ([s.site, s.arm, k.code, k.lot, k.expires, k.usable] for s in shelves for k in s.kits)
+        page.line().table(["Site", "Arm", "Kit", "Lot", "Expires", "Usable"], listed, left=6)
+    return Answer(shelves, page)
+
+
+@kits.command()
+def count(
+    context: Context,
+    trial: TrialId,
+    site: Annotated[str, Option("--site", metavar="SITE", help="The site whose shelf was counted.")],
+    codes: Annotated[list[str], Argument(metavar="CODE...", help="Every kit on the shelf.")],
+) -> Answer:
+    """Record the kits on a site's shelf. Any other is taken as missing."""
+    stored = trial_of(context, trial).count_kits(site, codes)
+    return acknowledged(stored, f"The shelf at {site} holds {counted(len(codes), 'kit')}.")
 
 
 @kits.command()
@@ -57,7 +84,15 @@ def retire(
 
 
 @kits.command()
-def replace(context: Context, trial: TrialId, participant: ParticipantId, reason: Reason) -> Answer:
+def replace(
+    context: Context,
+    trial: TrialId,
+    participant: ParticipantId,
+    reason: Reason,
+    kit: Annotated[str | None, Option(metavar="CODE", help="Record this kit, which was given already.")] = None,
+    despite_withdrawal: Annotated[bool, Option("--despite-withdrawal", help="Although they have withdrawn.")] = False,
+) -> Answer:
     """Give a participant another kit of the same arm."""
-    found = trial_of(context, trial).replace_kit(participant, reason)
-    return Answer(found, Page().line(f"{found.participant}: kit {found.kit}", GOOD).fields({"Receipt": found.receipt}))
+    found = trial_of(context, trial).replace_kit(participant, reason, kit=kit, despite_withdrawal=despite_withdrawal)
+    page = Page().line(f"{found.participant}: kit {found.kit}", GOOD)
+    return Answer(found, page.fields({"Warning": found.warning, "Receipt": found.receipt}))

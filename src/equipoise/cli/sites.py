@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Context, Typer
+from typer import Argument, Context, Option, Typer
 
 from equipoise.cli.invocation import Reason, TrialId, trial_of
 from equipoise.cli.printing import Answer, Page
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from equipoise.service.blinded import OutcomeState
 
 Site = Annotated[str, Argument(metavar="SITE", help="The site's name.")]
+ZONE_HELP = "The site's time zone, such as Europe/London."
 OUTCOME_STATES: "tuple[OutcomeState, ...]" = ("recorded", "missing", "in follow-up", "due", "overdue")
 
 sites = Typer(help="List, add, suspend and reinstate sites.")
@@ -31,9 +32,30 @@ def list_sites(context: Context, trial: TrialId) -> Answer:
 
 
 @sites.command()
-def add(context: Context, trial: TrialId, site: Site) -> Answer:
+def add(
+    context: Context,
+    trial: TrialId,
+    site: Site,
+    zone: Annotated[str | None, Option("--zone", metavar="ZONE", help=ZONE_HELP)] = None,
+) -> Answer:
     """Add a site."""
-    return acknowledged(trial_of(context, trial).add_site(site), f"The site {site} is added.")
+    return acknowledged(trial_of(context, trial).add_site(site, zone), f"The site {site} is added.")
+
+
+@sites.command()
+def zone(
+    context: Context, trial: TrialId, site: Site, zone: Annotated[str, Argument(metavar="ZONE", help=ZONE_HELP)]
+) -> Answer:
+    """Set the time zone in which the console shows a site's times."""
+    return acknowledged(trial_of(context, trial).set_site_zone(site, zone), f"The site {site} is in {zone}.")
+
+
+@sites.command()
+def arms(context: Context, trial: TrialId, site: Site) -> Answer:
+    """The arm of each of a site's participants, once the trial is closed. Unblinded."""
+    found = trial_of(context, trial).site_arms(site)
+    rows = ([each.participant, each.arm, each.number, each.kit, each.randomized_at] for each in found)
+    return Answer(found, Page().table(["Participant", "Arm", "Number", "Kit", "Randomized"], rows, left=5))
 
 
 @sites.command()

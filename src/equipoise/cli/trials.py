@@ -7,7 +7,7 @@ from typer import Argument, Context, Option, Typer
 
 from equipoise.cli import homes, imports
 from equipoise.cli.designs import DesignFile, in_words
-from equipoise.cli.invocation import Reason, TrialId, home_of, trial_of
+from equipoise.cli.invocation import Reason, Timezone, TrialId, home_of, parse_time, trial_of
 from equipoise.cli.operations import then_alerting
 from equipoise.cli.printing import BAD, GOOD, HEADING, NOTE, Answer, Page, counted
 from equipoise.cli.receipts import acknowledged
@@ -79,9 +79,13 @@ def show(context: Context, trial: TrialId) -> Answer:
     page.fields({"State": about.phase, "Participants": enrolled, "Masking": about.masking})
     if progress.halted:
         page.paragraph(f"Halted. {progress.halted}", BAD)
+    if about.paused:
+        page.paragraph(f"Paused by {about.paused.by}: {about.paused.reason}", NOTE)
+    if short := handle.stock_warnings():
+        page.paragraph(f"These sites need kits within 30 days, or must count theirs: {', '.join(short)}.", NOTE)
     rows = ([name, *(counts.get(state, 0) for state in OUTCOME_STATES)] for name, counts in progress.outcomes.items())
     page.line().table(["Outcome", *map(str.capitalize, OUTCOME_STATES)], rows)
-    return Answer({"overview": about, "progress": progress}, page)
+    return Answer({"overview": about, "progress": progress, "short_of_kits": short}, page)
 
 
 @trials.command()
@@ -98,16 +102,21 @@ def amend(
     file: Annotated[Path | None, Argument(metavar="[FILE]", help="The whole design as it is to be.")] = None,
     close_arms: Annotated[list[str] | None, Option("--close-arm", metavar="ARM", help="Close this arm.")] = None,
     documents: Documents = None,
+    upgrade: Annotated[bool, Option("--upgrade-algorithm", help="Move to this release's algorithm.")] = False,
 ) -> Answer:
     """Change the design from now on, close arms, or log new documents."""
     from equipoise.design import changes, load_design
 
-    if not (file or close_arms or documents):
-        raise Refused("Give the amended design's FILE, or --close-arm, or --document.")
+    if not (file or close_arms or documents or upgrade):
+        raise Refused("Give the amended design's FILE, or --close-arm, --document or --upgrade-algorithm.")
     handle = trial_of(context, trial)
     before = handle.design()
     stored = handle.amend(
-        load_design(file) if file else None, reason=reason, close_arms=close_arms or (), documents=documents or ()
+        load_design(file) if file else None,
+        reason=reason,
+        close_arms=close_arms or (),
+        documents=documents or (),
+        upgrade_algorithm=upgrade,
     )
     answer = acknowledged(stored, f"{trial} is amended.")
     for change in changes(before, handle.design()):
@@ -177,6 +186,21 @@ def close(
 def reopen(context: Context, trial: TrialId, reason: Reason) -> Answer:
     """Unlock a closed trial's data. Both final looks stay in the log."""
     return acknowledged(trial_of(context, trial).reopen(reason), f"{trial} is reopened, and in follow-up.")
+
+
+@trials.command()
+def correct_times(
+    context: Context,
+    trial: TrialId,
+    at: Annotated[str, Option("--at", metavar="TIME", help="When the first misdated event really happened.")],
+    reason: Reason,
+    first: Annotated[int | None, Option(metavar="SEQ", help="Default: the first that is dated in the future.")] = None,
+    last: Annotated[int | None, Option(metavar="SEQ", help="The last misdated event.")] = None,
+    timezone: Timezone = "UTC",
+) -> Answer:
+    """Correct events that a wrong clock dated, and void the looks taken since."""
+    stored = trial_of(context, trial).correct_times(parse_time(at, timezone), reason, first=first, last=last)
+    return acknowledged(stored, "The times are corrected, and any look from the first misdated event on is void.")
 
 
 @trials.command()

@@ -39,7 +39,7 @@ class Metrics:
     def check_writable(self) -> None:
         """Raises Unavailable if a write fails. Anyone may ask, so a success is trusted for a moment."""
         if time.monotonic() > self._written_at + PROBE_SECONDS:
-            self._home.ledger.check_writable()
+            self._home.check_writable()
             self._written_at = time.monotonic()
 
     def text(self) -> bytes:

@@ -1,4 +1,4 @@
-"""The daemon's background jobs: the nightly check, stopping analyses that fall due, alerts, and past states.
+"""The daemon's background jobs: the nightly check, looks that fall due, alerts, snapshots and REDCap.
 
 The scheduler only says when to ask. Whether there is anything to do is asked of the database, so the jobs
 need no store of their own, any number of nodes can run them, and nothing is lost while none does.
@@ -18,16 +18,19 @@ from apscheduler.triggers.cron import CronTrigger
 from apscheduler.triggers.interval import IntervalTrigger
 
 from equipoise.errors import Unavailable
+from equipoise.service.accounts import Accounts
 from equipoise.service.alerts import delivery
+from equipoise.service.connectors.redcap import worker as redcap
 from equipoise.service.home import Home
 from equipoise.service.nightly import check_node, run_nightly
 from equipoise.service.nightly.checks import Interrupted
-from equipoise.service.nightly.runs import Notice, check_day, has_run
-from equipoise.service.settings import Settings, load_settings, require_secrets
-from equipoise.service.store.pending_write import SYSTEM
-from equipoise.trial.commands.looks import due_analysis
+from equipoise.service.nightly.notices import Notice
+from equipoise.service.nightly.runs import check_day, has_run
+from equipoise.service.settings import Settings, require_secrets
+from equipoise.service.upkeep import run_upkeep
 
-ANALYSIS_SECONDS = 60
+UPKEEP_SECONDS = 5
+SNAPSHOT_SECONDS = 60
 DELIVERY_SECONDS = 5
 LAST_SENDS_SECONDS = 3
 CLOCK_CHECK_SECONDS = 1.0
@@ -39,8 +42,8 @@ log = structlog.get_logger()
 class Jobs:
     """The jobs of one node. Whatever they log is safe for a blinded operator to read."""
 
-    def __init__(self, home: Home, settings: Settings) -> None:
-        self.home, self.settings = home, settings
+    def __init__(self, home: Home, settings: Settings, accounts: Accounts) -> None:
+        self.home, self.settings, self.accounts = home, settings, accounts
         self.stop = Event()
         self.sender = delivery.BackgroundSender(self._send)
         self._checked: date | None = None
@@ -61,16 +64,10 @@ class Jobs:
         if has_run(self.home, day):  # if not, the node that claimed it may yet crash
             self._finished = day
 
-    def analyses(self) -> None:
-        for trial in self.home.trial_ids():
-            with _logging_failure("analyses", trial=trial):
-                trial_log = self.home.log(trial)
-                with trial_log.current() as state:
-                    due = state.analysis_due(self.home.clock()) and not state.halts
-                if due:
-                    trial_log.write(SYSTEM, None, due_analysis)
+    def upkeep(self) -> None:
+        run_upkeep(self.home)
 
-    def marks(self) -> None:
+    def snapshots(self) -> None:
         """So that a replay, or a view of a past look, finds an earlier state ready."""
         for trial_log in map(self.home.log, self.home.trial_ids()):
             trial_log.past.mark_up_to(self.home.ledger.head(trial_log.stream).seq)
@@ -110,8 +107,9 @@ def scheduler_of(jobs: Jobs) -> BackgroundScheduler:
     scheduler = BackgroundScheduler(timezone=UTC, job_defaults={"coalesce": True, "misfire_grace_time": None})
     for job, trigger in (
         (jobs.nightly, _FromNow(on_time, catching_up)),
-        (jobs.analyses, every(ANALYSIS_SECONDS)),
-        (jobs.marks, every(ANALYSIS_SECONDS)),
+        (jobs.upkeep, every(UPKEEP_SECONDS)),
+        (jobs.accounts.catch_up, every(UPKEEP_SECONDS)),
+        (jobs.snapshots, every(SNAPSHOT_SECONDS)),
         (jobs.alerts, every(DELIVERY_SECONDS)),
     ):
         scheduler.add_job(_run, trigger, [job], id=job.__name__, next_run_time=datetime.now(UTC))
@@ -119,9 +117,12 @@ def scheduler_of(jobs: Jobs) -> BackgroundScheduler:
 
 
 @contextmanager
-def running(home: Home, settings: Settings | None = None) -> Iterator[None]:
-    """Run the jobs for as long as the block lasts. A check that is cut short is left to the next node that is up."""
-    jobs = Jobs(home, settings or load_settings(home.path))
+def running(home: Home, settings: Settings, accounts: Accounts) -> Iterator[None]:
+    """Run the jobs for as long as the block lasts. A check that is cut short is left to the next node that is up.
+
+    `accounts` must be the object that the routes use, since it holds the sign-ins that could not be stored yet.
+    """
+    jobs = Jobs(home, settings, accounts)
     require_secrets(jobs.settings)
     if not jobs.settings.alerts.operators:
         log.warning("settings.toml names no operator, so nobody is told of a halt")
@@ -131,7 +132,8 @@ def running(home: Home, settings: Settings | None = None) -> Iterator[None]:
     watcher = Thread(target=_follow_clock_steps, args=[scheduler, jobs.stop], name="clock")
     watcher.start()
     try:
-        yield
+        with redcap.running(home):
+            yield
     finally:
         jobs.stop.set()
         watcher.join()
@@ -157,7 +159,7 @@ def _run(job: Callable[[], None]) -> None:
 
 
 @contextmanager
-def _logging_failure(job: str, **context: str) -> Iterator[None]:
+def _logging_failure(job: str) -> Iterator[None]:
     """The job's next turn tries again. An unforeseen error's message could be unblinded, so only its type is told."""
     try:
         yield
@@ -165,7 +167,7 @@ def _logging_failure(job: str, **context: str) -> Iterator[None]:
         pass
     except Exception as error:
         cause = str(error) if isinstance(error, Unavailable) else type(error).__name__
-        log.error("job failed", job=job, cause=cause, **context)
+        log.error("job failed", job=job, cause=cause)
 
 
 def _log_notices(notices: list[Notice]) -> None:

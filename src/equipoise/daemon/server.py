@@ -48,7 +48,7 @@ def serve(home: Home, host: str = "127.0.0.1", port: int = 8000) -> None:
         )
         server = uvicorn.Server(config)
         sys.setswitchinterval(SWITCH_SECONDS)
-        with _stopped_by_signals(server), running(home, settings):
+        with _stopped_by_signals(server), running(home, settings, app.state.accounts):
             app.state.warming = True
             threading.Thread(target=_warm, args=[app, home], name="warm", daemon=True).start()
             log.info("serving", host=host, port=listener.getsockname()[1])

@@ -4,7 +4,7 @@ from functools import cache
 
 from fastapi import FastAPI
 
-from equipoise.daemon.api import accounts, evidence, monitoring, openapi, oversight, pharmacy, sites, uploads
+from equipoise.daemon.api import accounts, evidence, monitoring, openapi, oversight, pharmacy, redcap, sites, uploads
 from equipoise.daemon.api.routes import QuickRoute
 
 ROUTERS = [
@@ -16,6 +16,7 @@ ROUTERS = [
     oversight.router,
     oversight.slow_router,
     uploads.router,
+    redcap.router,
     evidence.router,
     accounts.router,
 ]

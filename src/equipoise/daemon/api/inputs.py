@@ -31,6 +31,7 @@ Instant = Annotated[AwareDatetime, BeforeValidator(_text_only)]
 Name = Annotated[str, BeforeValidator(_name, json_schema_input_type=str | int | float)]
 Id = Annotated[str, BeforeValidator(_id, json_schema_input_type=str | int)]
 Seq = Annotated[int, Field(ge=1, lt=2**53)]
+Values = dict[str, bool | int | float | str]
 DesignSource = Annotated[str | dict[str, Any], Field(description="The design file's TOML text, or the same as JSON.")]
 Documents = Annotated[dict[str, str], Field(description="The SHA-256 in hex of each document, by its name.")]
 

@@ -11,6 +11,7 @@ from equipoise.daemon.api.inputs import (
     DesignSource,
     Documents,
     Input,
+    Instant,
     Name,
     Reasoned,
     Seq,
@@ -37,15 +38,28 @@ class StartTrial(Signed):
 class Amend(SignedReason):
     design: DesignSource | None = None
     close_arms: list[Name] = []
+    upgrade_algorithm: bool = False
     documents: Documents = {}
 
 
 class AddSite(Input):
     site: Name
+    zone: str | None = None
 
 
-class AboutSite(AddSite, Reasoned):
-    pass
+class SetZone(Input):
+    site: Name
+    zone: str
+
+
+class AboutSite(Reasoned):
+    site: Name
+
+
+class CorrectTimes(SignedReason):
+    at: Instant
+    first: Seq | None = None
+    last: Seq | None = None
 
 
 class Decide(SignedReason):
@@ -82,7 +96,13 @@ def history_of_accounts_in_trial(call: Annotated[Call, needs(Action.OVERSEE)]) -
 
 @router.post("/{trial}/sites")
 def add_site(call: Annotated[Call, needs(Action.MANAGE_SITES)], body: AddSite) -> Stored:
-    return call.trial.add_site(body.site)
+    return call.trial.add_site(body.site, body.zone)
+
+
+@router.post("/{trial}/sites/zone")
+def set_site_zone(call: Annotated[Call, needs(Action.MANAGE_SITES)], body: SetZone) -> Stored:
+    """`zone` is an IANA name, such as Europe/London."""
+    return call.trial.set_site_zone(body.site, body.zone)
 
 
 @router.post("/{trial}/sites/suspend")
@@ -110,7 +130,13 @@ def resume(call: Annotated[Call, needs(Action.PAUSE)], body: SignedReason) -> St
 def amend(call: Annotated[Call, needs(Action.AMEND)], body: Amend) -> Stored:
     """Signed. `design` is the whole design as it is to be."""
     design = None if body.design is None else design_of(body.design)
-    return call.trial.amend(design, reason=body.reason, close_arms=body.close_arms, documents=body.documents)
+    return call.trial.amend(
+        design,
+        reason=body.reason,
+        close_arms=body.close_arms,
+        documents=body.documents,
+        upgrade_algorithm=body.upgrade_algorithm,
+    )
 
 
 @slow_router.post("/{trial}/looks")
@@ -135,6 +161,15 @@ def end_recruitment(call: Annotated[Call, needs(Action.END_RECRUITMENT)], body: 
 def close(call: Annotated[Call, needs(Action.CLOSE)], body: Close) -> Stored:
     """Signed. Takes the final look and locks the data. Outstanding outcomes need a reason."""
     return call.trial.close(body.reason)
+
+
+@slow_router.post("/{trial}/time-corrections")
+def correct_times(call: Annotated[Call, needs(Action.CORRECT_CLOCK)], body: CorrectTimes) -> Stored:
+    """Signed. Event `first` really happened `at` this time, those up to `last` move with it, and later looks are void.
+
+    By default, the misdated events are those that are dated in the future.
+    """
+    return call.trial.correct_times(body.at, body.reason, first=body.first, last=body.last)
 
 
 @router.post("/{trial}/reopen")

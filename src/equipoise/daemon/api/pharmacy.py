@@ -3,9 +3,10 @@
 from typing import Annotated, Literal
 
 from fastapi import APIRouter
+from pydantic import Field
 
 from equipoise.daemon.api.dependencies import Call, needs
-from equipoise.daemon.api.inputs import Id, Input, Instant, Name
+from equipoise.daemon.api.inputs import Id, Input, Instant, Name, Values
 from equipoise.daemon.api.routes import TRIAL, PaddedJson, QuickRoute
 from equipoise.daemon.api.sites import AboutParticipant
 from equipoise.service.operations.pharmacy import Dispensing, Replacement, Shelf
@@ -20,6 +21,16 @@ class RetireKits(Input):
     condition: Literal["damaged", "expired"]
 
 
+class CountKits(Input):
+    site: Name
+    codes: list[Id]
+
+
+class ReplaceKit(AboutParticipant):
+    kit: Id | None = Field(None, description="For a pharmacist, to record a replacement that was given already.")
+    despite_withdrawal: bool = False
+
+
 class EnterManual(AboutParticipant):
     site: Name
     arm: Name
@@ -28,11 +39,12 @@ class EnterManual(AboutParticipant):
     number: Id | None = None
     kit: Id | None = None
     eligible: list[Name] | None = None
+    covariates: Values | None = None
 
 
 @router.get("/dispensing/{number:path}", response_class=PaddedJson)
 def look_up(call: Annotated[Call, needs(Action.DISPENSE)], number: str) -> Dispensing:
-    """By randomization number, or else by participant id."""
+    """By randomization number, or else by participant id or kit code."""
     return call.trial.look_up(number)
 
 
@@ -46,9 +58,21 @@ def retire_kits(call: Annotated[Call, needs(Action.DISPENSE)], body: RetireKits)
     return call.trial.retire_kits(body.codes, body.condition)
 
 
+@router.post("/kits/counts")
+def count_kits(call: Annotated[Call, needs(Action.DISPENSE)], body: CountKits) -> Stored:
+    """`codes` are all the kits on the site's shelf. Any other is taken as missing."""
+    return call.trial.count_kits(body.site, body.codes)
+
+
+@router.get("/kits/warnings")
+def sites_short_of_kits(call: Annotated[Call, needs(Action.OVERSEE)]) -> list[str]:
+    """The sites that need kits within 30 days, or must count theirs."""
+    return call.trial.stock_warnings()
+
+
 @router.post("/kits/replacements")
-def replace_kit(call: Annotated[Call, needs(Action.REPLACE_KIT)], body: AboutParticipant) -> Replacement:
-    return call.trial.replace_kit(body.participant, body.reason)
+def replace_kit(call: Annotated[Call, needs(Action.REPLACE_KIT)], body: ReplaceKit) -> Replacement:
+    return call.trial.replace_kit(**dict(body))
 
 
 @router.post("/manual-assignments")

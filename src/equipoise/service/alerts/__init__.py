@@ -9,11 +9,9 @@ import msgspec
 from sqlalchemy import Connection, column, table
 
 from equipoise.ledger.checkpoint import Checkpoint
+from equipoise.service.stock import is_low
 from equipoise.trial import events as ev
-from equipoise.trial.state.arms import arm_names
 from equipoise.trial.state.trial_state import TrialState
-
-LOW_STOCK = 2
 
 alerts = table("alerts", column("id"), column("raised_at"), column("body"), column("delivery"))
 """`delivery` is null while the alert is queued. No row is ever deleted."""
@@ -50,6 +48,9 @@ def alerts_for(state: TrialState, fact: ev.TrialFact) -> Iterator[Alert]:
             yield Alert("unblinding", "operators", "A participant was unblinded in an emergency.", trial, site)
         case ev.TrialHalted():
             yield Alert("halt", "operators", f"Randomization is halted. {fact.reason}", trial)
+        case ev.TrialRecovered() | ev.TrialResumed():
+            for site in sorted(state.stock.uncounted):
+                yield Alert("count-kits", "pharmacists", "No kit is given here until you count the shelf.", trial, site)
 
 
 def enqueue(connection: Connection, raised: Iterable[Alert], now: datetime) -> None:
@@ -66,7 +67,6 @@ def enqueue(connection: Connection, raised: Iterable[Alert], now: datetime) -> N
 
 
 def _low_stock(state: TrialState, codes: Iterable[str]) -> Iterator[Alert]:
-    open_arms = arm_names(state.design, state.course.open)
     for kit in filter(None, map(state.stock.find, codes)):
-        if kit.arm in open_arms and len(state.stock.shelf(kit.site, kit.arm)) <= LOW_STOCK:
+        if is_low(state, state.last_event_at, kit.site, kit.arm):
             yield Alert("low-stock", "pharmacists", "Kits are running low.", state.design.id, kit.site)

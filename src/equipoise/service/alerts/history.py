@@ -46,7 +46,7 @@ def list_alerts(
     addressed = {alert_id for route in routes for alert_id in route.queue}
     for unblinded in {raised.alert.trial for raised, _ in page if raised.alert.audience != "operators"}:
         if unblinded:
-            home.trial(unblinded, caller)._context.log_read("alerts")
+            home.trial(unblinded, caller).log_read("alerts")
     return [
         KeptAlert(
             id=raised.id,
