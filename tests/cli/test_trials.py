@@ -222,7 +222,7 @@ def test_kits_are_listed_given_replaced_and_retired(cli):
     second = cli.json("kit replace thompson P-1 --reason dropped")["kit"]
     assert first != second
     assert kits[first] == kits[second] == cli.json("look-up thompson P-1")["arm"]
-    assert re.search(rf"main +{kits[first]} +1 +2 +1 +low", cli("kit stock thompson").out)
+    assert re.search(rf"main +{kits[first]} +1 +0 +0 +2 +1 +low", cli("kit stock thompson").out)
 
 
 def test_init_sets_up_an_empty_database_for_a_home_that_exists(cli, monkeypatch):

@@ -167,7 +167,8 @@ def test_a_write_under_a_used_key_gets_the_first_answer_even_after_a_change_of_p
     api.start("open")
     first = answer(api.post("statistician", "end-recruitment", "key-1", **SIGNED))
     answer(api.post("statistician", "resume", **SIGNED))
-    answer(api.post(None, "/v1/password", name="statistician", password=PASSWORD, new_password=PASSWORD * 2))
+    change = {"name": "statistician", "password": PASSWORD, "new_password": PASSWORD * 2, "keep_tokens": True}
+    answer(api.post(None, "/v1/password", **change))
     again = {"password": PASSWORD * 2, "reason": SIGNED["reason"]}
     assert answer(api.post("statistician", "end-recruitment", "key-1", **again)) == first
     assert answer(api.get("site", TRIAL))["phase"] == "recruiting"

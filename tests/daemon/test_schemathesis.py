@@ -21,7 +21,7 @@ KNOWN = {"trial": "masked", "participant": "P-1", "number": "P-1", "account": "a
 
 @pytest.mark.parametrize("examples", [2, pytest.param(30, marks=pytest.mark.campaign)])
 def test_no_request_gets_a_server_error_or_an_answer_outside_the_schema(api, examples):
-    """The caller has a role that the route needs, and names are often real ones, so that requests get past the first refusal."""
+    """The caller has a role that the route needs, and names are often real ones, so that requests get far."""
     trial = api.start()
     trial.randomize(**enrolment("P-1"))
     trial.record_outcomes("P-1", {"response": 1})

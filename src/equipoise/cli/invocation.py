@@ -60,12 +60,9 @@ def parse_time(text: str, timezone: str) -> datetime:
     zone = Reading(timezone=timezone).zone()
     try:
         return moment_of(text.strip(), None, zone)
-    except Refused as refusal:
-        if refusal.field == "dates":  # its advice is an option that only imports have
-            raise Refused(
-                f"{text!r:.70} could be read in two ways. Write it like 2027-03-04 14:30.", field="at"
-            ) from None
-        raise
+    except Refused:
+        moment_of(text.strip(), "dmy", zone)  # raises again, unless the trouble was the order of day and month
+        raise Refused(f"{text!r:.70} can be read in two orders; write it like 2027-03-04 14:30.", field="at") from None
 
 
 def check_output(output: Path | None, *inputs: Path | None) -> None:

@@ -48,8 +48,16 @@ def stock(
     if not shelves:
         return Answer(shelves, Page().line("This trial has no kits."))
     rows = (
-        [s.site, s.arm, len(s.codes), s.expiring, len(s.kits) - len(s.codes), s.dispensed, s.retired]
-        + ["to be counted" if s.uncounted else "low" if s.low else ""]
+        [
+            s.site,
+            s.arm,
+            len(s.codes),
+            s.expiring,
+            len(s.kits) - len(s.codes),
+            s.dispensed,
+            s.retired,
+            "to be counted" if s.uncounted else "low" if s.low else "",
+        ]
         for s in shelves
     )
     page = Page().table(["Site", "Arm", "In stock", "Expiring", "Unusable", "Dispensed", "Retired", ""], rows, left=2)

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any
 
+import msgspec
 from fastapi import APIRouter, Query
 from pydantic import Field
 from starlette.responses import Response
@@ -16,6 +17,7 @@ from equipoise.daemon import downloads
 from equipoise.daemon.api.dependencies import Call, needs
 from equipoise.daemon.api.inputs import DesignSource, Input, Seq, design_of
 from equipoise.daemon.api.routes import TRIAL, SlowRoute
+from equipoise.errors import Refused
 from equipoise.ledger.checkpoint import Checkpoint
 from equipoise.service.operations.browsing import EventPage
 from equipoise.service.permissions import Action
@@ -52,24 +54,19 @@ class AnalysisOptions(Input):
     seed: Annotated[int, Field(ge=0, lt=2**53)] | None = None
 
 
-class KeptCheckpoint(Input):
-    stream: str
-    length: Annotated[int, Field(ge=0, lt=2**53)]
-    head: str
-    at: str
-    public_key: str
-    signature: str
-
-
 class Kept(Input):
     """What an inspector kept outside the installation."""
 
-    checkpoints: list[KeptCheckpoint] = []
+    checkpoints: list[dict[str, Any]] = Field([], description="Each as `POST /checkpoints` gave it.")
     fingerprints: list[str] = []
     receipts: list[str] = []
 
     def anchors(self) -> Anchors:
-        return Anchors((), [Checkpoint(**dict(kept)) for kept in self.checkpoints], self.fingerprints, self.receipts)
+        try:
+            checkpoints = msgspec.convert(self.checkpoints, list[Checkpoint])
+        except msgspec.ValidationError as error:
+            raise Refused(f"A checkpoint is not valid: {error}.", field="checkpoints") from None
+        return Anchors((), checkpoints, self.fingerprints, self.receipts)
 
 
 @router.get("/design")
