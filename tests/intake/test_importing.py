@@ -57,7 +57,8 @@ def test_covariates_and_times_to_event_are_read_from_history_and_later_files(hom
     model = {"intercept": {"mean": -5, "sd": 2}, "effect": {"mean": 0, "sd": 1}, "adjust": {"age": 0.5}}
     death = {"type": "time_to_event", "better": "higher", "follow_up_days": 90, "assess_every_days": 30, "model": model}
     age = {"unit": "years", "range": [18, 110], "centre": 70, "scale": 10}
-    design = design_with(outcomes={"death": death}, covariates={"age": age}, allocation={"rule": "fixed"})
+    fixed = {"rule": "fixed", "ratio": [1, 1]}
+    design = design_with(outcomes={"death": death}, covariates={"age": age}, allocation=fixed)
     trial = home.start_trial(design)
     trial.import_history(b"participant;arm;Age;death;Death days\n1;A;71,5;0;30\n2;B;NA;;\n")
     later = b"participant,visit,age,death,death_days\n1,Month 2,,0,60\n1,Month 3,,1,75\n2,Month 1,64,,\n"

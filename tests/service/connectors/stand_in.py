@@ -154,7 +154,7 @@ class StandIn:
             record = self.records.get(name)
             if record is None or record.changed <= form.get("dateRangeBegin", ""):
                 continue
-            for key in sorted(record.rows, key=lambda key: (key[1], order.get(key[0], 0), key[2] or 0)):
+            for key in sorted(record.rows, key=lambda key: row_order(order, *key)):
                 (event, instrument, instance), row = key, {}
                 if id_field in chosen:
                     row[id_field] = name
@@ -217,6 +217,11 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
+
+
+def row_order(events, event, instrument, instance):
+    """As in recorded exports: what does not repeat, then repeating forms, then repeating events."""
+    return bool(instance), not instrument, events.get(event, 0), instrument, instance or 0
 
 
 def listed(form, name):
