@@ -144,7 +144,7 @@ class StandIn:
     def _export(self, form):
         columns, asked = self.columns(), listed(form, "fields")
         id_field = next(iter(columns))
-        if unknown := set(asked) - {name for name, _ in columns.values()}:
+        if unknown := set(asked) - columns.keys() - {row["field_name"] for row in self.metadata}:
             raise ApiError(f'The following values in the parameter "fields" are not valid: {", ".join(unknown)}')
         chosen = {c: of for c, of in columns.items() if (not asked or of[0] in asked) and c not in self.hidden}
         gray = "" if form.get("exportBlankForGrayFormStatus", "").lower() == "true" else "0"
