@@ -149,7 +149,7 @@ class StandIn:
         chosen = {c: of for c, of in columns.items() if (not asked or of[0] in asked) and c not in self.hidden}
         gray = "" if form.get("exportBlankForGrayFormStatus", "").lower() == "true" else "0"
         with_group = self.groups and form.get("exportDataAccessGroups", "").lower() == "true"
-        order, exported = {event: at for at, event in enumerate(self.events)}, []
+        order, exported = {name: at for at, name in enumerate([*self.events, *(of[1] for of in columns.values())])}, []
         for name in listed(form, "records") or list(self.records):
             record = self.records.get(name)
             if record is None or record.changed <= form.get("dateRangeBegin", ""):
@@ -219,9 +219,9 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
 
-def row_order(events, event, instrument, instance):
+def row_order(order, event, instrument, instance):
     """As in recorded exports: what does not repeat, then repeating forms, then repeating events."""
-    return bool(instance), not instrument, events.get(event, 0), instrument, instance or 0
+    return bool(instance), not instrument, order.get(event, 0), order.get(instrument, 0), instance or 0
 
 
 def listed(form, name):

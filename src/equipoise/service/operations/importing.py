@@ -26,6 +26,7 @@ from equipoise.service.operations.context import TrialContext
 from equipoise.service.permissions import Action
 from equipoise.trial import events as ev
 from equipoise.trial.commands import history, looks, outcomes, supply
+from equipoise.trial.commands.running import Step
 from equipoise.trial.requests import OutcomeRow
 from equipoise.trial.state.external import stored_form
 from equipoise.trial.state.trial_state import TrialState
@@ -225,7 +226,7 @@ def _preview(trial: TrialContext, rows: FileRows[Any], planner: Planner, offset:
 
 
 def _store(trial: TrialContext, action: Action, rows: FileRows[Any], planner: Planner, plan: str | None) -> Imported:
-    def command(state: TrialState, now: datetime) -> Iterator[ev.TrialFact]:
+    def command(state: TrialState, now: datetime) -> Iterator[Step]:
         planned = planner(state, now)
         if planned and plan is not None and _digest(planned, list(_outcome_changes(state, planned))) != plan:
             message = "The trial has changed since the preview, so nothing was stored. Preview the file again."

@@ -145,8 +145,8 @@ class Assignments:
                 )
                 batch.report(record.name, "unmatched", f"{cause} {self._how_to_confirm(record)}")
                 return False
-            if not was_linked and (cause := self._other_site(record, participant)):
-                batch.report(record.name, "unmatched", cause)
+            if not was_linked and (elsewhere := self._other_site(record, participant)):
+                batch.report(record.name, "unmatched", elsewhere)
                 return False
         seen.seq, seen.receipt = participant.seq, receipt
         return True
@@ -187,7 +187,7 @@ class Assignments:
                 continue
             # REDCap's words quote the value, which in an open trial is an arm.
             said = "" if batch.design.masking == "open" else refusals.get(name, "")
-            cause = f"REDCap did not store {', '.join(fields)}. Check that the form is not locked. {said}"
+            cause = f"REDCap did not store {', '.join(fields)}. If the form is locked, unlock and save it. {said}"
             batch.report(name, "unwritten", cause.strip())
         return written
 

@@ -78,7 +78,6 @@ class Connector:
             names = [each.id for each in state.roster if each.replacement_kit or not read_up_to]
         if read_up_to:
             names += redcap.names(changed_since=min(read_up_to, started) - OVERLAP)
-            names += [problem.record for problem in self._store.problems() if problem.kind == "unwritten"]
         else:
             names += [*redcap.names(), *(problem.record for problem in self._store.problems())]
         names = list(dict.fromkeys(names))

@@ -120,7 +120,8 @@ class Records:
             if len(rows) == 1:
                 return dict.fromkeys(values, refusal.message)
             # One bad row may have rejected them all. Time passes here, so each half is checked to exist still.
-            names, refused = list(values), {}
+            names = list(values)
+            refused: dict[str, str] = {}
             for half in (names[: len(names) // 2], names[len(names) // 2 :]):
                 refused |= self.write(event, {name: values[name] for name in self.read(half) if name in values})
             return refused

@@ -11,10 +11,10 @@ from equipoise.service.connectors.redcap.batch import Batch
 from equipoise.service.connectors.redcap.mapping import Place
 from equipoise.service.connectors.redcap.records import Record
 from equipoise.service.permissions import Action, Caller
-from equipoise.trial import events as ev
 from equipoise.trial.commands.guards import checked_covariates
 from equipoise.trial.commands.outcomes import declare_missing, record_outcomes
 from equipoise.trial.commands.records import record_covariates
+from equipoise.trial.commands.running import Step
 from equipoise.trial.state.trial_state import TrialState
 
 REPORTS_A_WRITE = 50
@@ -87,7 +87,7 @@ def _new_report(batch: Batch, record: Record, places: Mapping[str, Place]) -> Re
     return None
 
 
-def _store(batch: Batch, reports: Sequence[Report], state: TrialState, now: datetime) -> Iterator[ev.TrialFact]:
+def _store(batch: Batch, reports: Sequence[Report], state: TrialState, now: datetime) -> Iterator[Step]:
     """A refused report is listed, and holds up no other."""
     for report in reports:
         participant, origin = state.roster[report.record], report.origin
