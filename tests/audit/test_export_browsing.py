@@ -5,7 +5,7 @@ import json
 import pytest
 
 from equipoise.errors import Refused
-from equipoise.service.operations import exporting
+from equipoise.service.operations import browsing
 from equipoise.service.permissions import Caller
 from tests.trials import behind_the_guards, design, import_counts, records, run
 
@@ -19,7 +19,7 @@ def seqs(trial, **filters):
 
 
 def test_pages_hold_exactly_the_events_that_pass_the_filters(any_home, monkeypatch):
-    monkeypatch.setattr(exporting, "SEARCH_WINDOW", 4)
+    monkeypatch.setattr(browsing, "SEARCH_WINDOW", 4)
     trial = any_home.start_trial(design(strata={"type": ["LookTaken"], "name": ["nurse_1"]}))
     nurse = any_home.trial(trial.id, Caller("nurse_1", "api", None))
     for number, name in enumerate(["P1", "P11", 'P"%\\é', "P2"]):

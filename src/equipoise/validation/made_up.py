@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from equipoise.arrays import Floats
+from equipoise.arrays import Floats, Mask
 from equipoise.design import Design, Target
 
 MOST_STRATA = 300
@@ -135,6 +135,7 @@ def sampled_probabilities(
     benefit = sign * draws
     best, worst = benefit[:, places].max(1, keepdims=True), benefit[:, places].min(1, keepdims=True)
     control = None if design.control is None else benefit[:, [design.arms.index(design.control)]]
+    yes: Floats | Mask
     if question in ("best", "worst"):
         extreme = benefit[:, places] == (best if question == "best" else worst)
         yes = np.zeros(draws.shape)

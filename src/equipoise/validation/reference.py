@@ -100,7 +100,7 @@ def adaptive_shares(
     variance: Mapping[str, float],
 ) -> Shares:
     """From a draw's logged probabilities. `enrolled`, `observed` and `variance` are as of its look."""
-    rule, control = design["allocation"], design.get("control")
+    rule, control = design["allocation"], design.get("control", "")
     score = _scores(design, logged, available)
     if rule.get("weighting") == "information":
         score = {arm: value * variance[arm] / max(observed[arm], 1) for arm, value in score.items()}

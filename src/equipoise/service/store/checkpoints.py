@@ -10,7 +10,6 @@ from equipoise.errors import Conflict, Refused, Unavailable
 from equipoise.files import write_whole
 from equipoise.ledger.checkpoint import Checkpoint, issue
 from equipoise.service.alerts import Alert, enqueue
-from equipoise.service.store.pending_write import SYSTEM
 from equipoise.service.store.trial_log import TrialLog
 from equipoise.trial.keyring import Keyring
 
@@ -29,9 +28,8 @@ def kept_checkpoints(folder: Path) -> tuple[list[Checkpoint], list[str]]:
 def take_checkpoint(log: TrialLog, keyring: Keyring, folder: Path) -> Checkpoint:
     """Sign the heads of the trial's log, its access log, the accounts' history and the sign-ins."""
     others = covered_heads(log.ledger, log.trial)
-    log.write(SYSTEM, None, lambda state, now: ())  # finds out whether the database was restored
-    with log.current() as state, log.cached() as projection:
-        assert projection is not None
+    log.check()
+    with log.current() as state, log.projection() as projection:
         if state.halts:
             raise Conflict("The trial is halted, so its log is not vouched for. Resume or recover it first.")
         seed = keyring.signing_seed(state.public_key)
