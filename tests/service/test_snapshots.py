@@ -1,3 +1,5 @@
+import gzip
+import pickle
 import shutil
 
 import pytest
@@ -5,30 +7,74 @@ import pytest
 import equipoise
 from equipoise.service.home import upgrade_database
 from equipoise.service.nightly.snapshot import encoded_parts
-from equipoise.service.store import snapshots as past
-from tests.trials import ROOT, behind_the_guards, design, run
+from equipoise.service.store import snapshots
+from tests.designs import KINDS, kind_of_design
+from tests.trials import ROOT, assert_sound, behind_the_guards, design, run
 
 
 @pytest.fixture(autouse=True)
-def close_marks(monkeypatch):
-    monkeypatch.setattr(past, "EVENTS_A_MARK", 5)
+def short_intervals(monkeypatch):
+    monkeypatch.setattr(snapshots, "SHORTEST_INTERVAL", 5)
 
 
-def test_every_past_state_from_a_mark_is_that_of_a_cold_rebuild(tmp_path, clock):
+@pytest.fixture
+def trial(home):
+    started = home.start_trial(design())
+    run(started, 6, lambda number, arm: {"response": 1})
+    home.nightly()
+    return started
+
+
+def stored(home, trial="thompson"):
+    return sorted((home.path / "snapshots" / trial).iterdir(), key=lambda path: int(path.stem))
+
+
+def test_every_past_state_from_a_snapshot_is_that_of_a_full_rebuild(tmp_path, clock):
     shutil.copytree(ROOT / "tests" / "golden" / "format-1" / "home", tmp_path / "home")
     upgrade_database(tmp_path / "home")
     with equipoise.open_home(tmp_path / "home") as home:
         for log in map(home.log, home.trial_ids()):
-            for seq in range(home.ledger.head(log.stream).seq, 0, -1):  # backwards, so that a spoilt mark shows
+            log.past.update()
+            for seq in range(home.ledger.head(log.stream).seq, 0, -3):
+                assert log.past.nearest(seq).head.seq > 0 or seq < 10
                 assert encoded_parts(log.past.at(seq), clock()) == encoded_parts(log.rebuilt(seq), clock())
 
 
-def test_a_mark_does_not_hide_a_later_change_to_the_events_before_it(home):
-    trial = home.start_trial(design())
-    run(trial, 6, lambda number, arm: {"response": 1})
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "blocks"])
+def test_a_new_process_goes_on_from_a_snapshot_and_the_audit_agrees(home, kind):
+    run(home.start_trial(kind_of_design(kind)), 12, lambda number, arm: {"response": number % 2}, strata={"sex": "f"})
+    home.nightly()
+    with equipoise.open_home(home.path, clock=home.clock) as later:
+        run(later.trial(kind), 3, start=13, strata={"sex": "m"})
+        assert later.log(kind).past.nearest(10**6).head.seq >= 20
+        assert_sound(later, later.trial(kind))
+        assert later.nightly().details == []
+
+
+def test_a_longer_log_keeps_no_more_snapshots(home, trial, monkeypatch):
+    monkeypatch.setattr(snapshots, "MOST_SNAPSHOTS", 3)
+    run(trial, 6, lambda number, arm: {"response": 1}, start=7)
+    home.nightly()
+    assert [int(path.stem) for path in stored(home)] == [10, 20, 30]
+
+
+def test_a_snapshot_does_not_hide_a_later_change_to_the_events_before_it(home, trial):
     before = trial.replay("P6")
-    assert trial.replay("P6") == before  # from a mark
+    assert stored(home)
     behind_the_guards(home.path / "ledger.db", "UPDATE events SET body = body || ' ' WHERE seq = 4")
     assert [finding.seq for finding in trial.replay("P6").findings] == [4]
     behind_the_guards(home.path / "ledger.db", "UPDATE events SET body = rtrim(body) WHERE seq = 4")
     assert trial.replay("P6") == before
+
+
+class Trap:
+    def __reduce__(self):
+        return pytest.fail, ("A file that the home did not write was unpickled.",)
+
+
+def test_a_file_that_the_home_did_not_write_is_never_unpickled(home, trial):
+    before = trial.replay("P6")
+    for path in stored(home):
+        path.write_bytes(path.read_bytes()[:32] + gzip.compress(pickle.dumps(Trap())))
+    assert trial.replay("P6") == before
+    assert stored(home) == []

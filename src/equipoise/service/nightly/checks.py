@@ -80,6 +80,7 @@ class TrialCheck:
             if audit and not any(detail.kind in FAULTS for detail in self.found):
                 self._sign()
             self._check_late_unblindings()
+            self._home.log(self._trial).past.update()
         except Interrupted:
             raise
         except Exception as error:  # the other trials must still be checked
@@ -118,6 +119,7 @@ class TrialCheck:
         self._note("cache", why)
         with suppress(Conflict), log.current():  # notes a head that the cache saw and the database has lost
             pass
+        log.past.clear()
         log.drop_cache()
 
     def _checkpoints(self) -> list[Checkpoint]:

@@ -2,55 +2,72 @@
 
 import threading
 
-from equipoise.ledger.chain import Head, broken_links
+from equipoise.ledger.chain import Head, link_fault, origin
 from equipoise.ledger.store import Ledger
+from equipoise.service.store.snapshot_files import SnapshotFiles
 from equipoise.trial.state.projection import Projection, stream_of
 
-EVENTS_A_MARK = 2048
-MOST_MARKS = 32
+SHORTEST_INTERVAL = 2048
+MOST_SNAPSHOTS = 16
 
 
 class SnapshotCache:
-    """Keeps the state at every EVENTS_A_MARK-th event, up to a limit that bounds the memory.
+    """Keeps snapshots at even intervals, which double as the log grows.
 
-    A mark is used only if the stored events still hash to it, so every answer is that of a cold rebuild.
+    A snapshot is used only if the stored events still hash to it, so every answer is that of a full rebuild.
+    The audit never uses one.
     """
 
-    def __init__(self, trial: str, ledger: Ledger) -> None:
-        self._trial, self._stream, self._ledger = trial, stream_of(trial), ledger
-        self._marks: list[Projection] = []
-        self._asked = False
+    def __init__(self, trial: str, ledger: Ledger, files: SnapshotFiles) -> None:
+        self._trial, self._stream, self._ledger, self._files = trial, stream_of(trial), ledger, files
+        self._failed_at: int | None = None
+        """A snapshot that could not be made, because the log is damaged before it or the disk is full."""
         self._lock = threading.Lock()
 
     def at(self, seq: int) -> Projection:
-        """The caller's own, to follow further."""
-        if self._asked:  # marks would only slow a process that asks once
-            self.mark_up_to(seq)
-        self._asked = True
-        usable = self._marks[: seq // EVENTS_A_MARK]
-        if usable and self._is_stored(usable[-1].head):
-            projection = usable[-1].copy()
-        else:
-            projection = Projection(self._trial, self._ledger.upload)
-            if usable:
-                self._marks = []
+        """The trial just after this event. Returns a copy, which the caller may advance."""
+        projection = self.nearest(seq)
         projection.follow(self._ledger.read(self._stream, projection.head.seq, seq))
         return projection
 
-    def mark_up_to(self, seq: int) -> None:
-        with self._lock:
-            marks = self._marks
-            while len(marks) < min(seq // EVENTS_A_MARK, MOST_MARKS):
-                mark = marks[-1].copy() if marks else Projection(self._trial, self._ledger.upload)
-                end = (len(marks) + 1) * EVENTS_A_MARK
-                mark.follow(self._ledger.read(self._stream, mark.head.seq, end))
-                if mark.faults or mark.head.seq != end:
-                    return
-                marks.append(mark)
+    def nearest(self, seq: int) -> Projection:
+        """The latest snapshot at or before this event, or else a projection of no events."""
+        stored = self._files.seqs()
+        if usable := [at for at in stored if at <= seq]:
+            snapshot = self._files.load(usable[-1])
+            if snapshot and self._log_leads_to(snapshot.head):
+                return snapshot
+            self.clear()
+        return Projection(self._trial, self._ledger.upload)
 
-    def _is_stored(self, head: Head) -> bool:
-        if next(broken_links(self._stream, self._ledger.read(self._stream, upto=head.seq)), None) is not None:
-            return False
-        return [Head(seq, digest) for seq, _, digest in self._ledger.read(self._stream, head.seq - 1, head.seq)] == [
-            head
-        ]
+    def update(self) -> None:
+        """Make the snapshots that the log's present length calls for, and delete the others."""
+        length, interval = self._ledger.head(self._stream).seq, SHORTEST_INTERVAL
+        while length // interval > MOST_SNAPSHOTS:
+            interval *= 2
+        wanted = list(range(interval, length + 1, interval))
+        with self._lock:
+            missing = sorted(set(wanted) - set(self._files.seqs()))
+            if not missing or missing[0] == self._failed_at:
+                return
+            projection = self.nearest(missing[0])
+            for seq in (seq for seq in wanted if seq > projection.head.seq):
+                projection.follow(self._ledger.read(self._stream, projection.head.seq, seq))
+                if projection.faults or projection.head.seq != seq or not self._files.save(projection):
+                    self._failed_at = seq
+                    break
+            self._files.keep_only(wanted)
+
+    def mark_up_to(self, _: int) -> None:
+        self.update()
+
+    def clear(self) -> None:
+        self._files.keep_only([])
+
+    def _log_leads_to(self, head: Head) -> bool:
+        last: tuple[int, str] = origin(self._stream)
+        for record in self._ledger.read(self._stream, upto=head.seq):
+            if link_fault(last, record):
+                return False
+            last = record[0], record[2]
+        return last == head

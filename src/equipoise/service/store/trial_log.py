@@ -20,6 +20,7 @@ from equipoise.service.store.clock import Clock as Clock
 from equipoise.service.store.clock import require_steady
 from equipoise.service.store.group_commit import GroupCommit
 from equipoise.service.store.head_note import HeadNote, Noted
+from equipoise.service.store.key_file import KeyFile
 from equipoise.service.store.late_unblindings import LateUnblinding, LateUnblindings
 from equipoise.service.store.pending_write import (
     SYSTEM,
@@ -31,6 +32,7 @@ from equipoise.service.store.pending_write import (
     idempotency,
 )
 from equipoise.service.store.rollback_watch import RollbackWatch
+from equipoise.service.store.snapshot_files import SnapshotFiles
 from equipoise.service.store.snapshots import SnapshotCache
 from equipoise.trial import events as ev
 from equipoise.trial.commands import looks, recovery
@@ -54,7 +56,9 @@ class TrialLog:
     def __init__(self, trial: str, ledger: Ledger, home: Path, clock: Clock) -> None:
         self.trial, self.stream = trial, stream_of(trial)
         self.ledger, self.clock, self.home = ledger, clock, home
-        self.past = SnapshotCache(trial, ledger)
+        self.past = SnapshotCache(
+            trial, ledger, SnapshotFiles(home / "snapshots" / trial, KeyFile(home / "key"), ledger)
+        )
         self.late_unblindings = LateUnblindings(home / "unblindings" / trial)
         self._watch = RollbackWatch(self.stream, HeadNote(home / "heads" / trial))
         self._lock = threading.RLock()
@@ -226,7 +230,8 @@ class TrialLog:
             return self._caught_up(head, read)
         self._cache = None  # so that a failure half-way leaves no cache
         if cache is None or later is None:
-            cache, later = Projection(self.trial, self.ledger.upload), iter(read(0))
+            cache = self.past.nearest(head.seq)
+            later = iter(read(cache.head.seq))
             self._watch.forget()
         cache.follow(later)
         self._cache = cache
