@@ -1,6 +1,7 @@
 """Large made-up trials for the benchmarks, built quickly: the real commands, many to a transaction."""
 
 import random
+from functools import partial
 from pathlib import Path
 
 from equipoise.design import Binary, Continuous, checked_design, load_design
@@ -24,16 +25,20 @@ def enrol(home, trial, participants, *, with_outcomes=True, seed=1):
     chance = random.Random(seed)
     keyring = home.keys.keyring()
 
+    def report(name, state, now):
+        drawn = state.roster[name]
+        values = {key: _value(outcome, drawn.arm, chance) for key, outcome in state.design.outcomes.items()}
+        return outcomes.record_outcomes(state, now, drawn, values, None)
+
     def command(count, state, now):
-        design, sites = state.design, list(state.sites.values())
-        for _ in range(count):
-            name = f"P-{len(state.roster) + 1:07d}"
+        design, sites, first = state.design, list(state.sites.values()), len(state.roster) + 1
+        for number in range(first, first + count):
+            name = f"P-{number:07d}"
             strata = {factor: chance.choice(levels) for factor, levels in design.strata.items()}
-            yield from randomizing.randomize(state, now, lambda: keyring, Enrolment(name, chance.choice(sites), strata))
+            request = Enrolment(name, chance.choice(sites), strata)
+            yield partial(randomizing.randomize, keys=lambda: keyring, request=request)
             if with_outcomes:
-                drawn = state.roster[name]
-                values = {key: _value(outcome, drawn.arm, chance) for key, outcome in design.outcomes.items()}
-                yield from outcomes.record_outcomes(state, now, drawn, values, None)
+                yield partial(report, name)
 
     for done in range(0, participants, TRANSACTION):
         count = min(TRANSACTION, participants - done)

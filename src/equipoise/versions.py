@@ -27,9 +27,21 @@ class Algorithm:
     """How looks, verdicts and weights are worked out. Each flag is off in algorithm 1."""
 
     number: int
+    prompt_looks: bool = True
+    """An allocation look whose data are complete is taken when it is due, without waiting for a participant."""
+    counts_outcomes_used: bool = True
+    """`min_observed` counts only the concurrent outcomes that a verdict rests on."""
+    value_rules_spare_control: bool = True
+    """A `beats_value` rule judges the control only if its `arms` say so."""
+    needs_reported_outcomes: bool = True
+    """`min_reported` has its default. Without this, it applies only where the design gives it."""
+    verdicts_overtake: bool = True
+    """A binding verdict makes the waiting ones that it overtakes lapse."""
+    verdicts_wait_again: bool = True
+    """Verdicts that lapsed because the trial was closed wait again when it is reopened."""
 
 
-ALGORITHMS = {1: Algorithm(1), 2: Algorithm(2)}
+ALGORITHMS = {1: Algorithm(1, **dict.fromkeys([*Algorithm.__dataclass_fields__][1:], False)), 2: Algorithm(2)}
 LATEST_ALGORITHM = ALGORITHMS[2]
 
 
@@ -49,6 +61,8 @@ class Guards:
     """A restart must restart something, and a reason is logged only with the values that it corrects."""
     deliberate_verdicts: bool = True
     """An upload of draws that enacts a verdict is signed, and closing with a verdict still waiting needs a reason."""
+    concurrent_arms: bool = True
+    """An arm cannot join an adaptive trial late unless the model adjusts for time."""
 
 
 GUARDS = {1: Guards(**dict.fromkeys(Guards.__dataclass_fields__, False)), 2: Guards()}

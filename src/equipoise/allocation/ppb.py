@@ -8,6 +8,8 @@ from equipoise.arrays import Mask as Mask
 from equipoise.arrays import take as take
 
 PPB = 10**9
+FINER = 1024
+MOST_ARMS = 20
 FAILED = -1
 """Stands for a probability that the integrator could not vouch for."""
 
@@ -24,10 +26,10 @@ def apportion(shares: Floats | Integers) -> Integers:
     So no weight is a whole part from its share, and a share of zero stays zero. Remainders are compared
     in 1,024ths of a part, so that floating-point error does not settle a tie.
     """
-    fine = np.rint(shares * (PPB * 1024 / shares.sum(-1, keepdims=True))).astype(np.int64)
-    weights: Integers = fine >> 10
-    claim = (fine.T & 1023).astype(np.int16, order="C") * 32
-    claim -= np.arange(len(claim), dtype=np.int16)[:, None]
-    rank = (claim[:, None] > claim).sum(0, dtype=np.int8).T
-    weights += rank < PPB - weights.sum(-1, keepdims=True)
+    fine = np.rint(shares * (PPB * FINER / shares.sum(-1, keepdims=True))).astype(np.int64)
+    weights: Integers = fine // FINER
+    remainders = (fine - weights * FINER).T.astype(np.int16, order="C")
+    claims = remainders * MOST_ARMS - np.arange(len(remainders), dtype=np.int16)[:, None]
+    stronger_claims = (claims[:, None] > claims).sum(0, dtype=np.int8).T
+    weights += stronger_claims < PPB - weights.sum(-1, keepdims=True)
     return weights

@@ -60,8 +60,8 @@ def analyze(
 
     arms = {
         name: ArmAnalysis(
-            bool(state.course.open >> arm & 1),
-            bool(state.course.won >> arm & 1),
+            bool(state.looks.open >> arm & 1),
+            bool(state.looks.arms.won >> arm & 1),
             posteriors.summaries[arm],
             prob_best,
             weighted(arm),
@@ -111,10 +111,10 @@ def _pairs(design: Design) -> list[tuple[int, int]]:
 def _cut_short(history: History) -> ArmSet:
     """The arms whose recruitment a verdict ended early."""
     state, arms = history.state, 0
-    for ruling in state.course.rulings:
+    for ruling in state.looks.verdicts:
         if ruling.seq in history.recruiting_looks and ruling.fate in ("binding", "accepted"):
             arms |= ruling.arms if ruling.rule.then == "drop" else every_arm(state.design)
-    stopped = arms and state.course.concluded and state.enrolled < state.design.max_participants
+    stopped = arms and state.looks.concluded and state.enrolled < state.design.max_participants
     return every_arm(state.design) if stopped else arms
 
 

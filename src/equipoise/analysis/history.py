@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from equipoise.allocation.ppb import Floats, Integers
+from equipoise.allocation.schedule import Method
 from equipoise.audit.log import Log
 from equipoise.design import Design, Target, Value, changes_science
 from equipoise.errors import Refused
 from equipoise.trial import events as ev
-from equipoise.trial.commands.looks import bounds_at
 from equipoise.trial.state.projection import Projection
 from equipoise.trial.state.roster import LONG_AGO
 from equipoise.trial.state.tallies import cutoff
-from equipoise.trial.state.trial_state import Method, TrialState
+from equipoise.trial.state.trial_state import TrialState
 
 FOR_GOOD = 2**62
 """Later than any event."""
@@ -138,12 +138,14 @@ class History:
                     self.recruiting_looks.add(seq)
                     self.changed_at = self.changed_at or self._amended_at
                 if not self._amended_at:
-                    bounds = bounds_at(state, event.at, fact.cause) if state.design.stopping else np.zeros(0, np.int64)
+                    bounds = (
+                        state.looks.bounds(fact.cause, event.at) if state.design.stopping else np.zeros(0, np.int64)
+                    )
                     assigned, unscheduled = len(self.draws), fact.cause == "unscheduled"
                     look = InterimLook(seq, event.at, assigned, state.enrolled, bounds, unscheduled)
                     self.looks.append(look)
             case ev.DesignAmended() if fact.closed_arms or _alters(state.design, Design.model_validate(fact.design)):
-                if state.drawn or fact.closed_arms or state.course.rulings:
+                if state.drawn or fact.closed_arms or state.looks.verdicts:
                     self._amended_at = self._amended_at or seq
                 else:
                     self.looks.clear()

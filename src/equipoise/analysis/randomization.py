@@ -7,7 +7,7 @@ import numpy as np
 
 from equipoise.allocation.draw import ticket
 from equipoise.allocation.ppb import Floats, Integers
-from equipoise.allocation.stopping import NOT_DUE
+from equipoise.allocation.schedule import NOT_DUE
 from equipoise.analysis.history import History, InterimLook
 from equipoise.analysis.ranking import count_as_extreme, rank
 from equipoise.analysis.rerun import Rerun, Script
@@ -84,7 +84,7 @@ def _looks_in_recruitment(history: History) -> list[InterimLook]:
 def _rules_set_aside(history: History, looks: list[InterimLook]) -> list[int]:
     """The rules to drop or stop that were never followed. A win ends the test's trial whatever became of it."""
     seqs = {look.seq for look in looks}
-    rulings = [ruling for ruling in history.state.course.rulings if ruling.seq in seqs]
+    rulings = [ruling for ruling in history.state.looks.verdicts if ruling.seq in seqs]
     followed = {ruling.rule_number for ruling in rulings if ruling.fate in ("binding", "accepted")}
     ignored = {
         ruling.rule_number

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from equipoise.allocation import stopping
+from equipoise.allocation.look import rounded
 from equipoise.allocation.ppb import Floats, Integers
 from equipoise.analysis.history import Counted
 from equipoise.design import Design, Target
@@ -45,7 +45,7 @@ class Rerun(Trials):
 
     def __init__(self, script: Script, tickets: Numbers, size_tickets: Numbers) -> None:
         cohort = Cohort(tickets, size_tickets, _unused, levels=script.levels, groups=script.groups)
-        super().__init__(binding(script.design), cohort, lambda evidence, _, __: stopping.integrating(evidence))
+        super().__init__(binding(script.design), cohort, lambda *_: rounded)
         self.last_look = np.zeros_like(self.enrolled)
         self._given = script.given
         self._interruptions = sorted([*script.duplicates, *((place, place) for place in script.given)], reverse=True)

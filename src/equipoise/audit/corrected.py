@@ -6,9 +6,10 @@ arms, the tickets and every earlier assignment are held as logged.
 """
 
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import takewhile
+from itertools import groupby, takewhile
 
 import numpy as np
 from msgspec import Struct, structs
@@ -20,14 +21,15 @@ from equipoise.audit.log import Log
 from equipoise.audit.replay import Replay
 from equipoise.audit.timeline import shares
 from equipoise.audit.tolerance import BATCH
-from equipoise.design import Design, Value
+from equipoise.design import Value
 from equipoise.ledger.chain import Record
 from equipoise.trial import events as ev
+from equipoise.trial.commands.look_data import standing_data
 from equipoise.trial.state.arms import ArmSet, arm_set, to_mask
 from equipoise.trial.state.projection import Projection
 from equipoise.trial.state.roster import Participant
-from equipoise.trial.state.snapshot import Look, evidence_of
-from equipoise.trial.state.tallies import TallySnapshot
+from equipoise.trial.state.snapshot import Analysis, Look, Snapshot
+from equipoise.trial.state.tallies import Group, Tallies
 from equipoise.trial.state.trial_state import TrialState
 
 
@@ -35,7 +37,9 @@ from equipoise.trial.state.trial_state import TrialState
 class Corrections:
     """Gathered by observing a whole log. Participants are known by the seq of their assignment."""
 
-    values: dict[int, dict[str, Value | None]] = field(default_factory=dict)
+    values: dict[int, dict[str, tuple[int, Value | None]]] = field(default_factory=dict)
+    """The seq of each outcome's last correction, and the value that it gave."""
+    covariates: dict[int, dict[str, float]] = field(default_factory=dict)
     retracted: dict[int, dict[str, int]] = field(default_factory=dict)
     """The seq of each outcome's last retraction."""
     duplicates: set[int] = field(default_factory=set)
@@ -45,7 +49,9 @@ class Corrections:
             case ev.OutcomesRecorded() if fact.reason:
                 participant = state.roster[fact.participant]
                 for name in fact.values.keys() & participant.values.keys():
-                    self.values.setdefault(participant.seq, {})[name] = fact.values[name]
+                    self.values.setdefault(participant.seq, {})[name] = state.seq + 1, fact.values[name]
+            case ev.CovariatesRecorded() if fact.reason:
+                self.covariates.setdefault(state.roster[fact.participant].seq, {}).update(fact.values)
             case ev.OutcomesRetracted():
                 key = state.roster[fact.participant].seq
                 for name in fact.outcomes:
@@ -58,14 +64,21 @@ class Corrections:
 
     @property
     def participants(self) -> set[int]:
-        return {*self.values, *self.retracted, *self.duplicates}
+        return {*self.values, *self.covariates, *self.retracted, *self.duplicates}
 
     def right_values(self, participant: Participant, seq: int) -> dict[str, Value | None]:
         """In place of those on record at `seq`."""
         if participant.seq in self.duplicates:
             return {}
         last, retracted = self.values.get(participant.seq, {}), self.retracted.get(participant.seq, {})
-        return {k: last.get(k, value) for k, value in participant.values.items() if retracted.get(k, 0) < seq}
+        later = {name: value for name, (corrected_at, value) in last.items() if corrected_at >= seq}
+        return {k: later.get(k, value) for k, value in participant.values.items() if retracted.get(k, 0) < seq}
+
+    def right_record(self, participant: Participant, seq: int) -> Participant:
+        right, corrected = copy(participant), self.covariates.get(participant.seq, {})
+        right.values = self.right_values(participant, seq)
+        right.covariates = {name: corrected.get(name, value) for name, value in participant.covariates.items()}
+        return right
 
 
 class Decision(Struct, frozen=True, gc=False):
@@ -147,10 +160,11 @@ def replay_corrected(log: Log, replay: Replay) -> CorrectedReplay:
 @dataclass
 class _Case:
     revision: Revision
-    tallies: TallySnapshot
-    enrolled: int
+    data: Snapshot
     available: ArmSet
     decisions: list[Decision]
+    shared: tuple[Analysis, list[Group], int, int]
+    """The analysis, groups, subgroup and control, which the cases of one batch have in common."""
 
 
 class _Reviser:
@@ -162,10 +176,10 @@ class _Reviser:
         self._affected = corrections.participants
         self._stale: dict[int, Participant] = {}
         self._unflagged: set[int] = set()
-        self._known: tuple[TallySnapshot, int] = {}, 0
-        self._at_look: dict[ArmSet, _Case] = {}
+        self._known: Snapshot | None = None
+        """What the standing look would have seen. For a slow model it is worked out when a decision needs it."""
+        self._at_look: dict[tuple[int, ArmSet, int], _Case] = {}
         self._queue: list[_Case] = []
-        self._shared: tuple[Design, list[ArmSet]] | None = None
 
     def observe(self, state: TrialState, event: ev.Event) -> None:
         match fact := event.data:
@@ -175,8 +189,8 @@ class _Reviser:
             case ev.ParticipantRandomized():
                 if state.seq + 1 in self._corrections.duplicates:
                     self._unflagged.add(state.seq + 1)
-                if fact.draw and fact.draw.look and state.look and self._only in (None, state.seq + 1):
-                    self._decide(state, state.look, fact, fact.draw)
+                if fact.draw and fact.draw.look and state.looks.look and self._only in (None, state.seq + 1):
+                    self._decide(state, state.looks.look, fact, fact.draw)
             case ev.ParticipantFlagged(flag="duplicate"):
                 if (seq := state.roster[fact.participant].seq) in self._corrections.duplicates:
                     (self._unflagged.add if fact.lifted else self._unflagged.discard)(seq)
@@ -184,56 +198,69 @@ class _Reviser:
                 self._look(state, event.at)
 
     def _look(self, state: TrialState, at: datetime) -> None:
-        while self._stale:
-            _, participant = self._stale.popitem()
-            state.tallies.count(participant, -1)
-            participant.values = self._corrections.right_values(participant, state.seq + 1)
-            state.tallies.count(participant, 1)
-        self._known, self._at_look = (state.tallies_at(at), state.enrolled - len(self._unflagged)), {}
-        if len(self._queue) >= BATCH:
+        self._known, self._at_look, tallies = None, {}, state.looks.tallies
+        if not state.looks.cache.slow:
+            while self._stale:
+                _, participant = self._stale.popitem()
+                tallies.count(participant, -1)
+                participant.values = self._corrections.right_values(participant, state.seq + 1)
+                tallies.count(participant, 1)
+            self._known = Snapshot(tallies.groups, tallies.snapshot(at), state.enrolled - len(self._unflagged))
+        if len(self._queue) >= BATCH or state.looks.cache.slow:
             self.flush()
 
+    def _right_records(self, state: TrialState, look: Look) -> Snapshot:
+        """The look's own data, if no correction touches them."""
+        records, corrections = standing_data(state, look).records, self._corrections
+        assert records is not None
+        seen = [each for each in records.participants if each.seq not in corrections.duplicates]
+        right = [corrections.right_record(p, look.data_seq + 1) if p.seq in self._affected else p for p in seen]
+        if right == list(records.participants):
+            return look.data
+        tallies = Tallies(state.design, right)
+        right_records = structs.replace(records, participants=right)
+        return Snapshot(tallies.groups, tallies.snapshot(look.data_at), len(right), records=right_records)
+
     def _decide(self, state: TrialState, look: Look, fact: ev.ParticipantRandomized, draw: ev.Draw) -> None:
-        design, (tallies, enrolled) = state.design, self._known
+        design, analysis = state.design, state.looks.analysis(state)
+        known = self._known = self._known or self._right_records(state, look)
         rule, target = design.allocation, design.target.name
-        if tallies[target] == look.tallies[target] and (rule.power != "n/2N" or enrolled == look.enrolled):
+        same_power = not isinstance(rule.power, str | list) or known.enrolled == look.data.enrolled
+        if known.records is None and known.tallies[target] == look.data.tallies[target] and same_power:
             return
-        available = state.available(None if fact.eligible is None else arm_set(design, fact.eligible))
+        eligible = None if fact.eligible is None else arm_set(design, fact.eligible)
+        available = state.looks.available(fact.strata, eligible)
+        subgroup, control = design.subgroup_of(fact.strata), state.looks.arms.control
         decision = Decision(state.seq + 1, fact.participant, fact.arm, ticket(bytes.fromhex(draw.link)))
-        if available not in self._at_look:
+        if (key := (subgroup, available, control)) not in self._at_look:
             logged = (draw.probabilities or {})[rule.rule]
             revision = Revision(
                 look=look.seq, first=decision, kind=rule.rule, logged_probabilities=logged, logged_weights=draw.weights
             )
             self.revisions.append(revision)
-            self._at_look[available] = _Case(revision, tallies, enrolled, available, [])
-            if not (self._shared and self._shared[0] is design and self._shared[1] == look.groups):
-                self.flush()
-                self._shared = design, look.groups
-            if not rule.posterior:
-                self._queue.append(self._at_look[available])
-        self._at_look[available].revision.decisions += 1
-        self._at_look[available].decisions.append(decision)
+            self._at_look[key] = _Case(revision, known, available, [], (analysis, known.groups, subgroup, control))
+            if analysis.models[target].follows_outcomes:
+                self._queue.append(self._at_look[key])
+        self._at_look[key].revision.decisions += 1
+        self._at_look[key].decisions.append(decision)
 
     def flush(self) -> None:
         queue, self._queue = self._queue, []
-        if not queue or not self._shared:
-            return
-        design, groups = self._shared
-        evidence = evidence_of(design, groups, [case.tallies for case in queue], None)
-        arms = to_mask(design, [case.available for case in queue])
-        parts = adaptive.probabilities(evidence, arms)
-        sound = np.flatnonzero(np.all([(each != FAILED).all(-1) for each in parts.values()], 0))
-        if not len(sound):
-            return
-        queue, parts = [queue[row] for row in sound], {kind: each[sound] for kind, each in parts.items()}
-        observed, enrolled = evidence.observed(design.target)[sound], np.array([case.enrolled for case in queue])
-        weights = adaptive.allocation_weights(design, parts, arms[sound], observed, enrolled).weights
-        tickets = np.array([[decision.ticket] for case in queue for decision in case.decisions])
-        picked = iter(pick(weights.repeat([len(case.decisions) for case in queue], 0), tickets)[:, 0].tolist())
-        for case, found, weighed in zip(queue, parts[design.allocation.rule].tolist(), weights.tolist(), strict=True):
-            case.revision.probabilities, case.revision.weights = found, weighed
-            instead = ((decision, design.arms[next(picked)]) for decision in case.decisions)
+        for _, cases in groupby(queue, lambda case: (case.shared, case.data.records and id(case))):
+            _revise(list(cases))
+
+
+def _revise(cases: list[_Case]) -> None:
+    analysis, _, subgroup, control = cases[0].shared
+    design, evidence, rows = analysis.design, analysis.evidence([case.data for case in cases]), np.arange(len(cases))
+    arms, controls = to_mask(design, [case.available for case in cases]), np.full_like(rows, control)
+    parts = adaptive.probabilities(evidence, subgroup, rows, arms, controls)
+    weights = adaptive.weigh(evidence, subgroup, rows, arms, controls, parts).weights
+    for case, found, weighed in zip(cases, parts[design.allocation.rule].tolist(), weights, strict=True):
+        if FAILED not in weighed:
+            case.revision.probabilities, case.revision.weights = found, weighed.tolist()
+            picked = pick(weighed[None], np.array([[decision.ticket for decision in case.decisions]]))[0]
+            instead = zip(case.decisions, (design.arms[arm] for arm in picked), strict=True)
             case.revision.changed = [(decision, arm) for decision, arm in instead if arm != decision.arm]
 
 

@@ -5,47 +5,49 @@ from datetime import datetime
 import numpy as np
 from msgspec import Struct
 
+from equipoise.allocation import adaptive
 from equipoise.allocation.draw import link_before, pick, ticket
-from equipoise.allocation.ppb import PPB, Integers
+from equipoise.allocation.evidence import Evidence
+from equipoise.allocation.ppb import PPB
+from equipoise.allocation.schedule import Method
+from equipoise.arrays import Integers
 from equipoise.audit.looks import LookChecker, Report, surviving
-from equipoise.audit.tolerance import BATCH, WEIGHT_PARTS, are_parts, are_probabilities, false_probabilities
+from equipoise.audit.tolerance import BATCH, WEIGHT_PARTS, are_parts, are_probabilities, disagreements
 from equipoise.design import Design
-from equipoise.errors import Refused
-from equipoise.stats import JointDraws
 from equipoise.trial import events as ev
-from equipoise.trial.commands.guards import require_listed
-from equipoise.trial.commands.randomizing import (
+from equipoise.trial.commands.look_data import standing_evidence
+from equipoise.trial.commands.supply import drawn_kit
+from equipoise.trial.commands.weights import (
     adaptive_weights,
     balance_inputs,
     balanced_weights,
+    logged_probabilities,
     notes_of,
-    require_arms,
-    require_recruiting,
 )
 from equipoise.trial.state.arms import ArmSet, arm_set, to_mask
-from equipoise.trial.state.snapshot import Look, evidence_of
-from equipoise.trial.state.trial_state import Method, TrialState
+from equipoise.trial.state.snapshot import Analysis, Look
+from equipoise.trial.state.tallies import Group
+from equipoise.trial.state.trial_state import TrialState
 
 
 class _Queued(Struct, gc=False):
+    """A draw whose weights have not been checked. It has a `look` if it was adaptive, and else its `inputs`."""
+
     seq: int
     draw: ev.Draw
+    subgroup: int
     available: ArmSet
-    inputs: object
+    look: Look | None
+    inputs: list[list[int]]
 
 
 class _Shared(Struct, gc=False):
     """What the draws of one batch have in common."""
 
-    design: Design
+    analysis: Analysis
     method: Method
-    groups: list[ArmSet] | None
-    draws: JointDraws | None
-
-    def is_as(self, other: "_Shared | None") -> bool:
-        if other is None or other.design is not self.design or other.draws is not self.draws:
-            return False
-        return other.method == self.method and other.groups == self.groups
+    groups: list[Group] | None
+    control: int
 
 
 class DrawChecker:
@@ -55,47 +57,42 @@ class DrawChecker:
         self._report, self._looks = report, looks
         self._shared: _Shared | None = None
         self._unweighed: list[_Queued] = []
+        self._earlier: dict[tuple[int, ArmSet], ev.Draw] = {}
         self._seqs: list[int] = []
         self._rows: list[list[int]] = []
         self.actual, self.expected, self.variance = np.zeros((3, 20))
 
     def check(self, state: TrialState, at: datetime, fact: ev.ParticipantRandomized, draw: ev.Draw) -> None:
-        seq, design, method = state.seq + 1, state.design, state.method
+        seq, design, looks, method = state.seq + 1, state.design, state.looks, state.method
         link = bytes.fromhex(draw.link)
-        if link_before(link) != state.link or state.links_used >= state.chain.chain_length:
+        if link_before(link) != state.link or state.links_used >= state.chain.chain_length or link.hex() != draw.link:
             self._report(seq, "link", "The link is not the next one of the chain that was committed.")
         eligible = None if fact.eligible is None else arm_set(design, fact.eligible)
-        available = state.available(eligible)
-        try:
-            require_recruiting(state)
-            require_listed(design, eligible)
-            require_arms(state, fact.site, available)
-        except Refused as refusal:
-            return self._report(seq, "draw", f"Nobody should have been drawn. {refusal}")
-        if fact.site in state.suspended or state.look_due(at):
-            self._report(seq, "draw", "The site was suspended, or a look that was due was not taken first.")
-        if design.masking == "kit" and fact.kit != state.stock.choose(fact.site, fact.arm, ticket(link, b"kit")):
+        subgroup, available = design.subgroup_of(fact.strata), looks.available(fact.strata, eligible)
+        if available.bit_count() < 2 or looks.look_due(state, at):
+            return self._report(seq, "draw", "Under two arms were available, or a look that was due was not taken.")
+        if design.masking == "kit" and fact.kit != drawn_kit(state, at, fact.site, fact.arm, link):
             self._report(seq, "kit", "The kit is not the one that the link chooses for this arm.")
 
-        look = state.look if method == "adaptive" else None
+        look = looks.look if method == "adaptive" else None
         if look and look.seq in self._looks.false_tallies:
             return self._report(seq, "tally", f"The draw rests on the false tallies of event {look.seq}.")
-        shared = _Shared(design, method, look.groups if look else None, state.draws())
-        if len(self._seqs) >= BATCH or not shared.is_as(self._shared):
+        shared = _Shared(looks.analysis(state), method, look.data.groups if look else None, looks.arms.control)
+        if len(self._seqs) >= BATCH or shared != self._shared:
             self.flush()
-            self._shared = shared
-        earlier = look.decided.get(available) if look else None
-        if not (earlier and _same_weighing(earlier, draw)):
-            if not self._well_formed(design, draw, look, available):
-                return self._report(
-                    seq, "weight", "The draw does not log the weights and look that its rule calls for."
-                )
-            if look:
-                look.decided[available] = draw
-            inputs = look or balance_inputs(
-                state, state.balance.stratum(fact.site, fact.strata, eligible), available, link
-            )
-            self._unweighed.append(_Queued(seq, draw, available, inputs))
+            self._shared, self._earlier = shared, {}
+        earlier = self._earlier.get((subgroup, available)) if look else None
+        if not (look and earlier and earlier.look == look.seq and _same_weighing(earlier, draw)):
+            if not _well_formed(design, draw, look, available):
+                return self._report(seq, "weight", "The draw does not log the weights and look that its rule calls for.")
+            queued = _Queued(seq, draw, subgroup, available, look, [])
+            if look is None:
+                stratum = state.balance.stratum(fact.site, fact.strata, eligible)
+                queued.inputs = balance_inputs(state, stratum, available, link)
+            elif looks.cache.slow and _is_fresh(queued, shared.control):
+                self._check_probabilities(standing_evidence(state, look), [queued], shared.control)
+            self._earlier[subgroup, available] = draw
+            self._unweighed.append(queued)
         self._seqs.append(seq)
         self._rows.append([ticket(link), design.arms.index(fact.arm), *draw.weights])
         return None
@@ -105,9 +102,9 @@ class DrawChecker:
         self._unweighed, self._seqs, self._rows = [], [], []
         if seqs and self._shared:
             with surviving(self._report, seqs[0]):
-                if unweighed:
-                    self._check_weights(self._shared, unweighed)
-                self._check_arms(self._shared.design, seqs, rows)
+                for subgroup in {queued.subgroup for queued in unweighed}:
+                    self._check_weights(self._shared, [each for each in unweighed if each.subgroup == subgroup])
+                self._check_arms(self._shared.analysis.design, seqs, rows)
 
     def _check_arms(self, design: Design, seqs: list[int], rows: Integers) -> None:
         """Each row is a ticket, the logged arm, and the logged weights."""
@@ -121,46 +118,59 @@ class DrawChecker:
         self.expected[:count] += shares.sum(0)
         self.variance[:count] += (shares * (1 - shares)).sum(0)
 
-    @staticmethod
-    def _well_formed(design: Design, draw: ev.Draw, look: Look | None, available: ArmSet) -> bool:
-        weights = draw.weights
-        if not are_parts(design, weights) or sum(weights) != PPB:
-            return False
-        restricted = available.bit_count() < len(weights)
-        if restricted and any(weight and not available >> arm & 1 for arm, weight in enumerate(weights)):
-            return False
-        if look is None:
-            return draw.look is None and draw.probabilities is None and not draw.notes
-        return draw.look == look.seq and are_probabilities(design, draw.probabilities)
-
     def _check_weights(self, shared: _Shared, queue: list[_Queued]) -> None:
-        available = [queued.available for queued in queue]
+        design, available = shared.analysis.design, [queued.available for queued in queue]
         if shared.groups:
-            due = self._adaptive_weights(shared, shared.groups, queue)
+            due = self._adaptive_weights(shared, queue)
         else:
-            due = balanced_weights(shared.design, shared.method, np.array([q.inputs for q in queue]), available)
+            due = balanced_weights(design, shared.method, np.array([queued.inputs for queued in queue]), available)
         logged = np.array([queued.draw.weights for queued in queue])
         for row in np.flatnonzero(np.abs(logged - due).max(-1) > WEIGHT_PARTS).tolist():
             message = f"The weights are logged as {logged[row].tolist()}, but the rule gives {due[row].tolist()}."
             self._report(queue[row].seq, "weight", message)
 
-    def _adaptive_weights(self, shared: _Shared, groups: list[ArmSet], queue: list[_Queued]) -> Integers:
-        looks = [queued.inputs for queued in queue if isinstance(queued.inputs, Look)]
+    def _adaptive_weights(self, shared: _Shared, queue: list[_Queued]) -> Integers:
+        def evidence_of(some: list[_Queued]) -> Evidence:
+            return shared.analysis.evidence([queued.look.data for queued in some if queued.look])
+
+        fresh = [queued for queued in queue if _is_fresh(queued, shared.control)]
+        if fresh and not any(model.slow for model in shared.analysis.models.values()):
+            self._check_probabilities(evidence_of(fresh), fresh, shared.control)
         logged = [queued.draw.probabilities or {} for queued in queue]
         available = [queued.available for queued in queue]
-        evidence = evidence_of(shared.design, groups, [look.tallies for look in looks], shared.draws)
-        # The look's own probabilities were checked with the look.
-        fresh = [r for r, look in enumerate(looks) if (available[r], logged[r]) != (look.open, look.probabilities)]
-        if fresh:
-            arms = to_mask(shared.design, [available[row] for row in fresh])
-            wrong = false_probabilities(evidence.rows(np.array(fresh)), [logged[row] for row in fresh], arms)
-            for index, message in wrong.items():
-                self._report(queue[fresh[index]].seq, "probability", message)
-        weighing = adaptive_weights(evidence, logged, available, [look.enrolled for look in looks])
+        weighing = adaptive_weights(evidence_of(queue), queue[0].subgroup, shared.control, logged, available)
         for queued, *taken in zip(queue, weighing.fell_back.tolist(), weighing.relaxed.tolist(), strict=True):
             if (queued.draw.notes or any(taken)) and queued.draw.notes != notes_of(*taken):
                 self._report(queued.seq, "weight", "The draw's notes do not say what the rule did.")
         return weighing.weights
+
+    def _check_probabilities(self, evidence: Evidence, queue: list[_Queued], control: int) -> None:
+        design, rows = evidence.design, np.arange(len(queue))
+        posterior = evidence.posterior_in(design.target, rows)
+        arms, controls = to_mask(design, [queued.available for queued in queue]), np.full_like(rows, control)
+        for kind in adaptive.probability_kinds(design):
+            logged = np.array([(queued.draw.probabilities or {})[kind] for queued in queue])
+            found = adaptive.probability(design, posterior, kind, queue[0].subgroup, arms, controls)
+            for row, message in disagreements(f"P({kind})", logged, found, posterior.tolerance()).items():
+                self._report(queue[row].seq, "probability", message)
+
+
+def _is_fresh(queued: _Queued, control: int) -> bool:
+    """Whether the draw has other probabilities than its look's own, which were checked with the look."""
+    look = queued.look
+    return bool(look and queued.draw.probabilities != logged_probabilities(look, queued.subgroup, queued.available, control))
+
+
+def _well_formed(design: Design, draw: ev.Draw, look: Look | None, available: ArmSet) -> bool:
+    weights = draw.weights
+    if not are_parts(design, weights) or sum(weights) != PPB:
+        return False
+    restricted = available.bit_count() < len(weights)
+    if restricted and any(weight and not available >> arm & 1 for arm, weight in enumerate(weights)):
+        return False
+    if look is None:
+        return draw.look is None and draw.probabilities is None and not draw.notes
+    return draw.look == look.seq and are_probabilities(design, draw.probabilities)
 
 
 def _same_weighing(one: ev.Draw, other: ev.Draw) -> bool:

@@ -6,29 +6,22 @@ from datetime import datetime
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
-from equipoise.allocation.evidence import Evidence
-from equipoise.allocation.ppb import Integers, Mask, to_ppb
-from equipoise.allocation.stopping import judge
-from equipoise.audit.tolerance import (
-    BATCH,
-    are_parts,
-    are_probabilities,
-    contrast,
-    disagreeing,
-    false_probabilities,
-)
-from equipoise.design import Design
-from equipoise.stats import JointDraws
+from equipoise.allocation.look import Computed, rounded
+from equipoise.arrays import Integers
+from equipoise.audit.tolerance import BATCH, are_parts, disagreements
+from equipoise.models.seam import Fit
 from equipoise.trial import events as ev
-from equipoise.trial.commands.looks import bounds_at, gives_probabilities, logged_groups, logged_verdict
-from equipoise.trial.state.arms import ArmSet, to_mask
-from equipoise.trial.state.snapshot import evidence_of
-from equipoise.trial.state.tallies import TallySnapshot
+from equipoise.trial.commands.look_data import may_cite
+from equipoise.trial.commands.looks import LookRequest, evaluate, look_events, look_request
 from equipoise.trial.state.trial_state import TrialState
 
 Report = Callable[[int, str, str], None]
 """Takes a finding's seq, kind and message."""
+
+FIT_ERROR = 0.05
+"""How far the logged result of a fit's check may lie from the repeated one, as a share of the error allowed."""
 
 
 @contextmanager
@@ -43,104 +36,104 @@ def surviving(report: Report, seq: int) -> Iterator[None]:
 class _Queued(Struct, gc=False):
     seq: int
     look: ev.LookTaken
-    tallies: TallySnapshot
-    open: ArmSet
-    bounds: Integers | None
-    gives_probabilities: bool
+    request: LookRequest
 
 
 class LookChecker:
-    """Looks that share a design, groups and draws wait here, to be integrated as one batch."""
+    """Looks that have the same analysis and groups wait here, to be integrated as one batch."""
 
     def __init__(self, report: Report) -> None:
         self.false_tallies: set[int] = set()
         self._report = report
         self._queue: list[_Queued] = []
-        self._shared: tuple[Design, list[ArmSet], JointDraws | None] | None = None
 
     def check(self, state: TrialState, at: datetime, look: ev.LookTaken) -> None:
-        seq, design, groups, draws = state.seq + 1, state.design, state.tallies.groups, state.draws()
-        if look.cause in ("allocation", "stopping") and not _was_due(state, at, look.cause):
+        seq, looks, as_of = state.seq + 1, state.looks, look.as_of
+        scheduled = look.cause in ("allocation", "stopping")
+        if scheduled and look.cause != looks.look_due(state, at) and look.cause != looks.look_ready(state, at):
             self._report(seq, "look", f"No {look.cause} look was due.")
-        tallies = state.tallies_at(at, final=look.cause == "final")
-        if tallies != look.tallies or look.groups != logged_groups(design, groups):
+        if as_of and not (may_cite(state, at, *as_of) and (look.cause != "final" or as_of[0] == state.seq)):
+            self._report(seq, "look", "The look cites an earlier event or time than its data can have come from.")
+            as_of = None
+        request = look_request(state, at, look.cause, as_of)
+        if request.data.tallies != look.tallies:
             self._report(seq, "tally", "The look's tallies are not those of the outcomes that counted then.")
             self.false_tallies.add(seq)
-        else:
-            tallies = look.tallies
-        if look.failed:
-            return
-        shared = self._shared
-        if len(self._queue) >= BATCH or not (
-            shared and shared[0] is design and shared[1] == groups and shared[2] is draws
-        ):
+        alone = look.failed or look.cause == "final" or request.data.records is not None
+        if self._queue and (alone or len(self._queue) >= BATCH or not _alike(self._queue[0].request, request)):
             self.flush()
-            self._shared = design, groups, draws
-        bounds = bounds_at(state, at, look.cause) if design.stopping else None
-        self._queue.append(_Queued(seq, look, tallies, state.course.open, bounds, gives_probabilities(state)))
+        self._queue.append(_Queued(seq, look, request))
+        if alone:
+            self.flush()
 
     def flush(self) -> None:
         queue, self._queue = self._queue, []
-        if queue and self._shared:
-            with surviving(self._report, queue[0].seq):
-                self._check_batch(queue, *self._shared)
+        if not queue:
+            return
+        first, requests = queue[0], [queued.request for queued in queue]
+        with surviving(self._report, first.seq):
+            source = rounded if first.look.failed else _LoggedProbabilities(queue, self._report)
+            result = evaluate(requests, source, () if first.look.failed else first.look.fits)
+            for queued, due in zip(queue, look_events(requests, result), strict=True):
+                if due != queued.look:
+                    self._compare(queued.seq, queued.look, due)
 
-    def _check_batch(
-        self, queue: list[_Queued], design: Design, groups: list[ArmSet], draws: JointDraws | None
-    ) -> None:
-        evidence = evidence_of(design, groups, [queued.tallies for queued in queue], draws)
-        open_arms = self._check_verdicts(evidence, queue)
-        rows, logged = [], []
-        for row, (queued, arms) in enumerate(zip(queue, open_arms.sum(-1).tolist(), strict=True)):
-            given = queued.look.probabilities
-            expected = queued.gives_probabilities and arms > 1
-            if expected and given and are_probabilities(design, given):
-                rows.append(row)
-                logged.append(given)
-            elif expected or given is not None:
-                self._report(
-                    queued.seq,
-                    "probability",
-                    "The look does not log the probabilities that the rule calls for.",
-                )
-        if rows:
-            for index, message in false_probabilities(evidence.rows(np.array(rows)), logged, open_arms[rows]).items():
-                self._report(queue[rows[index]].seq, "probability", message)
-
-    def _check_verdicts(self, evidence: Evidence, queue: list[_Queued]) -> Mask:
-        """Gives the arms that are open after each look."""
-        design = evidence.design
-        open_arms = to_mask(design, [queued.open for queued in queue])
-        unasked = [queued.look.checks[::-1] for queued in queue]
-        verdicts: list[list[ev.Verdict]] = [[] for _ in queue]
-
-        def ask(index: int, rows: Integers, arms: Mask) -> Integers:
-            rule, some = design.stopping[index], evidence.rows(rows)
-            found = some.answer(rule, arms)
-            parts = to_ppb(found)
-            for position, row in enumerate(rows.tolist()):
-                check = unasked[row].pop() if unasked[row] else None
-                if check and check.rule == index + 1 and are_parts(design, check.probabilities):
-                    parts[position] = check.probabilities
-                else:
-                    self._report(queue[row].seq, "verdict", f"Stopping rule {index + 1} was due, and is not logged.")
-            wrong = disagreeing(parts, found, some.posterior(design.target_of(rule), arms))
-            for position in np.flatnonzero(wrong).tolist():
-                message = contrast(f"The probability of stopping rule {index + 1}", parts[position], found[position])
-                self._report(queue[rows[position]].seq, "probability", message)
-            return parts
-
-        if design.stopping:
-            judgement = judge(evidence, open_arms, np.array([queued.bounds for queued in queue]), ask)
-            open_arms = judgement.standing.open
-            for found in judgement.verdicts:
-                for position, row in enumerate(found.rows.tolist()):
-                    verdicts[row].append(logged_verdict(design, found, position))
-        for queued, left, due in zip(queue, unasked, verdicts, strict=True):
-            if left or due != queued.look.verdicts:
-                self._report(queued.seq, "verdict", "The logged verdicts are not what the stopping rules give.")
-        return open_arms
+    def _compare(self, seq: int, look: ev.LookTaken, due: ev.LookTaken) -> None:
+        if (look.groups, look.subgroups) != (due.groups, due.subgroups):
+            self._report(seq, "tally", "The look's groups are not those of the participants at the time.")
+            self.false_tallies.add(seq)
+        if look.failed and not due.failed:
+            self._report(seq, "look", "The look is logged as failed, but its probabilities can be worked out.")
+            return
+        if (look.checks, look.verdicts) != (due.checks, due.verdicts):
+            self._report(seq, "verdict", "The logged verdicts are not what the stopping rules give.")
+        if (look.probabilities, look.subgroup_probabilities) != (due.probabilities, due.subgroup_probabilities):
+            self._report(seq, "probability", "The look does not log the probabilities that the rule calls for.")
+        if len(look.fits) != len(due.fits) or not all(map(_same_fit, look.fits, due.fits)):
+            self._report(seq, "probability", "The look's fits are not those of its data.")
+        if look.reason is not None and look.cause != "unscheduled":
+            self._report(seq, "look", "Only an unscheduled look has a reason.")
 
 
-def _was_due(state: TrialState, at: datetime, cause: ev.LookCause) -> bool:
-    return state.analysis_due(at) if cause == "stopping" else state.look_due(at) == cause
+class _LoggedProbabilities:
+    """Holds each logged probability to the one that is worked out, and lets the look go on with the logged one."""
+
+    def __init__(self, queue: list[_Queued], report: Report) -> None:
+        self._queue, self._report = queue, report
+        self._design = queue[0].request.analysis.design
+        self._checks = [iter(queued.look.checks) for queued in queue]
+
+    def __call__(self, computed: Computed) -> Integers:
+        design, purpose, rows = self._design, computed.purpose, computed.rows.tolist()
+        logged = [self._logged(row, computed) for row in rows]
+        fresh = rounded(computed).tolist()
+        parts = np.array([own if given is None else given for given, own in zip(logged, fresh, strict=True)])
+        if isinstance(purpose, str):
+            what, tolerance = f"P({purpose})", computed.posterior.tolerance()
+        else:
+            what = f"The probability of stopping rule {purpose + 1}"
+            tolerance = computed.posterior.tolerance(computed.among) + design.stopping[purpose].criterion.accuracy
+        for place, message in disagreements(what, parts, computed.probabilities, tolerance).items():
+            self._report(self._queue[rows[place]].seq, "probability", message)
+        return parts
+
+    def _logged(self, row: int, computed: Computed) -> list[int] | None:
+        """None if the look lacks it, which shows when the whole event is compared."""
+        design, look, purpose = self._design, self._queue[row].look, computed.purpose
+        level = None if computed.subgroup is None else design.subgroups[computed.subgroup]
+        if isinstance(purpose, str):
+            by_kind = look.probabilities if level is None else (look.subgroup_probabilities or {}).get(level)
+            parts = by_kind.get(purpose) if by_kind else None
+        else:
+            check = next(self._checks[row], None)
+            parts = check.probabilities if check and (check.rule, check.subgroup) == (purpose + 1, level) else None
+        return parts if parts is not None and are_parts(design, parts) else None
+
+
+def _alike(one: LookRequest, other: LookRequest) -> bool:
+    return one.analysis is other.analysis and one.data.groups == other.data.groups
+
+
+def _same_fit(logged: Fit, repeated: Fit) -> bool:
+    close = logged.error == repeated.error or abs(logged.error - repeated.error) <= FIT_ERROR
+    return close and replace(logged, error=0.0) == replace(repeated, error=0.0)

@@ -123,6 +123,7 @@ class Design(Section):
     max_participants: PositiveCount
     sites: list[Name] = []
     masking: Literal["open", "pharmacist", "kit"]
+    kit_days: Annotated[Count, Field(le=3650)] | None = None
     eligibility: list[list[Name]] = []
     strata: dict[Name, Annotated[list[Name], Field(min_length=1)]] = {}
     covariates: Annotated[dict[Name, Covariate], Field(max_length=50)] = {}

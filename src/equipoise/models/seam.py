@@ -73,8 +73,11 @@ class Posterior(Protocol):
     def below(self, values: Floats, scope: Scope) -> Floats:
         """P(each arm's rate or mean is under values[arm]), for a plot of its density."""
 
-    def tolerance(self) -> Floats:
-        """[B]: how far a logged probability may lie from the one that an audit works out again."""
+    def tolerance(self, concurrent_with: Mask | None = None) -> Floats:
+        """[B]: how far a logged probability may lie from the one that an audit works out again.
+
+        `concurrent_with` has the compared arms, if the question was put to concurrent participants alone.
+        """
 
     def fits(self) -> list[Fit]:
         """The numerical fits that the questions so far have needed, in a batch of one row."""

@@ -14,7 +14,8 @@ from msgspec import Struct
 
 from equipoise.allocation import stopping
 from equipoise.allocation.evidence import Evidence
-from equipoise.allocation.ppb import FAILED, PPB, Floats, Integers, Mask
+from equipoise.allocation.look import Computed, ProbabilitySource, rounded
+from equipoise.allocation.ppb import FAILED, PPB, Floats, Integers
 from equipoise.design import Binary, Design, Ordinal, StoppingRule
 from equipoise.design.files import nearest
 from equipoise.design.loading import design_hash
@@ -193,7 +194,7 @@ def _usual_drift(design: Design, scenario: Scenario, name: str) -> float:
         better, worse = (1 - rates.max(), rates.min())[::sign]
         return float(sign * min(better, 0.1) if better >= min(worse, 0.1) else -sign * min(worse, 0.1))
     if isinstance(outcome, Ordinal):
-        return sign * 0.5 * (1 if outcome.scores[-1] > outcome.scores[0] else -1)
+        return sign * 0.5 * (1 if not outcome.scores or outcome.scores[-1] > outcome.scores[0] else -1)
     sds = [each.sd if isinstance(each, Spread) else outcome.sd or 0.0 for each in scenario.truth[name].values()]
     return sign * max(sds) / 4
 
@@ -203,12 +204,14 @@ def _nearest_misses(design: Design, index: int, scenario: Scenario, batch: Batch
     rule, misses = design.stopping[index], np.full(batch.trials, np.inf)
     certain = 0 if rule.above is None else PPB
 
-    def asking(evidence: Evidence, trials: Integers, bounds: Integers) -> stopping.Ask:
-        def ask(asked: int, rows: Integers, open_arms: Mask) -> Integers:
-            parts = stopping.integrating(evidence)(asked, rows, open_arms)
-            if asked != index:
+    def asking(evidence: Evidence, trials: Integers, bounds: Integers) -> ProbabilitySource:
+        def ask(computed: Computed) -> Integers:
+            parts, rows, among = rounded(computed), computed.rows, computed.among
+            if computed.purpose != index:
                 return parts
-            able = stopping.candidates(evidence.rows(rows), rule, open_arms) & (parts != FAILED)
+            control = np.full_like(rows, -1 if design.control_index is None else design.control_index)
+            able = stopping.judged_arms(evidence, rule, among, control) & (parts != FAILED)
+            able &= stopping.has_enough_outcomes(evidence, rule, None, rows, among, control)
             distance = np.where(able, np.abs(certain - parts), np.inf).min(-1)
             factor = distance / np.maximum(np.abs(certain - bounds[rows, index]), 1)
             misses[trials[rows]] = np.minimum(misses[trials[rows]], factor)

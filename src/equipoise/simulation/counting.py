@@ -2,15 +2,13 @@
 
 import numpy as np
 
-from equipoise.allocation.posteriors import observed, pool
 from equipoise.allocation.ppb import Floats, Integers, Mask
 from equipoise.design import Target
+from equipoise.models.tallies import observed, pool
 from equipoise.simulation.cohort import Cohort
 
 AT_ONCE = 2**15
 """Participants in one array operation: few enough to stay in the processor's cache."""
-INSTANT = 1e-9
-"""Days. Times this close are the same time."""
 
 
 def stretches(start: int, stop: int, trials: int) -> list[slice]:

@@ -8,33 +8,40 @@ from functools import cached_property
 
 import numpy as np
 
-from equipoise.allocation import adaptive, stopping
+from equipoise.allocation import schedule
 from equipoise.allocation.balanced import fixed_shares
 from equipoise.allocation.draw import pick
 from equipoise.allocation.evidence import Evidence
-from equipoise.allocation.memo import Memo
-from equipoise.allocation.ppb import FAILED, Floats, Integers, Mask, apportion, take
+from equipoise.allocation.look import LookResult, ProbabilitySource, evaluate_look, rounded
+from equipoise.allocation.ppb import FAILED, apportion
+from equipoise.allocation.schedule import INSTANT
+from equipoise.allocation.status import ArmStatus
+from equipoise.arrays import Floats, Integers, Mask, take
 from equipoise.design import Design
+from equipoise.models.choice import models_of
+from equipoise.models.dataset import LookData
 from equipoise.simulation.balancing import Blocks, Minimization
 from equipoise.simulation.cohort import Cohort, eligibility_groups
-from equipoise.simulation.counting import INSTANT, Tally, arrived_by, between, stretches
+from equipoise.simulation.counting import Tally, arrived_by, between, stretches
+from equipoise.versions import LATEST_ALGORITHM
 
 NOBODY = -1
 
-Asking = Callable[[Evidence, Integers, Integers], stopping.Ask]
+Asking = Callable[[Evidence, Integers, Integers], ProbabilitySource]
 """(a look's evidence, its trials, their bounds) -> what answers the stopping rules."""
 
 
 def run_trials(design: Design, cohort: Cohort, asking: Asking | None = None) -> "Trials":
     """Run each trial to its end. Verdicts act only if the design makes them binding."""
-    trials = Trials(design, cohort, asking or (lambda evidence, _, __: stopping.integrating(evidence)))
+    trials = Trials(design, cohort, asking or (lambda *_: rounded))
     rule, size = design.allocation, len(cohort.tickets)
-    has_looks = rule.update_every and (rule.adaptive or design.stopping)
-    for enrolled in range(rule.burn_in or 0, size, rule.update_every or 1) if has_looks else ():
-        trials.recruit(enrolled)
+    enrolled = schedule.first_allocation_look(design) if rule.adaptive or design.stopping else size
+    while enrolled < size:
+        trials.recruit(int(enrolled))
         if trials.ended.all():
             break
-        trials.allocation_look(enrolled)
+        trials.allocation_look(int(enrolled))
+        enrolled = schedule.next_allocation_look(design, int(enrolled))
     trials.recruit(size)
     trials.final_look()
     return trials
@@ -51,9 +58,8 @@ class Trials:
         (size, trials), arms = cohort.tickets.shape, len(design.arms)
         self.arms = np.full((size, trials), NOBODY, "int8")
         self.enrolled = np.zeros(trials, np.int64)
-        self.open = np.ones((trials, arms), bool, order="F")
-        self.won = np.zeros_like(self.open)
-        self.ended = np.zeros(trials, bool)
+        self.status = ArmStatus.at_start(design, trials)
+        self.open, self.won, self.ended = self.status.open[:, 0], self.status.won[:, 0], self.status.ended[:, 0]
         self.acted = np.zeros((trials, len(design.stopping), arms), bool)
         self.failed_looks = np.zeros(trials, np.int64)
 
@@ -65,10 +71,10 @@ class Trials:
         judged = {design.target_of(rule).name for rule in design.stopping}
         self._watched = judged | {design.target.name} if design.allocation.adaptive else judged
         self._days = np.arange(size, dtype=float)[:, None] if cohort.days is None else cohort.days
-        self._taken = np.zeros((trials, len(design.stopping)), np.int64, order="F")
+        self._seen = {schedule.counter_of(design, r): np.zeros(trials, np.int64) for r in design.stopping if r.looks}
         self._looked = np.zeros(trials, bool)
         self._weights = [np.zeros_like(self.open, np.int64) for _ in self._offered]
-        self._memo = Memo()
+        self._models, self.algorithm = models_of(design, exact=False), LATEST_ALGORITHM
         self._minimization = (
             Minimization(design, cohort, self._groups) if design.allocation.rule == "minimization" else None
         )
@@ -82,18 +88,17 @@ class Trials:
             if not due.any():
                 return
             self._count(due, day)
-            due &= (self._reached() > self._taken).any(-1)
-            self._look(np.flatnonzero(due), self._bounds(allocation_look=False))
+            bounds = self._bounds("stopping")
+            self._look(np.flatnonzero(due & (bounds != schedule.NOT_DUE).any(-1)), bounds)
 
     def allocation_look(self, enrolled: int) -> None:
         self._count(~self.ended, np.broadcast_to(self._days[enrolled], self.ended.shape))
-        self._look(np.flatnonzero(~self.ended), self._bounds(allocation_look=True))
+        self._look(np.flatnonzero(~self.ended), self._bounds("allocation"))
 
     def final_look(self) -> None:
         for tally in self.tallies.values():
             tally.advance(self.cohort, self.arms, self._groups, self.enrolled)
-        bounds = np.broadcast_to(stopping.final_bounds(self.design), self._taken.shape)
-        self._look(np.flatnonzero(~self.ended), bounds, final=True)
+        self._look(np.flatnonzero(~self.ended | self.status.awaits_final_look[:, 0]), self._bounds("final"), final=True)
 
     def _next_own_look(self) -> tuple[Floats, Integers]:
         """The first day[trial] on which a rule could reach one of its `looks`, and the arrivals before it.
@@ -102,11 +107,12 @@ class Trials:
         """
         size, trials = self.arms.shape
         day, before = np.full(trials, np.inf), np.full(trials, size + 1)
-        for index, rule in enumerate(self.design.stopping):
+        for rule in self.design.stopping:
             if rule.looks and "interim" in rule.at:
                 tally = self.tallies[self.design.target_of(rule).name]
-                wanted = np.array([*rule.looks, size + 1])[self._taken[:, index]]
-                needed = tally.followed + wanted - tally.counted
+                counter = schedule.counter_of(self.design, rule)
+                wanted = np.minimum(schedule.next_own_look(rule, self._seen[counter]), size + 1).astype(np.int64)
+                needed = tally.followed + wanted - self._reached(counter)
                 last = np.take_along_axis(self._days, needed.clip(1, size)[None] - 1, 0)[0]
                 when = np.where(needed <= size, last + tally.target.follow_up_days, np.inf)
                 day = np.minimum(day, when)
@@ -121,57 +127,46 @@ class Trials:
                 followed = np.minimum(followed, arrived_by(self._days, day - wait + INSTANT))
             tally.advance(self.cohort, self.arms, self._groups, np.where(trials, followed, tally.followed))
 
-    def _reached(self) -> Integers:
-        if not any(rule.looks for rule in self.design.stopping):
-            return self._taken
-        counted = {name: self.tallies[name].counted for name in self._watched}
-        return stopping.looks_reached(self.design, counted)
+    def _reached(self, counter: schedule.Counter) -> Integers:
+        tally = self.tallies[counter[0]]
+        return tally.followed if counter[1] == "followed" else tally.counted
 
-    def _bounds(self, *, allocation_look: bool) -> Integers:
-        everywhere = np.full(len(self.ended), allocation_look)
-        return stopping.interim_bounds(self.design, self._taken, self._reached(), everywhere)
+    def _bounds(self, cause: schedule.Cause) -> Integers:
+        counts = {counter: self._reached(counter) for counter in self._seen}
+        return schedule.bounds_due(self.design, self._models, cause, self._seen, counts, len(self.ended))
 
     def _look(self, rows: Integers, bounds: Integers, *, final: bool = False) -> None:
-        """Judge, and then weigh the arms that remain. A look that fails changes nothing."""
+        """A look that fails changes nothing."""
         if not len(rows):
             return
         tallies = {name: take(self.tallies[name].cells, rows) for name in self._watched}
-        evidence = Evidence(self.design, self._offered, tallies, memo=self._memo)
-        bounds = take(bounds, rows)
-        judgement = stopping.judge(evidence, take(self.open, rows), bounds, self._asking(evidence, rows, bounds))
-        standing, failed = judgement.standing, judgement.failed
-        if self.design.allocation.adaptive and not final:
-            going = np.flatnonzero(~standing.ended & ~failed)
-            failed[going] = self._weigh(evidence.rows(going), rows[going], take(standing.open, going))
-        self.failed_looks[rows[failed]] += 1
-        if (reached := self._reached()) is not self._taken:
-            self._taken[rows] = reached[rows]
-        for verdicts in judgement.verdicts:
-            stands = ~failed[verdicts.rows]
-            here = verdicts.rows[stands]
-            there = rows[here]
-            self.acted[there, verdicts.rule] |= verdicts.arms[stands]
-            self.open[there], self.won[there] = standing.open[here], standing.won[here]
-            self.ended[there] = standing.ended[here]
+        data = LookData(self._offered, np.zeros(len(self._offered), np.int64), tallies, self.enrolled[rows])
+        evidence, bounds = Evidence(self.design, self.algorithm, self._models, data), take(bounds, rows)
+        source = self._asking(evidence, rows, bounds)
+        result = evaluate_look(evidence, self.status.rows(rows), bounds, final=final, source=source, draws_only=True)
+        self.failed_looks[rows[result.failed]] += 1
+        for counter, seen in self._seen.items():
+            seen[rows] = self._reached(counter)[rows]
+        for verdicts in result.verdicts:
+            stands = ~result.failed[verdicts.rows]
+            self.acted[rows[verdicts.rows[stands]], verdicts.rule] |= verdicts.arms[stands]
+        if result.verdicts or final:
+            self.status.set_rows(rows, result.status)
+        if result.probabilities:
+            self._keep_weights(result, rows)
 
-    def _weigh(self, evidence: Evidence, rows: Integers, open_arms: Mask) -> Mask:
-        """Set each group's weights until the next look. Returns the rows where an integral failed."""
-        if not len(rows):
-            return np.zeros(0, bool)
-        available = [self._available(open_arms, offered[None]) for offered in self._offered]
-        logged = [adaptive.probabilities(evidence, arms) for arms in available]
-        failed: Mask = np.any([(parts == FAILED).any(-1) for each in logged for parts in each.values()], 0)
-        if failed.any():
-            sound = np.flatnonzero(~failed)
-            self._weigh(evidence.rows(sound), rows[sound], take(open_arms, sound))
-            return failed
-        observed = evidence.observed(self.design.target)
-        for kept, parts, arms in zip(self._weights, logged, available, strict=True):
-            weights = adaptive.allocation_weights(self.design, parts, arms, observed, self.enrolled[rows]).weights
-            for stored, weight in zip(kept.T, weights.T, strict=True):
-                stored[rows] = weight
-        self._looked[rows] = True
-        return failed
+    def _keep_weights(self, result: LookResult, rows: Integers) -> None:
+        """Each group's weights until the next look. Whoever cannot be weighed is turned away, as in a live trial."""
+        for group, offered in enumerate(self._offered):
+            eligible = self._available(result.status.open[:, 0], offered[None]) if group else None
+            some, weights = result.weights(0, eligible)
+            if result.failed.any():
+                some, weights = some[~result.failed[some]], weights[~result.failed[some]]
+            if group:
+                weights = np.where(weights == FAILED, self._weights[0][rows[some]], weights)
+            for stored, weight in zip(self._weights[group].T, weights.T, strict=True):
+                stored[rows[some]] = weight
+            self._looked[rows[some]] = True
 
     @staticmethod
     def _available(open_arms: Mask, offered: Mask) -> Mask:

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from equipoise.allocation.posteriors import observed, pool, posterior
 from equipoise.allocation.ppb import Floats, Integers
 from equipoise.design import Design
 from equipoise.design.loading import design_hash
+from equipoise.models.conjugate import update
+from equipoise.models.tallies import observed, pool
 from equipoise.simulation.engine import Trials
 from equipoise.simulation.population import KNOTS
 from equipoise.simulation.results import ArmResult, Distribution, Result, RuleResult, Total
@@ -61,7 +62,7 @@ def summed(trials: Trials, truth: Floats) -> Sums:
             by_period[period, arm] = count.sum()
     progress = (enrolled - 1) / max(design.max_participants - 1, 1)
     true = np.array([np.interp(progress, KNOTS, arm) for arm in truth.T]).T
-    error = posterior(design.target, tallies[design.target.name]).mean - true
+    error = update(design.target, tallies[design.target.name]).mean - true
     figures = {
         "mean_participants": enrolled,
         "prob_win": trials.won.any(-1),

@@ -10,12 +10,28 @@ RESERVED = ("utility", "participant", "site", "arm", "randomized_at")
 
 
 def name_checks(design: Design) -> Iterator[Problems]:
-    for check in (_title, _arms, _control, _sites, _eligibility, _strata, _covariates, _outcome_names, _outcome_fields):
+    for check in (
+        _title,
+        _kits,
+        _arms,
+        _control,
+        _sites,
+        _eligibility,
+        _strata,
+        _covariates,
+        _outcome_names,
+        _outcome_fields,
+    ):
         yield check(design)
 
 
 def _title(design: Design) -> Problems:
     yield from printable("title", design.title)
+
+
+def _kits(design: Design) -> Problems:
+    if design.kit_days is not None and design.masking != "kit":
+        yield 'kit_days: would have no effect unless masking = "kit"; leave it out'
 
 
 def _arms(design: Design) -> Problems:

@@ -63,6 +63,8 @@ class Criterion(ABC):
     """Whether a high probability is good news for the arm. None if it is neither."""
     ranks_arms = False
     """Whether the question changes when the open arms do."""
+    accuracy = 0.0
+    """That of the probability, where it is poorer than the model's own."""
 
     @abstractmethod
     def probability(self, posterior: "Posterior", question: Question) -> Floats:

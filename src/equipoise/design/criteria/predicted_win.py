@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 class PredictedWin(Criterion):
     keys = ("horizon",)
+    accuracy = 0.005
 
     def probability(self, posterior: "Posterior", question: Question) -> Floats:
         final = final_wins(question.design, question.rule)[0]

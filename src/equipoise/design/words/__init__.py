@@ -32,6 +32,8 @@ def _trial(design: Design) -> Iterator[str]:
     yield f"Up to {design.max_participants:,} participants are randomized between {listed(design.arms)}."
     yield f"The control is {design.control}." if design.control else "No arm is a control."
     yield MASKING[design.masking]
+    if design.kit_days:
+        yield f"A kit is given only if it will not expire within {design.kit_days:,} days of treatment."
     if design.sites:
         yield f"Sites at the start: {listed(design.sites)}."
     for factor, levels in design.strata.items():

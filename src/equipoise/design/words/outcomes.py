@@ -6,6 +6,7 @@ from equipoise.design.fields import Value
 from equipoise.design.model import Design
 from equipoise.design.outcomes import Outcome
 from equipoise.design.phrases import listed, number
+from equipoise.design.regression_words import describe_regression
 from equipoise.design.targets import Target
 
 
@@ -34,6 +35,7 @@ def describe_outcome(design: Design, name: str, outcome: Outcome) -> Iterator[st
 
 
 def _priors(design: Design, target: Target) -> Iterator[str]:
+    yield from describe_regression(design, target)
     arms_of: dict[tuple[float, ...], list[str]] = {}
     for arm, prior in zip(design.arms, target.priors, strict=False):
         arms_of.setdefault(prior, []).append(arm)

@@ -1,79 +1,195 @@
-"""Commands that take a look: freeze the tallies, run the stopping rules, and log the probabilities."""
+"""Commands that take a look: gather the data, run `evaluate_look` on them, and log what it found."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
 
-from equipoise.allocation.adaptive import probabilities
-from equipoise.allocation.ppb import FAILED, Integers, Mask
-from equipoise.allocation.stopping import NOT_DUE, Verdicts, integrating, judge
-from equipoise.design import Design
+from equipoise.allocation.look import LookResult, ProbabilitySource, evaluate_look, rounded
+from equipoise.allocation.status import ArmStatus
+from equipoise.arrays import Integers
 from equipoise.errors import Conflict, Refused
 from equipoise.ledger.chain import content_hash
+from equipoise.models.seam import Fit
 from equipoise.trial import events as ev
 from equipoise.trial.commands.guards import require_unlocked
+from equipoise.trial.commands.look_data import may_cite, snapshot, standing_evidence
+from equipoise.trial.commands.weights import adaptive_draw, logged_probabilities
 from equipoise.trial.requests import DrawTable
-from equipoise.trial.state.arms import ArmSet, arm_names, every_arm, from_mask, to_mask
+from equipoise.trial.state.arms import ArmSet, arm_names, every_arm, from_mask
 from equipoise.trial.state.external import check_draws
-from equipoise.trial.state.snapshot import evidence_of
+from equipoise.trial.state.snapshot import Analysis, Probabilities, Snapshot
 from equipoise.trial.state.trial_state import TrialState
-from equipoise.trial.text import clean_reason
+from equipoise.trial.text import clean_reason, optional_text
+
+if TYPE_CHECKING:
+    from equipoise.trial.commands.running import Step
+
+NO_RULES = np.zeros(0, np.int64)
+
+
+class LookRequest(Struct, frozen=True, gc=False):
+    """All that one look depends on."""
+
+    analysis: Analysis
+    cause: ev.LookCause
+    data: Snapshot
+    status: ArmStatus
+    bounds: Integers
+
+
+def look_request(
+    state: TrialState, now: datetime, cause: ev.LookCause, as_of: tuple[int, datetime] | None = None
+) -> LookRequest:
+    looks = state.looks
+    seq, at = as_of or (None, now)
+    data = snapshot(state, at, final=cause == "final", as_of=seq)
+    bounds = looks.bounds(cause, now) if state.design.stopping else NO_RULES
+    return LookRequest(looks.analysis(state), cause, data, looks.arms.row, bounds)
+
+
+def evaluate(
+    requests: Sequence[LookRequest], source: ProbabilitySource = rounded, repeat: Sequence[Fit] = ()
+) -> LookResult:
+    """The requests have the same analysis and groups, and either all or none are for a final look."""
+    first = requests[0]
+    return evaluate_look(
+        first.analysis.evidence([each.data for each in requests], repeat),
+        ArmStatus.stacked([each.status for each in requests]),
+        np.array([each.bounds for each in requests]),
+        final=first.cause == "final",
+        source=source,
+    )
+
+
+def look_events(requests: Sequence[LookRequest], result: LookResult) -> list[ev.LookTaken]:
+    """What each row of the result is logged as."""
+    design, groups = result.evidence.design, requests[0].data.groups
+    levels, by_level = design.subgroups, bool(design.subgroup_factor)
+    checks: list[list[ev.Check]] = [[] for _ in requests]
+    verdicts: list[list[ev.Verdict]] = [[] for _ in requests]
+    probabilities: list[dict[str, Probabilities]] = [{} for _ in requests]
+    for check in result.checks:
+        level = None if check.subgroup is None else levels[check.subgroup]
+        for row, parts in zip(check.rows.tolist(), check.parts.tolist(), strict=True):
+            checks[row].append(ev.Check(check.rule + 1, parts, level))
+    for found in result.verdicts:
+        level = None if found.subgroup is None else levels[found.subgroup]
+        then, waits = design.stopping[found.rule].then, bool(design.allocation.binding) and not found.binding
+        for row, arms in zip(found.rows.tolist(), found.arms, strict=True):
+            verdicts[row].append(ev.Verdict(found.rule + 1, then, arm_names(design, from_mask(arms)), level, waits))
+    for subgroup, (rows, by_kind) in result.probabilities.items():
+        for kind, of_rows in by_kind.items():
+            for row, parts in zip(rows.tolist(), of_rows.tolist(), strict=True):
+                probabilities[row].setdefault(levels[subgroup] or "", {})[kind] = parts
+
+    plain = groups == [(every_arm(design), 0)]
+    named = None if plain else [arm_names(design, arms) for arms, _ in groups]
+    subgroups = [levels[subgroup] or "" for _, subgroup in groups] if by_level else None
+    fits = result.evidence.fits()
+    return [
+        ev.LookTaken(request.cause, request.data.tallies, named, failed=True, subgroups=subgroups, fits=fits)
+        if failed
+        else ev.LookTaken(
+            cause=request.cause,
+            tallies=request.data.tallies,
+            groups=named,
+            probabilities=probabilities[row].get(""),
+            checks=checks[row],
+            verdicts=verdicts[row],
+            subgroups=subgroups,
+            subgroup_probabilities=probabilities[row] or None if by_level else None,
+            fits=fits,
+        )
+        for row, (request, failed) in enumerate(zip(requests, result.failed.tolist(), strict=True))
+    ]
+
+
+class PreparedLook:
+    """A slow look at the log as of one event. Calling it does the work, once, with no lock on the trial."""
+
+    def __init__(self, state: TrialState, now: datetime, cause: ev.LookCause) -> None:
+        self.as_of = state.seq, now
+        self.event: ev.LookTaken | None = None
+        self._request, self._enrolled = look_request(state, now, cause), state.enrolled
+        self._lock = threading.Lock()
+
+    def __call__(self) -> None:
+        with self._lock:
+            if self.event is None:
+                self.event = replace(look_events([self._request], evaluate([self._request]))[0], as_of=self.as_of)
+
+    def serves(self, state: TrialState, now: datetime, cause: ev.LookCause) -> bool:
+        """Whether it can still be logged as the look that is wanted now. A final look must have seen everything."""
+        request, seq = self._request, self.as_of[0]
+        if cause != request.cause or state.enrolled != self._enrolled or (cause == "final" and seq != state.seq):
+            return False
+        return may_cite(state, now, *self.as_of) and np.array_equal(request.bounds, state.looks.bounds(cause, now))
 
 
 def take_look(state: TrialState, now: datetime, cause: ev.LookCause, reason: str | None = None) -> ev.LookTaken:
-    design, groups, draws = state.design, state.tallies.groups, state.draws()
-    tallies = state.tallies_at(now, final=cause == "final")
-    evidence = evidence_of(design, groups, [tallies], draws)
-    open_arms = to_mask(design, [state.course.open])
-    checks: list[ev.Check] = []
-    verdicts: list[ev.Verdict] = []
-    failed = False
-
-    def ask(rule: int, rows: Integers, arms: Mask) -> Integers:
-        parts = integrating(evidence)(rule, rows, arms)
-        checks.append(ev.Check(rule + 1, parts[0].tolist()))
-        return parts
-
-    if design.stopping:
-        judgement = judge(evidence, open_arms, bounds_at(state, now, cause)[None], ask)
-        verdicts = [logged_verdict(design, found, 0) for found in judgement.verdicts]
-        open_arms, failed = judgement.standing.open, bool(judgement.failed[0])
-    logged = None
-    if gives_probabilities(state) and open_arms.sum() > 1:
-        logged = {kind: parts[0].tolist() for kind, parts in probabilities(evidence, open_arms).items()}
-        failed = failed or any(FAILED in parts for parts in logged.values())
-    named = logged_groups(design, groups)
-    if failed:
-        return ev.LookTaken(cause, tallies, named, failed=True, reason=reason)
-    return ev.LookTaken(cause, tallies, named, logged, checks, verdicts, reason=reason)
+    prepared = state.looks.cache.prepared
+    if prepared and prepared.event and prepared.serves(state, now, cause):
+        event = prepared.event
+    else:
+        request = look_request(state, now, cause)
+        event = look_events([request], evaluate([request]))[0]
+    return replace(event, reason=reason) if reason else event
 
 
-def bounds_at(state: TrialState, now: datetime, cause: ev.LookCause) -> Integers:
-    """No rule runs once a verdict has concluded the trial."""
-    if state.course.concluded:
-        return np.full(len(state.design.stopping), NOT_DUE)
-    return state.schedule.bounds(cause, state.tallies, now, has_draws=state.draws() is not None)
+def slow_look(state: TrialState, now: datetime, cause: ev.LookCause | None) -> Callable[[], None] | None:
+    """Work to do with no lock held, after which `take_look` is quick. None if there is none to do."""
+    cache = state.looks.cache
+    if not (cause and cache.slow) or state.halts or state.closed:
+        return None
+    if not (cache.prepared and cache.prepared.serves(state, now, cause)):
+        cache.prepared = PreparedLook(state, now, cause)
+    return None if cache.prepared.event else cache.prepared
 
 
-def gives_probabilities(state: TrialState) -> bool:
-    rule = state.design.allocation
-    return rule.adaptive and (not rule.posterior or state.draws() is not None)
+def slow_draw(
+    state: TrialState, now: datetime, strata: Mapping[str, str], eligible: ArmSet | None
+) -> Callable[[], None] | None:
+    """Likewise before a draw: the look that is due, or else a fit over other arms than those of the standing look."""
+    looks, look = state.looks, state.looks.look
+    if not looks.cache.slow or state.phase != "recruiting":
+        return None
+    if cause := looks.look_due(state, now):
+        return slow_look(state, now, cause)
+    if look is None or state.method != "adaptive":
+        return None
+    key = state.design.subgroup_of(strata), looks.available(strata, eligible), looks.arms.control
+    known = looks.cache.draws_of(look.seq)
+    if key in known or key[1].bit_count() < 2 or logged_probabilities(look, *key):
+        return None
+    evidence = standing_evidence(state, look)
 
+    def work() -> None:
+        with looks.cache.fitting:
+            known[key] = known.get(key) or adaptive_draw(evidence, look.seq, *key, None)
 
-def logged_groups(design: Design, groups: list[ArmSet]) -> list[list[str]] | None:
-    return None if groups == [every_arm(design)] else [arm_names(design, group) for group in groups]
-
-
-def logged_verdict(design: Design, found: Verdicts, row: int) -> ev.Verdict:
-    arms = arm_names(design, from_mask(found.arms[row]))
-    return ev.Verdict(found.rule + 1, design.stopping[found.rule].then, arms)
+    return work
 
 
 def due_analysis(state: TrialState, now: datetime) -> Iterator[ev.LookTaken]:
-    """A halted trial's outcomes are in doubt, so its analyses wait."""
-    if state.analysis_due(now) and not state.halts:
-        yield take_look(state, now, "stopping")
+    """The look that is due and has nothing to wait for. A slow one is left until `slow_look` has worked it out."""
+    cause, prepared = ready_look(state, now), state.looks.cache.prepared
+    if cause and (not state.looks.cache.slow or (prepared and prepared.event and prepared.serves(state, now, cause))):
+        yield take_look(state, now, cause)
+
+
+def ready_look(state: TrialState, now: datetime) -> ev.LookCause | None:
+    """A halted trial's outcomes are in doubt, so its looks wait."""
+    return None if state.halts else state.looks.look_ready(state, now)
+
+
+def owes_look(state: TrialState, now: datetime) -> bool:
+    """Whether `due_analysis` would certainly take a look."""
+    return not state.looks.cache.slow and ready_look(state, now) is not None
 
 
 def unscheduled_look(state: TrialState, now: datetime, reason: str) -> Iterator[ev.LookTaken]:
@@ -86,18 +202,32 @@ def check_upload(state: TrialState, table: DrawTable, data_as_of: int | None) ->
     if not state.design.allocation.posterior:
         raise Conflict('This design does not take uploaded draws: its allocation lacks posterior = "external".')
     if data_as_of is not None and not 1 <= data_as_of <= state.seq:
-        raise Refused(f"The draws cannot come from the data as of event {data_as_of}: the log has {state.seq}.")
-    check_draws(state.design, table, state.course.open)
+        message = f"The draws cannot come from the data as of event {data_as_of}: the log has {state.seq}."
+        raise Refused(message, field="data_as_of")
+    check_draws(state.design, table, state.looks.open)
 
 
 def upload_draws(
-    state: TrialState, now: datetime, table: DrawTable, content: bytes, data_as_of: int | None
-) -> Iterator[ev.TrialFact]:
-    """Sending the draws that are in force again changes nothing."""
+    state: TrialState,
+    now: datetime,
+    table: DrawTable,
+    content: bytes,
+    data_as_of: int | None,
+    *,
+    model_file: str | None = None,
+    software: str | None = None,
+    diagnostics: str | None = None,
+) -> Iterator["Step"]:
+    """Sending the draws that are in force again changes nothing, unless more is now said about them."""
     check_upload(state, table, data_as_of)
-    digest = content_hash(content)
-    if state.upload and state.upload.upload == digest:
-        return
-    state.hold_draws(digest, table)
-    yield ev.DrawsUploaded(digest, len(table.values), data_as_of or state.seq)
-    yield take_look(state, now, "upload")
+    digest, standing = content_hash(content), state.looks.upload
+    given = {"model_file": model_file, "software": software, "diagnostics": diagnostics}
+    said: dict[str, object] = {name: optional_text(text, name) for name, text in given.items() if text}
+    if data_as_of:
+        said["data_as_of"] = data_as_of
+    same = standing if standing and standing.upload == digest else None
+    uploaded = replace(same or ev.DrawsUploaded(digest, len(table.values), state.seq), **said)
+    if uploaded != standing:
+        state.looks.cache.hold_table(digest, table)
+        yield uploaded
+        yield lambda state, now: [take_look(state, now, "upload")]

@@ -2,36 +2,44 @@
 
 from collections.abc import Mapping
 from copy import copy
-from dataclasses import replace
 from datetime import datetime
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, NamedTuple
 
-from equipoise.allocation.evidence import Evidence
+import numpy as np
+
+from equipoise.allocation import stopping
+from equipoise.allocation.evidence import NO_CONTROL
+from equipoise.allocation.schedule import Cause, Counter, bounds_due, counter_of, method_of
+from equipoise.allocation.schedule import Method as Method
+from equipoise.arrays import Integers
 from equipoise.design import Design
-from equipoise.stats import JointDraws
+from equipoise.errors import CannotRandomize
+from equipoise.ledger.envelope import Actor
 from equipoise.trial import events as ev
-from equipoise.trial.requests import DrawTable
-from equipoise.trial.state.arms import ArmSet, arm_set, every_arm
-from equipoise.trial.state.external import Uploads, joint_draws, read_stored
+from equipoise.trial.state.arms import ArmSet, arm_set, from_mask
+from equipoise.trial.state.external import Uploads
+from equipoise.trial.state.look_cache import LookCache
 from equipoise.trial.state.roster import LONG_AGO, Participant
 from equipoise.trial.state.schedule import Schedule
-from equipoise.trial.state.snapshot import Look, evidence_of
-from equipoise.trial.state.tallies import Tallies, TallySnapshot
-from equipoise.trial.state.verdicts import ArmStatus, Ruling
+from equipoise.trial.state.snapshot import Analysis, Look, Snapshot
+from equipoise.trial.state.tallies import Tallies
+from equipoise.trial.state.verdicts import Decision, TrialArms, Verdict, VerdictHistory
 
 if TYPE_CHECKING:
     from equipoise.trial.state.trial_state import TrialState
 
-Method = Literal["adaptive", "blocks", "fixed", "minimization"]
 
+class RuleLook(NamedTuple):
+    """What the stopping rules were tested on at one look, and the schedule as it stood just before."""
 
-class DrawCache:
-    """Uploaded draws that have been read. It depends on what was asked, so it is no part of the state proper."""
-
-    def __init__(self, uploads: Uploads) -> None:
-        self.uploads = uploads
-        self.table: tuple[str, DrawTable] | None = None
-        self.draws: tuple[object, JointDraws | None] = (None, None)
+    seq: int
+    at: datetime
+    enrolled: int
+    design: Design
+    cause: Cause
+    checks: list[ev.Check]
+    counts: Mapping[Counter, int]
+    seen: Mapping[Counter, int]
 
 
 class Looks:
@@ -39,153 +47,302 @@ class Looks:
 
     def __init__(self, design: Design, uploads: Uploads) -> None:
         self.design = design
+        self.designs = [(1, design)]
+        """Each design that has been in force, with the seq that brought it in."""
+        self.cache = LookCache(design, uploads)
         self.tallies = Tallies(design)
-        self.schedule = Schedule(design)
+        self.schedule = Schedule.starting(design, self.cache.models, {})
         self.look: Look | None = None
         self.look_seqs: list[int] = []
-        self.course = self._before_final = ArmStatus(every_arm(design))
-        self._open_since = [(LONG_AGO, self.course.open)]
+        self.rule_looks: list[RuleLook] = []
+        self.latest: ev.LookTaken | None = None
+        self.final_at: datetime | None = None
+        """The time of the final look's data, unless the trial was reopened since."""
         self.upload: ev.DrawsUploaded | None = None
-        self.cache = DrawCache(uploads)
+        self.uploaded_at: datetime | None = None
+        self.arms_added: list[int] = []
+        """The seq of each amendment that added arms after the first participant."""
+        self.late_arms: ArmSet = 0
+        self.journal: list[tuple[int, datetime, Participant]] = []
+        """For a slow model: each change to a record since the standing look's data, with the record as it had been."""
+        self._assigned = [0] * len(design.arms)
+        self._offered_since: list[tuple[datetime, ArmSet]] = []
+        first = TrialArms.at_start(design)
+        self._set_history(VerdictHistory(first, first), LONG_AGO)
 
     def copy(self, twins: Mapping[int, Participant]) -> "Looks":
         """For a copy of the roster, whose participants are given by their seq."""
         twin = copy(self)
-        twin.tallies, twin.schedule = self.tallies.copy(twins), self.schedule.copy()
-        twin.look = self.look and replace(self.look, decided={})
-        twin.look_seqs, twin._open_since = self.look_seqs.copy(), self._open_since.copy()
-        twin.cache = copy(self.cache)
+        vars(twin).update({name: part.copy() for name, part in vars(self).items() if isinstance(part, list)})
+        twin.tallies, twin.cache = self.tallies.copy(twins), self.cache.for_design(self.design)
         return twin
 
-    def method(self, enrolled: int) -> Method:
-        """How the next draw gets its weights. An adaptive rule keeps to blocks until a look has probabilities."""
-        rule = self.design.allocation
-        if enrolled < (rule.burn_in or 0):
-            return "blocks"
-        if rule.rule == "best" or rule.rule == "threshold":
-            return "adaptive" if self.look and self.look.probabilities else "blocks"
-        return rule.rule
+    def comparable(self, now: datetime) -> dict[str, object]:
+        """All that depends on the log alone, for the nightly check to compare with a cold rebuild."""
+        counts = [self.tallies.reached(counter, now) for counter in self.schedule.seen]
+        tallies = self.tallies.snapshot(now), self.tallies.groups, counts
+        schedule = repr(self.schedule)
+        return vars(self) | {
+            "cache": None,
+            "tallies": tallies,
+            "schedule": schedule,
+            "rule_looks": len(self.rule_looks),
+        }
 
     @property
-    def open(self) -> ArmSet:
-        return self.course.open
-
-    offered = open
+    def course(self) -> "Looks":
+        return self
 
     @property
-    def concluded(self) -> bool:
-        return self.course.concluded
+    def rulings(self) -> tuple[Verdict, ...]:
+        return self.verdicts
 
-    recruitment_over = concluded
+    def analysis_due(self, state: "TrialState", now: datetime) -> bool:
+        return bool(self.look_ready(state, now)) and not self.cache.slow
+
+    def uploaded(self, upload):  # type: ignore
+        return self.cache.table(upload)
+
+    def draws(self):  # type: ignore
+        from equipoise.versions import LATEST_ALGORITHM
+
+        return self.cache.analysis(LATEST_ALGORITHM, self.upload, self.open).draws
+
+    @property
+    def arms(self) -> TrialArms:
+        return self.history.arms
+
+    @property
+    def verdicts(self) -> tuple[Verdict, ...]:
+        return self.history.verdicts
 
     @property
     def control(self) -> str | None:
-        return self.design.control
+        """The present control, which a verdict can have replaced."""
+        return None if self.arms.control == NO_CONTROL else self.design.arms[self.arms.control]
 
     @property
-    def verdicts(self) -> "tuple[Ruling, ...]":
-        return self.course.rulings
+    def full(self) -> ArmSet:
+        if not self.design.allocation.max_per_arm:
+            return 0
+        return from_mask(np.array(self._assigned) >= self.design.max_per_arm)
 
     def available(self, strata: Mapping[str, str], eligible: ArmSet | None) -> ArmSet:
-        return self.course.open if eligible is None else self.course.open & eligible
+        """The arms that a participant can be drawn to."""
+        arms = self.drawable[self.design.subgroup_of(strata)]
+        return arms if eligible is None else arms & eligible
 
     def require_drawable(self, strata: Mapping[str, str]) -> None:
-        pass
-
-    def check_amendment(self, state: "TrialState", new: Design, algorithm: object) -> None:
-        pass
-
-    def void(self, state: "TrialState", first: int) -> None:
-        pass
+        subgroup = self.design.subgroup_of(strata)
+        if self.drawable[subgroup].bit_count() < 2:
+            level = self.design.subgroups[subgroup]
+            where = f" where {self.design.subgroup_factor} is {level}" if level else ""
+            if self.history.drawable(self.full, hold=False)[subgroup].bit_count() < 2:
+                raise CannotRandomize(f"Recruitment has ended{where}.", code="recruitment_ended")
+            raise CannotRandomize(f"Recruitment is on hold{where} until a waiting verdict is decided.", code="on_hold")
 
     def open_at(self, time: datetime) -> ArmSet:
-        return next(arms for since, arms in reversed(self._open_since) if since <= time)
+        return next(arms for since, arms in reversed(self._offered_since) if since <= time)
 
-    def look_due(self, state: "TrialState", now: datetime) -> ev.LookCause | None:
+    def method(self, enrolled: int) -> Method:
+        look = self.look
+        return method_of(self.design, enrolled, has_probabilities=bool(look and any(look.probabilities)))
+
+    def analysis(self, state: "TrialState") -> Analysis:
+        return self.cache.analysis(state.algorithm, self.upload, self.open)
+
+    def look_due(self, state: "TrialState", now: datetime) -> Cause | None:
         """The look that must be taken before the next draw."""
-        if state.enrolled >= self.schedule.next_allocation and state.phase == "recruiting":
+        schedule = self.schedule
+        if (state.enrolled >= schedule.next_allocation or schedule.calendar_due(now)) and state.phase == "recruiting":
             return "allocation"
-        return "stopping" if self.analysis_due(state, now) else None
+        return "stopping" if schedule.next_stopping and self._stopping_look_due(state, now) else None
 
-    def analysis_due(self, state: "TrialState", now: datetime) -> bool:
-        return self.schedule.analysis_due(self.tallies, now) and not (state.closed or self.course.concluded)
+    def look_ready(self, state: "TrialState", now: datetime) -> Cause | None:
+        """The look that is due and has nothing to wait for, so that it need not wait for the next participant."""
+        if state.algorithm.prompt_looks and state.phase in ("recruiting", "paused"):
+            if self.schedule.calendar_due(now):
+                return "allocation"
+            if state.enrolled >= max(self.schedule.next_allocation, 1) and self._data_complete(state, now):
+                return "allocation"
+        return "stopping" if self._stopping_look_due(state, now) else None
 
-    def tallies_at(self, state: "TrialState", now: datetime, *, final: bool = False) -> TallySnapshot:
-        return (Tallies(self.design, state.roster, final=True) if final else self.tallies).frozen(now)
+    def bounds(self, cause: Cause, now: datetime) -> Integers:
+        """bounds[rule] for a look about to be taken."""
+        return bounds_at(self.design, self.cache, cause, self.schedule.seen, self._counts(now))
 
-    def evidence(self, look: Look) -> Evidence:
-        return evidence_of(self.design, look.groups, [look.tallies], self.draws())
+    def history_after(self, state: "TrialState", seq: int, look: ev.LookTaken, bounds: Integers) -> VerdictHistory:
+        """The verdicts and arms as they stand once a look's verdicts are recorded."""
+        design, final = self.design, look.cause == "final"
+        history = self.history.closing() if final else self.history
+        evidence = self.analysis(state).evidence([Snapshot(self.tallies.groups, look.tallies, state.enrolled)])
+        checks = iter(look.checks)
+        for logged in look.verdicts:
+            rule, arms = design.stopping[logged.rule - 1], history.arms
+            subgroup = None if logged.subgroup is None else design.subgroups.index(logged.subgroup)
+            row, among = arms.row, arms.row.undecided(subgroup)
+            enough = stopping.has_enough_outcomes(evidence, rule, subgroup, np.array([0]), among, row.control)
+            tested = next(each for each in checks if (each.rule, each.subgroup) == (logged.rule, logged.subgroup))
+            verdict = Verdict(
+                id=0,
+                seq=seq,
+                design=design,
+                rule_number=logged.rule,
+                subgroup=logged.subgroup,
+                arms=arm_set(design, logged.arms),
+                may_win=from_mask(enough[0]),
+                probabilities=tuple(tested.probabilities),
+                bound=int(bounds[logged.rule - 1]),
+                final=final,
+                fate="binding" if design.allocation.binding and not logged.too_few_reported else "waiting",
+                too_few_reported=logged.too_few_reported,
+            )
+            history = history.adding(verdict)
+            if verdict.fate == "binding" and state.algorithm.verdicts_overtake:
+                history = history.lapsing_overtaken(arms)
+        return history
 
-    def uploaded(self, upload: ev.DrawsUploaded) -> DrawTable:
-        cache = self.cache
-        if cache.table is None or cache.table[0] != upload.upload:
-            cache.table = upload.upload, read_stored(cache.uploads, upload.upload)
-        return cache.table[1]
+    def check_amendment(self, state: "TrialState", new: Design, algorithm: object) -> None:
+        from equipoise.trial.commands.look_guards import check_amended_looks
 
-    def draws(self) -> JointDraws | None:
-        """The external posterior in force, if the design takes one."""
-        if not (self.upload and self.design.allocation.posterior):
-            return None
-        key = self.upload, self.design, self.course.open
-        if self.cache.draws[0] != key:
-            self.cache.draws = key, joint_draws(self.design, self.uploaded(self.upload), self.course.open)
-        return self.cache.draws[1]
-
-    def hold_draws(self, digest: str, table: DrawTable) -> None:
-        """Have draws at hand that are not committed yet."""
-        self.cache.table = digest, table
+        check_amended_looks(state, new)
 
     def enrolled(self, participant: Participant) -> None:
         self.tallies.enrol(participant)
+        if self.design.allocation.max_per_arm:
+            self._count_assigned(participant, max(participant.since, self._offered_since[-1][0]))
 
-    def record_changing(self, participant: Participant, state: "TrialState | None" = None) -> None:
+    def record_changing(self, participant: Participant, state: "TrialState") -> None:
         """Called before any change to a participant's record. `record_changed` follows the change."""
-        if participant.values:
+        if self.cache.slow:
+            self.journal.append((state.seq, state.last_event_at, copy(participant)))
+        if participant.values or participant.flags:
             self.tallies.count(participant, -1)
+        if self.design.allocation.max_per_arm:
+            self._assigned[participant.arm] -= participant.counts
+            self._changed_at = state.last_event_at
 
     def record_changed(self, participant: Participant) -> None:
         self.tallies.count(participant, 1)
+        if self.design.allocation.max_per_arm:
+            self._count_assigned(participant, self._changed_at)
 
     def amended(self, state: "TrialState", fact: ev.DesignAmended) -> None:
         """`state` has the new design already."""
         old, new = self.design, state.design
-        added = every_arm(new) & ~every_arm(old)
-        self.design, self.look = new, None
-        self.course = self.course.amended((self.course.open | added) & ~arm_set(new, fact.closed_arms))
-        self.tallies = Tallies(new, state.roster)
-        self.schedule = Schedule(new, {k: n for k, n in self.schedule.analysed.items() if k in new.targets})
-        self._note_open_arms(state.last_event_at)
+        self.design, self.cache = new, self.cache.for_design(new)
+        self.designs.append((state.seq, new))
+        if len(new.arms) > len(old.arms) and len(state.roster):
+            self.arms_added.append(state.seq)
+            self.late_arms |= arm_set(new, new.arms[len(old.arms) :])
+        self._assigned = [0] * len(new.arms)
+        for participant in state.roster if new.allocation.max_per_arm else ():
+            self._assigned[participant.arm] += participant.counts
+        if _tallied(old) != _tallied(new):
+            self.tallies = Tallies(new, state.roster)
+        self._start_afresh(self.schedule.seen)
+        self._set_history(self.history.amending(new, arm_set(new, fact.closed_arms)), state.last_event_at)
+
+    def void(self, state: "TrialState", first: int) -> None:
+        """Take back every look from the event `first` on, with its verdicts, once misdated events are corrected."""
+        voided = [each for each in self.rule_looks if each.seq >= first]
+        self.rule_looks = self.rule_looks[: len(self.rule_looks) - len(voided)]
+        self.tallies = Tallies(self.design, state.roster)
+        self._start_afresh(voided[0].seen if voided else self.schedule.seen)
+        self._offered_since = [(min(since, state.timeline.at(state.seq)), arms) for since, arms in self._offered_since]
+        self._set_history(self.history.taking_back("voided", lambda each: each.seq >= first), state.last_event_at)
 
     def reopened(self, state: "TrialState") -> None:
-        self.course = self.course.reopened(self._before_final)
-        self._note_open_arms(state.last_event_at)
+        self.final_at = None
+        self._set_history(self.history.reopening(wait_again=state.algorithm.verdicts_wait_again), state.last_event_at)
 
-    def apply(self, state: "TrialState", fact: ev.LookEvent, actor: object = None) -> None:
+    def apply(self, state: "TrialState", fact: ev.LookEvent, actor: Actor) -> None:
         """`state` has the event's seq and time already."""
+        at = state.last_event_at
         match fact:
             case ev.LookTaken():
                 self._take_look(state, fact)
             case ev.DrawsUploaded():
-                self.upload, self.look = fact, None
+                self.upload, self.uploaded_at, self.look = fact, at, None
             case ev.VerdictDecided():
-                self.course = self.course.after_decision(self.design, fact.verdict, accepted=fact.accepted)
-        self._note_open_arms(state.last_event_at)
+                decision = Decision(state.seq, at, actor.name, fact.reason, actor.signature)
+                self._set_history(self.history.deciding(fact.verdict, decision, accepted=fact.accepted), at)
 
     def _take_look(self, state: "TrialState", fact: ev.LookTaken) -> None:
-        seq, at = state.seq, state.last_event_at
+        design, seq, at, enrolled = self.design, state.seq, state.last_event_at, state.enrolled
+        counts, final = self._counts(at), fact.cause == "final"
+        data_seq, data_at = fact.as_of or (seq - 1, at)
+        if not fact.failed and (fact.verdicts or final):
+            self._set_history(self.history_after(state, seq, fact, self.bounds(fact.cause, at)), at)
         self.look_seqs.append(seq)
-        self.schedule.look_taken(fact.cause, self.tallies, at, state.enrolled)
+        self.latest = fact
+        if design.stopping:
+            self.rule_looks.append(
+                RuleLook(seq, at, enrolled, design, fact.cause, fact.checks, counts, self.schedule.seen)
+            )
+        self.schedule = self.schedule.after(design, self.cache.models, fact.cause, at, enrolled, counts)
         if fact.failed:
             return
-        final, groups = fact.cause == "final", self.tallies.groups
         if final:
-            self.course = self._before_final = self.course.lapsing(lambda _: True)
-        for verdict in fact.verdicts:
-            evidence = evidence_of(self.design, groups, [fact.tallies], None)
-            self.course = self.course.after_verdict(evidence, seq, verdict, final=final)
-        if not final:
-            self.look = Look(seq, at, state.enrolled, groups, fact.tallies, self.course.open, fact.probabilities)
+            self.final_at = data_at
+            return
+        data = Snapshot(self.tallies.groups, fact.tallies, enrolled)
+        probabilities = fact.probabilities_by_subgroup(design.subgroups)
+        self.look = Look(seq, at, data_seq, data_at, data, self._open_by_subgroup, self.arms.control, probabilities)
+        if self.journal:
+            self.journal = [change for change in self.journal if change[0] > data_seq]
 
-    def _note_open_arms(self, at: datetime) -> None:
-        if self.course.open != self._open_since[-1][1]:
-            self._open_since.append((at, self.course.open))
+    def _start_afresh(self, seen: Mapping[Counter, int]) -> None:
+        """No look stands until the next one."""
+        self.look, self.journal = None, []
+        self.schedule = Schedule.starting(self.design, self.cache.models, seen)
+
+    def _count_assigned(self, participant: Participant, at: datetime) -> None:
+        self._assigned[participant.arm] += participant.counts
+        if self.full != self._full:
+            self._set_history(self.history, at)
+
+    def _set_history(self, history: VerdictHistory, at: datetime) -> None:
+        """Work out once what each draw needs to know."""
+        self.history, self._full, self._changed_at = history, self.full, at
+        self.open: ArmSet = history.arms.open
+        """The arms that are open in any subgroup. Rules judge these, even once they are full."""
+        self.offered: ArmSet = self.open & ~self._full
+        self.concluded = history.arms.concluded
+        self.drawable = history.drawable(self._full)
+        self.recruitment_over = all(arms.bit_count() < 2 for arms in history.drawable(self._full, hold=False))
+        self._open_by_subgroup = tuple(each.open for each in history.arms.subgroups)
+        if not self._offered_since or self.offered != self._offered_since[-1][1]:
+            self._offered_since.append((at, self.offered))
+
+    def _counts(self, now: datetime) -> dict[Counter, int]:
+        return {counter: self.tallies.reached(counter, now) for counter in self.schedule.seen}
+
+    def _stopping_look_due(self, state: "TrialState", now: datetime) -> bool:
+        reached = (self.tallies.reached(counter, now) >= count for counter, count in self.schedule.next_stopping)
+        return any(reached) and not (state.closed or self.concluded)
+
+    def _data_complete(self, state: "TrialState", now: datetime) -> bool:
+        """Whether every outcome that the look would use has come. One that can decide nothing gains by waiting."""
+        design, models = self.design, self.cache.models
+        regular = (rule for rule in design.stopping if "interim" in rule.at and not rule.looks)
+        used = {name for name in (counter_of(design, rule)[0] for rule in regular) if models[name].follows_outcomes}
+        if design.allocation.adaptive and models[design.target.name].follows_outcomes and (used or self.cache.slow):
+            used.add(design.target.name)
+        return bool(used) and all(self.tallies.reached((name, "followed"), now) >= state.enrolled for name in used)
+
+
+def bounds_at(
+    design: Design, cache: LookCache, cause: Cause, seen: Mapping[Counter, int], counts: Mapping[Counter, int]
+) -> Integers:
+    def row(values: Mapping[Counter, int]) -> dict[Counter, Integers]:
+        return {counter: np.array([value]) for counter, value in values.items()}
+
+    models = cache.for_design(design).models if design is not cache.design else cache.models
+    bounds: Integers = bounds_due(design, models, cause, row(seen), row(counts))[0]
+    return bounds
+
+
+def _tallied(design: Design) -> object:
+    """All of a design that its tallies depend on."""
+    return design.arms, list(design.outcomes.items()), design.subgroups, repr(design.utility)

@@ -1,73 +1,75 @@
-"""When looks fall due, and which stopping rules run at each."""
+"""How far a live trial has got through its schedule of looks."""
 
 import math
+from collections.abc import Mapping
 from datetime import datetime
 
 import numpy as np
+from msgspec import Struct
 
-from equipoise.allocation.ppb import Integers
-from equipoise.allocation.stopping import NOT_DUE, final_bounds, interim_bounds, looks_reached
+from equipoise.allocation import schedule
+from equipoise.allocation.schedule import INSTANT, Cause, Counter
 from equipoise.design import Design
-from equipoise.trial.events import LookCause
-from equipoise.trial.state.tallies import Tallies
+from equipoise.models.seam import Model
+
+SECONDS_A_DAY = 86_400
 
 
-class Schedule:
-    """With an external posterior, rules on the allocation's target wait for a look that someone asks for."""
+class Schedule(Struct, frozen=True, gc=False):
+    next_allocation: float
+    """The number of participants at which the next allocation look falls due."""
+    next_day: float
+    """The day, counted from 1970, on which the next one falls due by the calendar."""
+    seen: Mapping[Counter, int]
+    """The highest count that the stopping rules have seen, for each counter that a rule uses."""
+    next_stopping: tuple[tuple[Counter, float], ...]
+    """The counts at which a rule calls for a look of its own."""
 
-    def __init__(self, design: Design, analysed: dict[str, int] | None = None) -> None:
-        self._design = design
-        rule = design.allocation
-        self._external = design.target.name if rule.posterior else None
-        self.next_allocation: float = (rule.burn_in or 0) if rule.adaptive or rule.update_every else math.inf
-        self.analysed = dict.fromkeys(design.targets, 0) | (analysed or {})
-        """For each target, the most counted outcomes that its stopping rules have seen."""
-        self._next_analyses = self._find_next_analyses()
+    @classmethod
+    def starting(cls, design: Design, models: Mapping[str, Model], seen: Mapping[Counter, int]) -> "Schedule":
+        """At the start of a trial, or after an amendment."""
+        counters = [(name, count) for name in design.targets for count in ("counted", "followed")]
+        kept = {counter: seen.get(counter, 0) for counter in counters}
+        return cls(schedule.first_allocation_look(design), math.inf, kept, _next_stopping(design, models, kept))
 
-    def copy(self) -> "Schedule":
-        twin = Schedule(self._design, self.analysed)
-        twin.next_allocation = self.next_allocation
-        return twin
+    def calendar_due(self, now: datetime) -> bool:
+        return self.next_day < math.inf and now.timestamp() / SECONDS_A_DAY >= self.next_day - INSTANT
 
-    def analysis_due(self, tallies: Tallies, now: datetime) -> bool:
-        waiting = self._next_analyses
-        return bool(waiting) and any(tallies.counted(target, now) >= needed for target, needed in waiting)
-
-    def bounds(self, cause: LookCause, tallies: Tallies, now: datetime, *, has_draws: bool) -> Integers:
-        """bounds[rule] for a look about to be taken."""
-        design = self._design
+    def after(
+        self,
+        design: Design,
+        models: Mapping[str, Model],
+        cause: Cause,
+        now: datetime,
+        enrolled: int,
+        counts: Mapping[Counter, int],
+    ) -> "Schedule":
+        """Once a look has been taken, on data that had reached these `counts`."""
         if cause == "final":
-            bounds = final_bounds(design)
-        else:
-            taken = looks_reached(design, {name: np.array([n]) for name, n in self.analysed.items()})
-            reached = looks_reached(design, {name: np.array([tallies.counted(name, now)]) for name in self.analysed})
-            bounds = interim_bounds(design, taken, reached, np.array([cause != "stopping"]))[0]
-        if self._waits(cause) or not has_draws:
-            bounds[[design.target_of(rule).name == self._external for rule in design.stopping]] = NOT_DUE
-        return bounds
+            return self
+        next_allocation, next_day = self.next_allocation, self.next_day
+        if cause in ("allocation", "upload") and (enrolled >= next_allocation or self.calendar_due(now)):
+            next_allocation = schedule.next_allocation_look(design, enrolled)
+            if design.allocation.update_every_days:
+                today = np.array(now.timestamp() / SECONDS_A_DAY)
+                next_day = float(schedule.next_calendar_look(design, np.array(next_day), today))
+        seen = {
+            counter: counts[counter] if counts[counter] > most and schedule.is_judged(models[counter[0]], cause) else most
+            for counter, most in self.seen.items()
+        }
+        passed = any(seen[counter] >= count for counter, count in self.next_stopping)
+        return Schedule(
+            next_allocation, next_day, seen, _next_stopping(design, models, seen) if passed else self.next_stopping
+        )
 
-    def look_taken(self, cause: LookCause, tallies: Tallies, now: datetime, enrolled: int) -> None:
-        rule = self._design.allocation
-        if cause in ("allocation", "upload") and enrolled >= self.next_allocation:
-            every = rule.update_every
-            self.next_allocation = enrolled + every - (enrolled - (rule.burn_in or 0)) % every if every else math.inf
-        if cause != "final":
-            for name, seen in self.analysed.items():
-                if (counted := tallies.counted(name, now)) > seen and not (
-                    name == self._external and self._waits(cause)
-                ):
-                    self.analysed[name] = counted
-            if self._next_analyses:
-                self._next_analyses = self._find_next_analyses()
 
-    @staticmethod
-    def _waits(cause: LookCause) -> bool:
-        return cause in ("allocation", "stopping")
-
-    def _find_next_analyses(self) -> list[tuple[str, int]]:
-        return [
-            (name, needed)
-            for rule in self._design.stopping
-            if "interim" in rule.at and (name := self._design.target_of(rule).name) != self._external
-            for needed in [look for look in rule.looks or () if look > self.analysed[name]][:1]
-        ]
+def _next_stopping(
+    design: Design, models: Mapping[str, Model], seen: Mapping[Counter, int]
+) -> tuple[tuple[Counter, float], ...]:
+    counters = ((rule, schedule.counter_of(design, rule)) for rule in design.stopping)
+    counts = (
+        (counter, float(schedule.next_own_look(rule, np.array(seen[counter]))))
+        for rule, counter in counters
+        if schedule.is_judged(models[counter[0]], "stopping")
+    )
+    return tuple((counter, count) for counter, count in counts if count < math.inf)

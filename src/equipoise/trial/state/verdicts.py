@@ -1,89 +1,242 @@
-"""Verdicts, and what they have done to the trial: the open arms, the winners, and whether it is concluded."""
+"""A trial's verdicts, and what they and its amendments have done to its arms."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import reduce
+from datetime import datetime
+from functools import lru_cache, reduce
 from operator import or_
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
-from equipoise.allocation.evidence import Evidence
-from equipoise.allocation.stopping import Standing, Verdicts, enact, may_be_judged
+from equipoise.allocation import status
+from equipoise.allocation.evidence import NO_CONTROL
 from equipoise.design import Design, StoppingRule
-from equipoise.trial.events import Verdict
-from equipoise.trial.state.arms import ArmSet, arm_set, from_mask, to_mask
+from equipoise.ledger.envelope import Signature
+from equipoise.trial.state.arms import ArmSet, every_arm, from_mask, to_mask
 
-VerdictStatus = Literal["binding", "waiting", "accepted", "overruled", "lapsed"]
+VerdictStatus = Literal["binding", "waiting", "accepted", "overruled", "lapsed", "voided"]
 
 
-@dataclass(frozen=True)
-class Ruling:
-    """A verdict as the committee sees it. A drop is one ruling for each arm, to be decided by itself."""
+class Decision(Struct, frozen=True):
+    """Who accepted or overruled a verdict, and why."""
+
+    seq: int
+    at: datetime
+    by: str
+    reason: str
+    signature: Signature | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict:
+    """A verdict as the committee sees it. One that closes several arms is split, so that each is decided by itself."""
 
     id: int
     seq: int
     design: Design
     rule_number: int
+    subgroup: str | None
     arms: ArmSet
     may_win: ArmSet
+    probabilities: tuple[int, ...]
+    bound: int
     final: bool
     fate: VerdictStatus
+    too_few_reported: bool = False
+    decision: Decision | None = None
 
     @property
     def rule(self) -> StoppingRule:
         return self.design.stopping[self.rule_number - 1]
 
 
-@dataclass(frozen=True)
-class ArmStatus:
+Ruling = Verdict
+
+
+class SubgroupStatus(NamedTuple):
     open: ArmSet
     won: ArmSet = 0
-    concluded: bool = False
-    rulings: tuple[Ruling, ...] = ()
+    ended: bool = False
+    awaits_final_look: bool = False
 
-    def after_verdict(self, evidence: Evidence, seq: int, verdict: Verdict, *, final: bool) -> "ArmStatus":
-        design, course = evidence.design, self
-        rule = design.stopping[verdict.rule - 1]
-        may_win = from_mask(may_be_judged(evidence, rule)[0])
-        fate: VerdictStatus = "binding" if design.allocation.binding else "waiting"
-        waiting = [(r.rule, r.arms, r.final) for r in self.rulings if r.fate == "waiting"]
-        for names in [[arm] for arm in verdict.arms] if rule.then == "drop" else [verdict.arms]:
-            arms = arm_set(design, names)
-            if fate == "binding" or (rule, arms, final) not in waiting:
-                ruling = Ruling(len(course.rulings) + 1, seq, design, verdict.rule, arms, may_win, final, fate)
-                course = replace(course, rulings=(*course.rulings, ruling))
-        return course._enacting(design, rule, arm_set(design, verdict.arms), may_win) if fate == "binding" else course
 
-    def after_decision(self, design: Design, ruling_id: int, *, accepted: bool) -> "ArmStatus":
-        ruling = self.rulings[ruling_id - 1]
-        if ruling.id != ruling_id or ruling.fate != "waiting":
+@dataclass(frozen=True)
+class TrialArms:
+    """The status of the arms in each of a design's subgroups. It is one row of an `allocation.status.ArmStatus`."""
+
+    design: Design
+    subgroups: tuple[SubgroupStatus, ...]
+    control: int
+
+    @classmethod
+    def at_start(cls, design: Design) -> "TrialArms":
+        control = NO_CONTROL if design.control_index is None else design.control_index
+        return cls(design, (SubgroupStatus(every_arm(design)),) * len(design.subgroups), control)
+
+    @classmethod
+    def of(cls, design: Design, row: status.ArmStatus) -> "TrialArms":
+        parts = map(from_mask, row.open[0]), map(from_mask, row.won[0]), row.ended[0].tolist()
+        subgroups = map(SubgroupStatus, *parts, row.awaits_final_look[0].tolist())
+        return cls(design, tuple(subgroups), int(row.control[0]))
+
+    @property
+    def row(self) -> status.ArmStatus:
+        """It is shared, so it must not be changed."""
+        return _row(len(self.design.arms), self.subgroups, self.control)
+
+    @property
+    def open(self) -> ArmSet:
+        """In any subgroup."""
+        return reduce(or_, (each.open for each in self.subgroups))
+
+    @property
+    def won(self) -> ArmSet:
+        return reduce(or_, (each.won for each in self.subgroups))
+
+    @property
+    def concluded(self) -> bool:
+        return all(each.ended for each in self.subgroups)
+
+    def about(self, verdict: Verdict) -> list[SubgroupStatus]:
+        place = self._place(verdict)
+        return list(self.subgroups) if place is None else [self.subgroups[place]]
+
+    def enacting(self, verdict: Verdict) -> "TrialArms":
+        row, design = self.row.copy(), self.design
+        arms, may_win = to_mask(design, [verdict.arms]), to_mask(design, [verdict.may_win])
+        row.enact(verdict.rule, status.Verdicts(0, self._place(verdict), np.array([0]), arms, may_win, True))
+        return TrialArms.of(design, row)
+
+    def amended(self, design: Design, closed: ArmSet) -> "TrialArms":
+        """A new subgroup starts with the arms that are open in any other."""
+        added = every_arm(design) & ~every_arm(self.design)
+        before = dict(zip(self.design.subgroups, self.subgroups, strict=True))
+        fresh = before.get(None) or SubgroupStatus(self.open, ended=self.concluded)
+        subgroups = (before.get(level, fresh) for level in design.subgroups)
+        return TrialArms(
+            design,
+            tuple(each._replace(open=(each.open if each.ended else each.open | added) & ~closed) for each in subgroups),
+            self.control,
+        )
+
+    def _place(self, verdict: Verdict) -> int | None:
+        return None if verdict.subgroup is None else self.design.subgroups.index(verdict.subgroup)
+
+
+@lru_cache(256)
+def _row(arms: int, subgroups: tuple[SubgroupStatus, ...], control: int) -> status.ArmStatus:
+    open_arms, won, ended, awaits = (np.array([part]) for part in zip(*subgroups, strict=True))
+    bits = 1 << np.arange(arms)
+    return status.ArmStatus(open_arms[..., None] & bits > 0, won[..., None] & bits > 0, ended, awaits, np.array([control]))
+
+
+class Amendment(NamedTuple):
+    design: Design
+    closed: ArmSet
+
+
+Change = Amendment | tuple[Verdict, ...]
+"""An amendment, or the verdicts that one rule enacted together."""
+
+
+@dataclass(frozen=True)
+class VerdictHistory:
+    """`arms` is what the `changes` make of the trial's first arms, so a verdict can be taken back."""
+
+    first: TrialArms
+    arms: TrialArms
+    verdicts: tuple[Verdict, ...] = ()
+    changes: tuple[Change, ...] = ()
+    lapsed_at_closing: tuple[int, ...] = ()
+
+    @property
+    def waiting(self) -> list[Verdict]:
+        return [verdict for verdict in self.verdicts if verdict.fate == "waiting"]
+
+    def adding(self, verdict: Verdict) -> "VerdictHistory":
+        """A verdict that is waiting already gets no second number."""
+        each_arm = [1 << arm for arm in range(verdict.arms.bit_length()) if verdict.arms >> arm & 1]
+        waiting = [(each.rule, each.subgroup, each.arms, each.final) for each in self.waiting]
+        new = [
+            arms
+            for arms in (each_arm if verdict.rule.then in ("drop", "graduate") else [verdict.arms])
+            if verdict.fate == "binding" or (verdict.rule, verdict.subgroup, arms, verdict.final) not in waiting
+        ]
+        added = tuple(replace(verdict, id=id, arms=arms) for id, arms in enumerate(new, len(self.verdicts) + 1))
+        history = replace(self, verdicts=self.verdicts + added)
+        return history._changed(added) if verdict.fate == "binding" else history
+
+    def deciding(self, id: int, decision: Decision, *, accepted: bool) -> "VerdictHistory":
+        verdict = self.verdicts[id - 1]
+        if verdict.id != id or verdict.fate != "waiting":
             raise ValueError("the verdict was not waiting")
-        decided = replace(ruling, fate="accepted" if accepted else "overruled")
-        course = replace(self, rulings=tuple(decided if r is ruling else r for r in self.rulings))
+        decided = replace(verdict, fate="accepted" if accepted else "overruled", decision=decision)
+        history = replace(self, verdicts=tuple(decided if each is verdict else each for each in self.verdicts))
         if not accepted:
-            return course
-        doomed = reduce(or_, (r.arms for r in course.rulings if r.fate == "waiting" and r.rule.then == "drop"), 0)
-        course = course._enacting(design, ruling.rule, ruling.arms, ruling.may_win & ~doomed)
-        return course.lapsing(lambda r: course.concluded or bool(r.arms & ~course.open))
+            return history
+        drops = (each for each in history.waiting if each.rule.then == "drop" and each.subgroup == verdict.subgroup)
+        doomed = reduce(or_, (each.arms for each in drops), 0)
+        return history._changed((replace(decided, may_win=decided.may_win & ~doomed),)).lapsing_overtaken(self.arms)
 
-    def amended(self, open_arms: ArmSet) -> "ArmStatus":
+    def amending(self, design: Design, closed: ArmSet) -> "VerdictHistory":
         """Which arm is best is a new question once the arms have changed."""
-        changed = open_arms != self.open
-        course = replace(self, open=open_arms)
-        return course.lapsing(lambda r: bool(r.arms & ~open_arms) or (changed and r.rule.when == "best"))
+        history = self._changed(Amendment(design, closed))
+        arms, changed = history.arms, history.arms.open != self.arms.open
+        return history.marking(
+            "lapsed",
+            lambda each: each.fate == "waiting"
+            and (bool(each.arms & ~arms.open) or (changed and each.rule.criterion.ranks_arms)),
+        )
 
-    def lapsing(self, overtaken: Callable[[Ruling], bool]) -> "ArmStatus":
-        """A waiting verdict that events have overtaken can no longer be accepted."""
-        rulings = (replace(r, fate="lapsed") if r.fate == "waiting" and overtaken(r) else r for r in self.rulings)
-        return replace(self, rulings=tuple(rulings))
+    def lapsing_overtaken(self, before: TrialArms) -> "VerdictHistory":
+        """A waiting verdict can no longer be accepted once recruitment has ended, or its arm or the control is gone."""
 
-    def reopened(self, before_final: "ArmStatus") -> "ArmStatus":
+        def overtaken(verdict: Verdict) -> bool:
+            still_open = reduce(or_, (each.open for each in self.arms.about(verdict) if not each.ended), 0)
+            return bool(verdict.arms & ~still_open) or self.arms.control != before.control
+
+        return self.marking("lapsed", lambda each: each.fate == "waiting" and overtaken(each))
+
+    def closing(self) -> "VerdictHistory":
+        """At the final look, which judges afresh whatever was still waiting."""
+        lapsed = tuple(each.id for each in self.waiting)
+        arms = TrialArms.of(self.arms.design, self.arms.row.for_final_look())
+        return replace(self.marking("lapsed", lambda each: each.id in lapsed), arms=arms, lapsed_at_closing=lapsed)
+
+    def reopening(self, *, wait_again: bool) -> "VerdictHistory":
         """The final look's verdicts stay on record, and no longer hold."""
-        lapsed = tuple(replace(r, fate="lapsed") if r.final else r for r in self.rulings)
-        return replace(before_final, rulings=lapsed)
+        history = self.marking("waiting", lambda each: wait_again and each.id in self.lapsed_at_closing)
+        return replace(history.taking_back("lapsed", lambda each: each.final), lapsed_at_closing=())
 
-    def _enacting(self, design: Design, rule: StoppingRule, arms: ArmSet, may_win: ArmSet) -> "ArmStatus":
-        standing = Standing(to_mask(design, [self.open]), to_mask(design, [self.won]), np.array([self.concluded]))
-        enact(rule, Verdicts(0, np.array([0]), to_mask(design, [arms])), standing, to_mask(design, [may_win]))
-        return ArmStatus(from_mask(standing.open[0]), from_mask(standing.won[0]), bool(standing.ended[0]), self.rulings)
+    def taking_back(self, fate: VerdictStatus, chosen: Callable[[Verdict], bool]) -> "VerdictHistory":
+        history = replace(self.marking(fate, chosen), arms=self.first, changes=())
+        for change in self.changes:
+            if isinstance(change, Amendment) or not chosen(change[0]):
+                history = history._changed(change)
+        return history
+
+    def marking(self, fate: VerdictStatus, chosen: Callable[[Verdict], bool]) -> "VerdictHistory":
+        return replace(self, verdicts=tuple(replace(each, fate=fate) if chosen(each) else each for each in self.verdicts))
+
+    def drawable(self, full: ArmSet, *, hold: bool = True) -> tuple[ArmSet, ...]:
+        """For each subgroup, the arms that can be drawn: none once it has ended, or its control is full.
+
+        If the design holds while a verdict waits, it is as if every waiting verdict had been accepted.
+        """
+        arms = self.arms
+        if hold and arms.design.allocation.while_waiting == "hold":
+            arms = reduce(TrialArms.enacting, self.waiting, arms)
+        no_control = arms.control != NO_CONTROL and full >> arms.control & 1
+        return tuple(0 if each.ended or no_control else each.open & ~full for each in arms.subgroups)
+
+    def _changed(self, change: Change) -> "VerdictHistory":
+        if isinstance(change, Amendment):
+            arms = self.arms.amended(*change)
+        else:
+            arms = self.arms.enacting(replace(change[0], arms=reduce(or_, (each.arms for each in change))))
+        return replace(self, arms=arms, changes=(*self.changes, change))
+
+
+ArmStatus = VerdictHistory

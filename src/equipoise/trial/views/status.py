@@ -3,53 +3,78 @@
 import math
 from datetime import datetime
 
+import numpy as np
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from equipoise.allocation.adaptive import probability
+from equipoise.allocation import adaptive
 from equipoise.allocation.evidence import Evidence
-from equipoise.design import Design, check_amendment, describe_rule
-from equipoise.errors import Refused
-from equipoise.trial.commands.looks import take_look
-from equipoise.trial.commands.randomizing import adaptive_draw
-from equipoise.trial.requests import DrawTable
-from equipoise.trial.state.arms import ArmSet, arm_names, arm_set, to_mask
-from equipoise.trial.state.external import joint_draws
-from equipoise.trial.state.snapshot import Look, evidence_of
-from equipoise.trial.state.tallies import Tallies
+from equipoise.allocation.ppb import PPB
+from equipoise.allocation.schedule import method_of
+from equipoise.design import Design, Target, check_amendment
+from equipoise.errors import CannotRandomize, Refused
+from equipoise.models.regression.report import RegressionReport
+from equipoise.models.seam import Scope
+from equipoise.trial import events as ev
+from equipoise.trial.commands.look_data import snapshot
+from equipoise.trial.commands.looks import evaluate, look_events, look_request
+from equipoise.trial.commands.running import Command
+from equipoise.trial.commands.weights import adaptive_draw, standing_draw
+from equipoise.trial.state.arms import ArmSet, to_mask
+from equipoise.trial.state.roster import Participant
+from equipoise.trial.state.snapshot import Probabilities
 from equipoise.trial.state.trial_state import Phase, TrialState
-from equipoise.trial.state.verdicts import VerdictStatus
-from equipoise.trial.views.summary import ArmSummary, add_posterior, count_outcomes, densities, numbers
+from equipoise.trial.views.consequences import Consequences, consequences, rehearse
+from equipoise.trial.views.rules import RuleReport, rule_reports, verdict_report
+from equipoise.trial.views.rules import VerdictReport as VerdictReport
+from equipoise.trial.views.summary import (
+    ArmSummary,
+    add_posterior,
+    count_outcomes,
+    densities,
+    numbers,
+    regression_report,
+)
+
+Weights = list[float] | None
 
 
 class ArmReport(ArmSummary, kw_only=True):
     """Probabilities run over the open arms. `monte_carlo_error` is that of uploaded draws.
 
-    `next_weight` is the arm's chance for the next participant who is eligible for every arm. It is None
-    where blocks or minimization make it depend on who comes, and when nobody can come.
+    An arm that is `full` takes nobody more, and is still judged. `next_weight` is the arm's chance for the next
+    participant who is eligible for every arm. It is None where it depends on who comes, and when nobody can come.
     """
 
     open: bool
     won: bool
+    full: bool
     prob_best: float | None
     prob_beats_threshold: float | None
     monte_carlo_error: float | None
     next_weight: float | None
 
 
-class VerdictReport(Struct, frozen=True):
-    id: int
-    seq: int
-    rule: int
-    rule_in_words: str
-    then: str
-    arms: list[str]
-    final: bool
-    fate: VerdictStatus
+class TargetReport(Struct, frozen=True):
+    """What a target's posterior means are: a "rate", a "mean", or a "time" free of an event."""
+
+    kind: str
+    in_words: str
+    unit: str
+    better: str
 
 
-class Status(Struct, frozen=True, omit_defaults=True):
-    """`arms` is about the `target`, and `others` about every other outcome. `hypothetical` marks a what-if."""
+class DrawsReport(Struct, frozen=True):
+    """The uploaded draws that are in force. `stale` says that outcomes have changed since their data."""
+
+    uploaded_at: datetime
+    data_as_of: int
+    rows: int
+    stale: bool
+
+
+class Status(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """`arms` is about the `target`, and `others` about every other outcome. `hypothetical` marks a preview."""
 
     trial: str
     title: str
@@ -70,123 +95,214 @@ class Status(Struct, frozen=True, omit_defaults=True):
     verdicts: list[VerdictReport]
     looks: int
     last_look: int | None
+    algorithm: int
+    control: str | None
+    targets: dict[str, TargetReport]
+    rules: list[RuleReport]
+    notes: list[str]
+    subgroup_factor: str | None = None
+    subgroups: dict[str, dict[str, ArmReport]] | None = None
+    draws: DrawsReport | None = None
+    model: RegressionReport | None = None
     curves: dict[str, list[tuple[float, float]]] | None = None
 
 
-def status(
-    state: TrialState,
-    now: datetime,
-    what_if: Design | None = None,
-    table: DrawTable | None = None,
-    *,
-    curves: bool = False,
-) -> Status:
-    """With `what_if` or `table`, what a look now would give under another design or on other draws."""
-    design, open_arms = what_if or state.design, state.course.open
-    hypothetical = what_if is not None or table is not None
-    if what_if:
-        check_amendment(
-            state.design, what_if.model_copy(update={"id": state.design.id, "masking": state.design.masking})
-        )
-        if what_if.arms != state.design.arms:
-            raise Refused("A what-if design must have the trial's own arms.")
-    tallies = Tallies(design, state.roster, final=state.closed) if what_if or state.closed else state.tallies
-    now = state.closed_at or now
-    if table is None and state.upload and design.allocation.posterior:
-        table = state.uploaded(state.upload)
-    draws = joint_draws(design, table, open_arms) if table else None
-    look = Look(state.seq, now, state.enrolled, tallies.groups, tallies.frozen(now), open_arms, None)
-    evidence = evidence_of(design, look.groups, [look.tallies], draws)
+def status(state: TrialState, now: datetime, what_if: Design | None = None, *, curves: bool = False) -> Status:
+    """With `what_if`, the status as it would be if an amendment brought in that design now."""
+    if what_if is None:
+        return _Reading(state, now).status(curves=curves)
+    design = what_if.model_copy(update={"id": state.design.id, "masking": state.design.masking})
+    check_amendment(state.design, design)
+    if design.arms != state.design.arms:
+        raise Refused("A what-if design must have the trial's own arms.", field="what_if")
+    amended = state.copy()
+    amended.design = what_if
+    amended.looks.amended(amended, ev.DesignAmended({}, ""))
+    amended.looks.latest = None
+    return replace(_Reading(amended, now).status(curves=curves), hypothetical=True)
 
-    summaries = {name: count_outcomes(design, target, state.roster, now) for name, target in design.targets.items()}
-    for name, target in design.targets.items():
-        add_posterior(summaries[name], evidence, target)
-    rule = design.allocation
-    known = bool(open_arms) and (draws is not None or not rule.posterior)
-    best = _probabilities(evidence, "best" if known else None, open_arms)
-    beats = _probabilities(evidence, "threshold" if known and rule.rule == "threshold" else None, open_arms)
-    weights: list[float] | None
-    if hypothetical and rule.adaptive and known and open_arms.bit_count() > 1:
-        method, weights = "adaptive", _shares(adaptive_draw(evidence, look, open_arms).weights)
-    else:
-        method, weights = _next_weights(state, now, design)
 
-    arms = {}
-    for index, summary in enumerate(summaries.pop(design.target.name)):
-        is_open, p = bool(open_arms >> index & 1), (beats if rule.rule == "threshold" else best)[index]
-        if draws is not None and not is_open:
-            summary.posterior_mean = summary.interval = None
-        arms[design.arms[index]] = ArmReport(
-            **asdict(summary),
-            open=is_open,
-            won=bool(state.course.won >> index & 1),
-            prob_best=best[index],
-            prob_beats_threshold=None if rule.versus and index == design.control_index else beats[index],
-            monte_carlo_error=math.sqrt(p * max(1 - p, 0) / len(table.values)) if table and p is not None else None,
-            next_weight=weights[index] if weights else None,
-        )
-    return Status(
-        design.id,
-        design.title,
-        state.seq,
-        now,
-        state.phase,
-        next((halt.explanation for halt in state.halts.values()), None),
-        hypothetical,
-        state.enrolled,
-        design.max_participants,
-        design.target.name,
-        "higher" if design.target.higher else "lower",
-        rule.threshold,
-        rule.versus,
-        method,
-        arms,
-        {name: dict(zip(design.arms, found, strict=True)) for name, found in summaries.items()},
-        verdicts(state),
-        len(state.look_seqs),
-        state.look_seqs[-1] if state.look_seqs else None,
-        densities(evidence, design.target, arms) if curves else None,
-    )
+def preview(state: TrialState, now: datetime, command: Command) -> tuple[Status, Consequences]:
+    """The status that a command would leave, and what it would change. The command itself is run, on a copy."""
+    after = rehearse(state, now, command)
+    return replace(status(after, now), hypothetical=True), consequences(state, after)
 
 
 def verdicts(state: TrialState) -> list[VerdictReport]:
-    return [
-        VerdictReport(
-            r.id, r.seq, r.rule_number, describe_rule(r.design, r.rule), r.rule.then,
-            arm_names(state.design, r.arms), r.final, r.fate,
+    return [verdict_report(verdict) for verdict in state.looks.verdicts]
+
+
+def current_evidence(state: TrialState, now: datetime) -> Evidence:
+    """On the outcomes that count now, or on those of the final look once there is one."""
+    return _Reading(state, now).evidence
+
+
+def target_report(target: Target) -> TargetReport:
+    kind = "rate" if target.model == "beta" else "time" if target.time_to_event else "mean"
+    return TargetReport(kind, target.parameter_in_words, target.unit, "higher" if target.higher else "lower")
+
+
+def shown_scope(state: TrialState, target: Target, subgroup: int | None = None) -> Scope:
+    """An arm that joined late is compared only with those who came after it, unless the model adjusts for time."""
+    late = bool(state.looks.late_arms & state.looks.open) and not target.adjusts_for_time
+    return Scope(subgroup if target.has_subgroups else None, concurrent=late)
+
+
+class _Reading:
+    """Straight after a look, the status has that look's data and shows what it logged."""
+
+    def __init__(self, state: TrialState, now: datetime) -> None:
+        looks, latest = state.looks, state.looks.latest
+        self.state, self.design, self.final = state, state.design, looks.final_at is not None
+        at_look = looks.look_seqs[-1:] == [state.seq] and now == state.last_event_at
+        self.logged = latest if latest and (at_look or self.final) and not latest.failed else None
+        seq, self.now = (self.logged and self.logged.as_of) or (None, looks.final_at or now)
+        data = snapshot(state, self.now, final=self.final, as_of=None if self.final else seq)
+        self.evidence = looks.analysis(state).evidence([data], self.logged.fits if self.logged else ())
+        self.everyone = list(data.records.participants if data.records else state.roster)
+        self.method, self.weights = _next_weights(state, now)
+
+    def status(self, *, curves: bool) -> Status:
+        state, design, looks, target = self.state, self.design, self.state.looks, self.design.target
+        by_level = {level: self._arms(place) for place, level in enumerate(design.subgroups) if level}
+        arms = self._arms(None)
+        others = {name: self._summaries(each, None) for name, each in design.targets.items() if each is not target}
+        just_taken = looks.rule_looks[-1] if self.logged and design.stopping and looks.rule_looks else None
+        return Status(
+            trial=design.id,
+            title=design.title,
+            seq=state.seq,
+            at=self.now,
+            phase=state.phase,
+            halted=next((halt.explanation for halt in state.halts.values()), None),
+            hypothetical=False,
+            participants=state.enrolled,
+            max_participants=design.max_participants,
+            target=target.name,
+            better="higher" if target.higher else "lower",
+            threshold=design.allocation.threshold,
+            threshold_versus=design.allocation.versus,
+            next_method=self.method,
+            arms=arms,
+            others={name: dict(zip(design.arms, found, strict=True)) for name, found in others.items()},
+            verdicts=verdicts(state),
+            looks=len(looks.look_seqs),
+            last_look=looks.look_seqs[-1] if looks.look_seqs else None,
+            algorithm=state.algorithm.number,
+            control=looks.control,
+            targets={name: target_report(each) for name, each in design.targets.items()},
+            rules=list(rule_reports(state, self.evidence, just_taken)),
+            notes=self._notes(),
+            subgroup_factor=design.subgroup_factor,
+            subgroups=by_level or None,
+            draws=_draws_report(state),
+            model=regression_report(self.evidence, target),
+            curves=densities(self.evidence, target, arms) if curves else None,
         )
-        for r in state.course.rulings
-    ]  # fmt: skip
+
+    def _summaries(self, target: Target, subgroup: int | None) -> list[ArmSummary]:
+        design = self.design
+        everyone: list[Participant] = self.everyone
+        if subgroup is not None:
+            everyone = [each for each in everyone if design.subgroup_of(each.strata) == subgroup]
+        summaries = count_outcomes(design, target, everyone, self.now, final=self.final)
+        add_posterior(summaries, self.evidence, target, subgroup)
+        return summaries
+
+    def _arms(self, subgroup: int | None) -> dict[str, ArmReport]:
+        """In one subgroup, or overall."""
+        design, looks, rule = self.design, self.state.looks, self.design.allocation
+        standing = looks.arms if subgroup is None else looks.arms.subgroups[subgroup]
+        place = subgroup if design.subgroup_factor else 0
+        best = self._probabilities("best", subgroup, place, standing.open)
+        beats = self._probabilities("threshold", subgroup, place, standing.open)
+        weights, draws = None if place is None else self.weights[place], self.evidence.data.draws
+        reports = {}
+        for arm, summary in enumerate(self._summaries(design.target, subgroup)):
+            is_open, p = bool(standing.open >> arm & 1), (beats if rule.rule == "threshold" else best)[arm]
+            if draws and not is_open:  # an upload need not have a closed arm
+                summary.posterior_mean = summary.interval = None
+            reports[design.arms[arm]] = ArmReport(
+                **asdict(summary),
+                open=is_open,
+                won=bool(standing.won >> arm & 1),
+                full=bool(looks.full >> arm & 1),
+                prob_best=best[arm],
+                prob_beats_threshold=None if rule.versus and arm == looks.arms.control else beats[arm],
+                monte_carlo_error=math.sqrt(p * max(1 - p, 0) / len(draws.values)) if draws and p is not None else None,
+                next_weight=weights[arm] if weights else None,
+            )
+        return reports
+
+    def _probabilities(self, kind: str, subgroup: int | None, place: int | None, arms: ArmSet) -> list[float | None]:
+        design, posterior = self.design, self.evidence.posterior(self.design.target)
+        if not (posterior and arms) or kind not in ("best", design.allocation.rule):
+            return [None] * len(design.arms)
+        logged = (
+            self.logged.probabilities_by_subgroup(design.subgroups)[place]
+            if self.logged and place is not None
+            else None
+        )
+        scope, among = shown_scope(self.state, design.target, subgroup), to_mask(design, [arms])
+        if logged and kind in logged and not self.final and not scope.concurrent and design.target.regression:
+            return [part / PPB for part in logged[kind]]
+        if kind == "best":
+            return numbers(posterior.best(among, scope))
+        control = np.array([self.state.looks.arms.control])
+        return numbers(adaptive.probability(design, posterior, kind, subgroup, among, control))
+
+    def _notes(self) -> list[str]:
+        notes, latest = [], self.state.looks.latest
+        if shown_scope(self.state, self.design.target).concurrent and not self.evidence.data.draws:
+            notes.append("An arm joined late, so P(best) uses only participants who could have had every open arm.")
+        if latest and latest.failed:
+            notes.append("The latest look could not reach its stated accuracy, so the one before it stands.")
+        if self.method == "hold":
+            notes.append("Recruitment is on hold until a waiting verdict is decided.")
+        return notes
 
 
-def _probabilities(evidence: Evidence, kind: str | None, open_arms: ArmSet) -> list[float | None]:
-    if kind is None:
-        return [None] * len(evidence.design.arms)
-    return numbers(probability(evidence, kind, to_mask(evidence.design, [open_arms])))
+def _draws_report(state: TrialState) -> DrawsReport | None:
+    upload, at = state.looks.upload, state.looks.uploaded_at
+    if not (upload and at and state.design.allocation.posterior):
+        return None
+    return DrawsReport(at, upload.data_as_of, upload.rows, state.draws_are_stale)
 
 
-def _next_weights(state: TrialState, now: datetime, design: Design) -> tuple[str, list[float] | None]:
-    """As the next draw would get them: from the look that is due, or else from the one that stands."""
-    rule, look, open_arms = design.allocation, state.look, state.course.open
-    if state.phase in ("follow-up", "closed"):
-        return "none", None
-    if state.enrolled < (rule.burn_in or 0):
-        return "blocks", None
-    if rule.rule == "fixed":
-        return "fixed", _shares([share * (open_arms >> arm & 1) for arm, share in enumerate(design.ratio)])
-    if not rule.adaptive or design is not state.design:
-        return "blocks" if rule.adaptive else rule.rule, None
-    cause = "allocation" if state.enrolled >= state.schedule.next_allocation else state.look_due(now)
-    if cause and not (due := take_look(state, now, cause)).failed:
-        for verdict in due.verdicts if rule.binding else ():
-            open_arms &= ~arm_set(design, verdict.arms) if verdict.then == "drop" else 0
-        look = Look(state.seq, now, state.enrolled, state.tallies.groups, due.tallies, open_arms, due.probabilities)
-    if open_arms.bit_count() < 2:
-        return "none", None
-    if look is None or look.probabilities is None:
-        return "blocks", None
-    return "adaptive", _shares(adaptive_draw(state.evidence(look), look, open_arms).weights)
+def _next_weights(state: TrialState, now: datetime) -> tuple[str, list[Weights]]:
+    """The method of the next draw, and its weights in each subgroup. A look that is due is run to find them."""
+    design, looks = state.design, state.looks
+    nobody: list[Weights] = [None] * len(design.subgroups)
+    if state.phase in ("follow-up", "closed") or looks.final_at:
+        return "none", nobody
+    history, look, due = looks.history, looks.look, None
+    allocation_due = state.enrolled >= looks.schedule.next_allocation or looks.schedule.calendar_due(now)
+    if cause := "allocation" if allocation_due else looks.look_due(state, now):
+        request = look_request(state, now, cause)
+        result = evaluate([request])
+        if not (event := look_events([request], result)[0]).failed:
+            history = looks.history_after(state, state.seq + 1, event, request.bounds)
+            due = result.evidence, event.probabilities_by_subgroup(design.subgroups)
+    logged: list[Probabilities | None] = due[1] if due else look.probabilities if look else []
+    method, drawable = method_of(design, state.enrolled, has_probabilities=any(logged)), history.drawable(looks.full)
+    if all(arms.bit_count() < 2 for arms in drawable):
+        waiting = any(arms.bit_count() > 1 for arms in history.drawable(looks.full, hold=False))
+        return "hold" if waiting else "none", nobody
 
+    def weights(subgroup: int, arms: ArmSet) -> Weights:
+        if arms.bit_count() < 2 or method in ("blocks", "minimization"):
+            return None
+        try:
+            if method == "fixed":
+                found = [share * (arms >> arm & 1) for arm, share in enumerate(design.ratio)]
+            elif due:
+                known = logged[subgroup] if arms == history.arms.subgroups[subgroup].open else None
+                found = adaptive_draw(due[0], 0, subgroup, arms, history.arms.control, known).weights
+            else:
+                assert look is not None
+                found = standing_draw(state, look, subgroup, arms).weights
+        except CannotRandomize:
+            return None
+        return [weight / sum(found) for weight in found]
 
-def _shares(weights: list[int]) -> list[float]:
-    return [weight / sum(weights) for weight in weights]
+    return method, [weights(subgroup, arms) for subgroup, arms in enumerate(drawable)]

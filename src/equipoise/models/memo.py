@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from equipoise.allocation.ppb import Floats, Integers, Mask
+from equipoise.arrays import Floats, Integers, Mask
 
 NUMBERS_KEPT = 2**20
 """For each question, so that memory stays bounded."""
