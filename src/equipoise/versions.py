@@ -63,6 +63,8 @@ class Guards:
     """An upload of draws that enacts a verdict is signed, and closing with a verdict still waiting needs a reason."""
     concurrent_arms: bool = True
     """An arm cannot join an adaptive trial late unless the model adjusts for time."""
+    true_failures: bool = True
+    """A look that is logged as failed must fail again. The integrator that wrote format 1 could fail on more."""
 
 
 GUARDS = {1: Guards(**dict.fromkeys(Guards.__dataclass_fields__, False)), 2: Guards()}

@@ -91,7 +91,9 @@ def bounds_due(
     bounds = np.full((batch, len(design.stopping)), NOT_DUE, order="F")
     for index, rule in enumerate(design.stopping):
         counter = counter_of(design, rule)
-        if not is_judged(models[counter[0]], cause) or not (rule.at_final if cause == "final" else "interim" in rule.at):
+        if not is_judged(models[counter[0]], cause) or not (
+            rule.at_final if cause == "final" else "interim" in rule.at
+        ):
             continue
         if rule.looks and cause != "final":
             before, now = (np.searchsorted(rule.looks, each[counter], side="right") for each in (seen, counts))

@@ -84,7 +84,9 @@ class DrawChecker:
         earlier = self._earlier.get((subgroup, available)) if look else None
         if not (look and earlier and earlier.look == look.seq and _same_weighing(earlier, draw)):
             if not _well_formed(design, draw, look, available):
-                return self._report(seq, "weight", "The draw does not log the weights and look that its rule calls for.")
+                return self._report(
+                    seq, "weight", "The draw does not log the weights and look that its rule calls for."
+                )
             queued = _Queued(seq, draw, subgroup, available, look, [])
             if look is None:
                 stratum = state.balance.stratum(fact.site, fact.strata, eligible)
@@ -158,7 +160,8 @@ class DrawChecker:
 def _is_fresh(queued: _Queued, control: int) -> bool:
     """Whether the draw has other probabilities than its look's own, which were checked with the look."""
     look = queued.look
-    return bool(look and queued.draw.probabilities != logged_probabilities(look, queued.subgroup, queued.available, control))
+    own = look and logged_probabilities(look, queued.subgroup, queued.available, control)
+    return look is not None and queued.draw.probabilities != own
 
 
 def _well_formed(design: Design, draw: ev.Draw, look: Look | None, available: ArmSet) -> bool:

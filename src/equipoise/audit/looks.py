@@ -59,6 +59,10 @@ class LookChecker:
         if request.data.tallies != look.tallies:
             self._report(seq, "tally", "The look's tallies are not those of the outcomes that counted then.")
             self.false_tallies.add(seq)
+        if look.failed and not state.guards.true_failures:
+            if look != ev.LookTaken(look.cause, look.tallies, look.groups, failed=True, reason=look.reason):
+                self._report(seq, "look", "A look that failed cannot have results.")
+            return
         alone = look.failed or look.cause == "final" or request.data.records is not None
         if self._queue and (alone or len(self._queue) >= BATCH or not _alike(self._queue[0].request, request)):
             self.flush()

@@ -41,7 +41,10 @@ def _model_lines(design: Design) -> list[str]:
     if target.regression:
         start = []
     elif linear:
-        start = [f"intercept = {{ mean = {(low + high) / 2:g}, sd = {2 * unit:g} }}", f"residual = {{ scale = {2 * unit:g} }}"]
+        start = [
+            f"intercept = {{ mean = {(low + high) / 2:g}, sd = {2 * unit:g} }}",
+            f"residual = {{ scale = {2 * unit:g} }}",
+        ]
     else:
         start = ["intercept = { mean = 0, sd = 2 }" if target.model == "beta" else "baseline = { alpha = 1 }"]
     effect = [] if target.regression else [f"effect = {{ mean = 0, sd = {unit:g} }}"]

@@ -54,7 +54,9 @@ class Schedule(Struct, frozen=True, gc=False):
                 today = np.array(now.timestamp() / SECONDS_A_DAY)
                 next_day = float(schedule.next_calendar_look(design, np.array(next_day), today))
         seen = {
-            counter: counts[counter] if counts[counter] > most and schedule.is_judged(models[counter[0]], cause) else most
+            counter: counts[counter]
+            if counts[counter] > most and schedule.is_judged(models[counter[0]], cause)
+            else most
             for counter, most in self.seen.items()
         }
         passed = any(seen[counter] >= count for counter, count in self.next_stopping)

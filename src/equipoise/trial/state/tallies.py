@@ -40,7 +40,9 @@ def is_reported(target: Target, values: Values) -> bool:
     return target.components.keys() <= values.keys()
 
 
-def time_at_risk(target: Target, participants: Sequence[Participant], now: datetime) -> tuple[Mask, Mask, Floats, Floats]:
+def time_at_risk(
+    target: Target, participants: Sequence[Participant], now: datetime
+) -> tuple[Mask, Mask, Floats, Floats]:
     """For a time to event: who counts, whose event counts, their days at risk, and their latest assessment's day."""
     outcome, name = target.time_to_event, target.name
     assert outcome is not None

@@ -129,7 +129,9 @@ class TrialArms:
 def _row(arms: int, subgroups: tuple[SubgroupStatus, ...], control: int) -> status.ArmStatus:
     open_arms, won, ended, awaits = (np.array([part]) for part in zip(*subgroups, strict=True))
     bits = 1 << np.arange(arms)
-    return status.ArmStatus(open_arms[..., None] & bits > 0, won[..., None] & bits > 0, ended, awaits, np.array([control]))
+    return status.ArmStatus(
+        open_arms[..., None] & bits > 0, won[..., None] & bits > 0, ended, awaits, np.array([control])
+    )
 
 
 class Amendment(NamedTuple):
@@ -186,8 +188,10 @@ class VerdictHistory:
         arms, changed = history.arms, history.arms.open != self.arms.open
         return history.marking(
             "lapsed",
-            lambda each: each.fate == "waiting"
-            and (bool(each.arms & ~arms.open) or (changed and each.rule.criterion.ranks_arms)),
+            lambda each: (
+                each.fate == "waiting"
+                and (bool(each.arms & ~arms.open) or (changed and each.rule.criterion.ranks_arms))
+            ),
         )
 
     def lapsing_overtaken(self, before: TrialArms) -> "VerdictHistory":
@@ -218,7 +222,9 @@ class VerdictHistory:
         return history
 
     def marking(self, fate: VerdictStatus, chosen: Callable[[Verdict], bool]) -> "VerdictHistory":
-        return replace(self, verdicts=tuple(replace(each, fate=fate) if chosen(each) else each for each in self.verdicts))
+        return replace(
+            self, verdicts=tuple(replace(each, fate=fate) if chosen(each) else each for each in self.verdicts)
+        )
 
     def drawable(self, full: ArmSet, *, hold: bool = True) -> tuple[ArmSet, ...]:
         """For each subgroup, the arms that can be drawn: none once it has ended, or its control is full.

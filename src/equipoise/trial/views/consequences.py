@@ -14,7 +14,7 @@ PREVIEW = Actor("preview", "preview")
 
 
 class Consequences(Struct, frozen=True, kw_only=True):
-    """An arm that closes or wins in only one subgroup is named with it. `verdicts` are new, and `lapses` were waiting."""
+    """An arm that closes or wins in only one subgroup is named with it. `lapses` are verdicts that were waiting."""
 
     closes: list[str]
     opens: list[str]
@@ -60,6 +60,8 @@ def consequences(before: TrialState, after: TrialState) -> Consequences:
         new_control=new.control if new.control != old.control else None,
         ends_recruitment=ends,
         ends_subgroups=[level for level, (was, now) in pairs.items() if level and now.ended and not was.ended],
-        lapses=[verdict_report(each) for each in new.verdicts if each.id in waiting and each.fate in ("lapsed", "voided")],
+        lapses=[
+            verdict_report(each) for each in new.verdicts if each.id in waiting and each.fate in ("lapsed", "voided")
+        ],
         verdicts=[verdict_report(each) for each in new.verdicts[len(old.verdicts) :]],
     )

@@ -131,7 +131,9 @@ def rule_history(state: TrialState) -> list[RuleHistory]:
             points = histories.setdefault(key, RuleHistory(*key[:2], _side(rule), check.subgroup, [])).looks
             if not points or points[-1].seq != look.seq:
                 points.append(RulePoint(look.seq, look.at, look.enrolled, bounds[check.rule - 1], {}))
-            acted = {arm for each in state.looks.verdicts if each.seq == look.seq for arm in arm_names(design, each.arms)}
+            acted = {
+                arm for each in state.looks.verdicts if each.seq == look.seq for arm in arm_names(design, each.arms)
+            }
             for arm, part in zip(design.arms, check.probabilities, strict=True):
                 if part or (arm in acted and arm not in points[-1].probabilities):
                     points[-1].probabilities[arm] = part / PPB
