@@ -25,9 +25,11 @@ def test_a_repeat_gets_the_first_answer_whatever_has_happened_since(any_home):
 
 
 def test_a_list_of_every_arm_is_no_restriction_even_when_repeated_after_an_amendment(home):
-    trial = home.start_trial(design())
+    rule = {**NOT_ADAPTIVE, "rule": "fixed"}
+    trial = home.start_trial(design(allocation=rule | {"ratio": [1, 1]}))
     first = trial.randomize("1", site="main", eligible=["A", "B"])
-    trial.amend(design(arms=THREE, eligibility=[["A", "B"]]), reason="A new arm")
+    three = design(arms=THREE, eligibility=[["A", "B"]], allocation=rule | {"ratio": [1, 1, 1]})
+    trial.amend(three, reason="A new arm")
     assert trial.randomize("1", site="main", eligible=["A", "B"]) == trial.randomize("1", site="main") == first
 
 
@@ -202,6 +204,8 @@ def test_a_failed_look_is_logged_and_the_one_before_it_stands(home, monkeypatch)
         patch.setattr("equipoise.stats.prob_best", lambda posterior, among: np.full(among.shape, np.nan))
         trial.randomize("P2", site="main")
     assert trial.replay("P2").weights == {"A": 833333333, "B": 166666667}
-    assert [headline.kind for headline in assert_sound(home, trial).headlines] == ["imported", "failed-look"]
+    audit = trial.audit()
+    assert [headline.kind for headline in audit.headlines] == ["imported", "failed-look"]
+    assert [finding.kind for finding in audit.findings] == ["look"]  # the audit's integral does not fail
     with home.ledger.connected() as connection:
         assert "look-failed" in connection.exec_driver_sql("SELECT body FROM alerts").scalar_one()

@@ -41,11 +41,11 @@ def test_a_pause_or_a_suspended_site_stops_draws_but_not_outcomes(home):
 
 
 def test_an_amendment_applies_from_then_on_and_leaves_earlier_replays_alone(home):
-    trial = home.start_trial(design(allocation={"update_every": 100}))
+    trial = home.start_trial(design(arms=["A", "B", "C"], allocation={"update_every": 100}))
     import_counts(trial, {"A": (1, 1)})
     run(trial, 1)
     before = trial.replay("P1")
-    trial.amend(design(arms=["A", "B", "C"], allocation={"update_every": 100, "min_share": 0.3}), reason="A new arm")
+    trial.amend(design(arms=["A", "B", "C"], allocation={"update_every": 100, "min_share": 0.3}), reason="A floor")
     run(trial, 1, start=2)
     assert trial.replay("P2").probabilities == {"A": 0.5, "B": 0.25, "C": 0.25}
     assert trial.replay("P2").weights == {"A": 400_000_000, "B": 300_000_000, "C": 300_000_000}
@@ -115,3 +115,14 @@ def test_an_assignment_by_hand_counts_and_is_marked(home, clock):
     assert trial.randomize("night", site="main").arm == "B"
     audit = assert_sound(home, trial)
     assert (audit.manual, audit.headlines[0].kind, trial.status().participants) == (1, "manual", 2)
+
+
+def test_closing_says_which_waiting_verdicts_would_lapse_and_needs_a_reason(home):
+    rule = {"when": "best", "below": 0.01, "then": "drop", "at": "interim"}
+    trial = home.start_trial(design(arms=["A", "B", "C"], stopping=[rule], allocation={"binding": False}))
+    import_counts(trial, {"A": (20, 30), "B": (20, 30), "C": (1, 30)})
+    trial.look("Review")
+    with pytest.raises(Conflict, match=r"Verdict 1 \(drop: C\) is waiting for the committee, and will lapse"):
+        trial.close()
+    trial.close("The funding has ended")
+    assert_sound(home, trial)

@@ -22,14 +22,7 @@ from equipoise.trial.commands.guards import (
 )
 from equipoise.trial.commands.looks import take_look
 from equipoise.trial.commands.running import Step
-from equipoise.trial.commands.weights import (  # noqa: F401
-    adaptive_draw,
-    adaptive_weights,
-    balance_inputs,
-    balanced_weights,
-    next_draw,
-    notes_of,
-)
+from equipoise.trial.commands.weights import next_draw
 from equipoise.trial.keyring import Keyring
 from equipoise.trial.names import Names
 from equipoise.trial.requests import Enrolment
@@ -130,10 +123,6 @@ def require_recruiting(state: TrialState) -> None:
         raise CannotRandomize(f"Randomization is halted. {halt.explanation}")
     if state.phase != "recruiting":
         raise CannotRandomize(f"The trial is not recruiting: it is {state.phase.replace('follow', 'in follow')}.")
-
-
-def require_arms(state: TrialState, site: str, available: ArmSet) -> None:
-    available_arms(state, state.last_event_at, Admission("", site, {}, available, {}, None))
 
 
 def next_number(state: TrialState, ahead: int = 0, taken: Names[str] | None = None) -> str:

@@ -10,6 +10,7 @@ from equipoise.design import Design, check_amendment
 from equipoise.errors import Conflict, NotFound, Refused
 from equipoise.trial import events as ev
 from equipoise.trial.commands.guards import known_site, likely_duplicate, require_distinct, require_unlocked
+from equipoise.trial.commands.look_guards import check_amended_looks
 from equipoise.trial.commands.looks import due_analysis, take_look
 from equipoise.trial.commands.running import Step
 from equipoise.trial.keyring import Keyring
@@ -60,7 +61,7 @@ def amend(
         raise Conflict(f"max_participants cannot be under the {state.enrolled:,} who are randomized.", field="design")
     if state.looks.concluded and new.arms != old.arms:
         raise Conflict("A verdict has ended recruitment, so a new arm could never be drawn.", field="design")
-    state.looks.check_amendment(state, new, LATEST_ALGORITHM if upgrade_algorithm else state.algorithm)
+    check_amended_looks(state, new)
     algorithm = LATEST_ALGORITHM.number if upgrade_algorithm and state.algorithm != LATEST_ALGORITHM else None
     if closing or documents or algorithm or new.document() != old.document():
         yield ev.DesignAmended(new.document(), reason, arm_names(new, closing), dict(documents), algorithm)
@@ -174,7 +175,8 @@ def closing_concerns(state: TrialState, now: datetime) -> list[str]:
         concerns.append("No draws have been fitted to the last outcomes. Upload some first.")
     if state.guards.deliberate_verdicts:
         concerns += [
-            f"Verdict {verdict.id} ({verdict.rule.then}: {', '.join(arm_names(verdict.design, verdict.arms))}) "
+            f"Verdict {verdict.id} ({verdict.rule.then}: {', '.join(arm_names(verdict.design, verdict.arms))}"
+            f"{f' in {verdict.subgroup}' if verdict.subgroup else ''}) "
             "is waiting for the committee, and will lapse."
             for verdict in state.looks.verdicts
             if verdict.fate == "waiting" and not verdict.final

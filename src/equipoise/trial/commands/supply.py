@@ -30,7 +30,7 @@ AHEAD_OF_UTC = timedelta(hours=14)
 
 def needed_until(state: TrialState, now: datetime) -> date:
     """The last day on which a kit that is given now must still be good."""
-    return (now.astimezone(UTC) + AHEAD_OF_UTC + timedelta(days=getattr(state.design, "kit_days", 0))).date()
+    return (now.astimezone(UTC) + AHEAD_OF_UTC + timedelta(days=state.design.kit_days or 0)).date()
 
 
 def usable_kits(state: TrialState, now: datetime, site: str, arm: str) -> list[str]:

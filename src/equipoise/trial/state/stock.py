@@ -118,7 +118,3 @@ class Stock:
         insort(self._shelves.setdefault(place, []), kit.code)
         if until := date.min if folded(kit.code) in self.holders else kit.expiry:
             self._all_good_until[place] = min(until, self._all_good_until.get(place, until))
-
-    def choose(self, site: str, arm: str, ticket: int) -> str:
-        shelf = self.shelf(site, arm)
-        return shelf[ticket % len(shelf)]

@@ -4,22 +4,18 @@ from copy import copy
 from datetime import datetime
 from typing import Any, Literal
 
-from equipoise.allocation.evidence import Evidence
+from equipoise.allocation.schedule import Method
 from equipoise.design import Design
 from equipoise.stats import JointDraws
 from equipoise.trial import events as ev
 from equipoise.trial.keyring import Commitment
 from equipoise.trial.names import Names
-from equipoise.trial.requests import DrawTable
 from equipoise.trial.state import transitions
-from equipoise.trial.state.arms import ArmSet, every_arm
+from equipoise.trial.state.arms import every_arm
 from equipoise.trial.state.balance import Balance
 from equipoise.trial.state.external import Uploads
 from equipoise.trial.state.looks import Looks
-from equipoise.trial.state.looks import Method as Method
 from equipoise.trial.state.roster import Participant, Roster
-from equipoise.trial.state.schedule import Schedule
-from equipoise.trial.state.snapshot import Look
 from equipoise.trial.state.stock import Stock
 from equipoise.trial.state.tallies import Tallies, TallySnapshot
 from equipoise.trial.state.timeline import Timeline
@@ -161,35 +157,13 @@ class TrialState:
         holder = self.stock.holder(code)
         return self.roster[holder] if holder else None
 
-    def available(self, eligible: ArmSet | None) -> ArmSet:
-        return self.course.open if eligible is None else self.course.open & eligible
-
     @property
     def tallies(self) -> Tallies:
         return self.looks.tallies
 
     @property
-    def schedule(self) -> Schedule:
-        return self.looks.schedule
-
-    @property
-    def look(self) -> Look | None:
-        return self.looks.look
-
-    @property
-    def look_seqs(self) -> list[int]:
-        return self.looks.look_seqs
-
-    @property
     def course(self) -> ArmStatus:
         return self.looks.course
-
-    @property
-    def upload(self) -> ev.DrawsUploaded | None:
-        return self.looks.upload
-
-    def look_due(self, now: datetime) -> ev.LookCause | None:
-        return self.looks.look_due(self, now)
 
     def analysis_due(self, now: datetime) -> bool:
         return self.looks.analysis_due(self, now)
@@ -197,17 +171,8 @@ class TrialState:
     def tallies_at(self, now: datetime, *, final: bool = False) -> TallySnapshot:
         return self.looks.tallies_at(self, now, final=final)
 
-    def evidence(self, look: Look) -> Evidence:
-        return self.looks.evidence(look)
-
-    def uploaded(self, upload: ev.DrawsUploaded) -> DrawTable:
-        return self.looks.uploaded(upload)
-
     def draws(self) -> JointDraws | None:
         return self.looks.draws()
-
-    def hold_draws(self, digest: str, table: DrawTable) -> None:
-        self.looks.hold_draws(digest, table)
 
     def remember_request(self, event: ev.Event) -> None:
         if event.request:
