@@ -193,3 +193,20 @@ def test_two_nodes_take_turns_and_draw_once_for_each_record(any_home, server, cl
     assert (study.randomized(), all(map(study.is_answered, names))) == (names, True)
     assert sum("data" in request for request in server.requests) == 2  # the claims, and the answers
     assert_sound(any_home, study.trial)
+
+
+def test_after_a_restore_nobody_whom_the_log_has_lost_is_randomized_again(tmp_path, server, clock):
+    with equipoise.open_home(tmp_path / "home", clock=clock) as home:
+        study = Study(home, server)
+        study.enrol("1")
+        study.poll()
+        backup = (home.path / "ledger.db").read_bytes()
+        study.enrol("2")
+        study.poll()
+    answer = study.answer("2")
+    (home.path / "ledger.db").write_bytes(backup)
+    with equipoise.open_home(home.path, clock=clock) as study.home:
+        study.trial = study.home.trial("redcap")
+        study.enrol("3")
+        assert (study.poll(), study.randomized()) == ([("2", "unmatched"), ("3", "refused")], ["1"])
+        assert (study.answer("2"), bool(study.trial.progress().halted)) == (answer, True)

@@ -8,7 +8,7 @@ import tomli_w
 
 import equipoise
 from equipoise.service.connectors import redcap
-from equipoise.service.connectors.redcap.store import Store
+from equipoise.service.connectors.redcap import store
 from equipoise.service.nightly import run_nightly
 from tests.cli.conftest import cli  # noqa: F401
 from tests.daemon.serving import Daemon, eventually, in_process
@@ -38,10 +38,10 @@ def test_only_the_trigger_s_own_url_queues_a_record_and_repeats_merge(study):
         assert path.partition("=")[2] not in str(api.log)
         api.add("ann", "coordinator", trial="redcap")
         assert api.get("ann", "/v1/trials/redcap/redcap").json()["project_id"] == 12
-    assert Store(study.home, "redcap").take_triggers() == ["a b&c"]
+    assert store.Store(study.home, "redcap").take_triggers() == ["a b&c"]
 
 
-def test_a_daemon_answers_a_trigger_believes_nothing_in_it_and_finds_a_lost_one(tmp_path, server):
+def test_forged_doubled_and_lost_triggers_and_a_kill_leave_one_assignment_each(tmp_path, server, monkeypatch):
     with equipoise.open_home(tmp_path / "live") as home:
         study = Study(home, server)
         study.enrol("lost")
@@ -52,8 +52,24 @@ def test_a_daemon_answers_a_trigger_believes_nothing_in_it_and_finds_a_lost_one(
             for record in ("invented", "unfinished", "1", "1"):
                 client.post(study.status().trigger_path, data=trigger(record)).raise_for_status()
             eventually(lambda: study.answer("1")[0])
-        assert (study.randomized(), study.is_answered("1"), study.is_answered("lost")) == (["1", "lost"], True, True)
-        assert list(server.records) == ["lost", "unfinished", "1"]
+
+            def kill_after_the_draw(form):
+                if "killed" in study.randomized():
+                    daemon.kill()
+
+            server.before_request = kill_after_the_draw
+            study.enrol("killed")
+            client.post(study.status().trigger_path, data=trigger("killed"))
+            eventually(lambda: daemon.process.poll())
+        assert study.answer("killed")[0] == ""
+        monkeypatch.setattr(store, "LEASE_SECONDS", 0)
+        assert study.poll() == []
+        assert (
+            [name for name in study.randomized() if study.is_answered(name)]
+            == study.randomized()
+            == ["1", "killed", "lost"]
+        )
+        assert list(server.records) == ["lost", "unfinished", "1", "killed"]
         assert TOKEN not in str(daemon.log)
         assert not [path for path in home.path.rglob("*") if path.is_file() and TOKEN.encode() in path.read_bytes()]
         assert_sound(home, study.trial)

@@ -1,9 +1,15 @@
 """A project's data, from the first form to the audit."""
 
+import pytest
+
+from equipoise.errors import Unavailable
+from equipoise.service.connectors import redcap
 from equipoise.trial import events as ev
 from tests.service.connectors.stand_in import METADATA_KEYS
-from tests.service.connectors.study import BASELINE, DAY_7, DAY_28, Study, example_design
+from tests.service.connectors.study import BASELINE, DAY_7, DAY_28, Study, example_design, example_mapping
 from tests.trials import assert_sound, csv, records
+
+AGE = {"unit": "years", "range": [18, 110], "centre": 70, "scale": 10}
 
 
 def events_of(study, kind):
@@ -110,9 +116,8 @@ def test_covariates_and_a_time_to_event_arrive_as_they_become_known(home, server
     add_field(server, "days", "follow_up")
     model = {"intercept": {"mean": -5, "sd": 2}, "effect": {"mean": 0, "sd": 1}, "adjust": {"age": 0.5}}
     death = {"type": "time_to_event", "better": "higher", "follow_up_days": 90, "assess_every_days": 30, "model": model}
-    age = {"unit": "years", "range": [18, 110], "centre": 70, "scale": 10}
     places = {"death": {"field": "response", "event": DAY_28}, "death_days": {"field": "days", "event": DAY_28}}
-    design = example_design(covariates={"age": age}, outcomes={"death": death})
+    design = example_design(covariates={"age": AGE}, outcomes={"death": death})
     study = Study(home, server, design, covariates={"age": {"field": "age", "event": BASELINE}}, outcomes=places)
     study.enrol("1", age=71)
     study.enrol("2", age="UNK")
@@ -131,3 +136,15 @@ def test_covariates_and_a_time_to_event_arrive_as_they_become_known(home, server
         ({"death": 0, "death_days": 30}, None),
         ({"death": 1, "death_days": 45}, None),
     ]
+
+
+def test_an_amendment_that_the_mapping_lacks_stops_the_connector_until_it_is_connected_again(study):
+    study.trial.amend(example_design(covariates={"age": AGE}), "Adjust for age")
+    study.enrol("1", age=50)
+    with pytest.raises(Unavailable, match=r"covariates\.age: is required"):
+        study.poll()
+    add_field(study.server, "age", "enrolment")
+    mapping = example_mapping(study.server, covariates={"age": {"field": "age", "event": BASELINE}})
+    redcap.connect(study.home, "redcap", mapping)
+    assert (study.poll(), study.is_answered("1")) == ([], True)
+    assert_sound(study.home, study.trial)
