@@ -2,8 +2,9 @@
 
 import pytest
 
-from equipoise.errors import Conflict, Refused
+from equipoise.errors import Conflict, Forbidden, Refused
 from equipoise.service.operations.importing import KitTotal
+from equipoise.service.permissions import Caller, Grant
 from equipoise.trial import events as ev
 from tests.intake.files import DESIGN, design_with
 from tests.trials import assert_sound, csv, records
@@ -68,3 +69,40 @@ def test_covariates_and_times_to_event_are_read_from_history_and_later_files(hom
     with home.log(trial.id).current() as state:
         found = [(dict(each.covariates), each.values) for each in state.roster]
     assert found == [({"age": 71.5}, {"death": 1, "death_days": 75}), ({"age": 64}, {})]
+
+
+def test_draws_that_end_the_trial_are_previewed_signed_and_logged_with_their_model(home, tmp_path):
+    rule = {
+        "rule": "best",
+        "target": "response",
+        "posterior": "external",
+        "burn_in": 0,
+        "min_share": 0,
+        "binding": True,
+    }
+    win = {"when": "best", "above": 0.975, "then": "win"}
+    trial = home.start_trial(design_with(allocation=rule, stopping=[win]))
+    statistician = Caller("ann", "python", (Grant("statistician", trial.id),))
+    unsigned, signed = (home.trial(trial.id, caller) for caller in (statistician, statistician.signing("Ann")))
+    even, decisive = (csv(("A.response", "B.response"), *[(n / 400, b) for n in range(200)]) for b in (0.25, 0.9))
+    assert unsigned.import_draws(even).changes == {"DrawsUploaded": 1}
+    assert unsigned.import_draws(even, dry_run=True).changes == {}
+
+    stale = unsigned.import_draws(decisive, dry_run=True)
+    assert (stale.consequences.wins, stale.consequences.ends_recruitment, stale.needs_signature) == (["B"], True, True)
+    with pytest.raises(Forbidden, match="signed"):
+        unsigned.import_draws(decisive)
+    with pytest.raises(Refused, match="SHA-256"):
+        signed.import_draws(decisive, model_file="model.stan")
+    trial.end_recruitment("Funding")
+    with pytest.raises(Conflict, match="changed since the preview"):
+        signed.import_draws(decisive, plan=stale.plan)
+
+    (tmp_path / "model.stan").write_bytes(b"abc")
+    plan = signed.import_draws(decisive, dry_run=True).plan
+    signed.import_draws(decisive, model_file=tmp_path / "model.stan", software="Stan", diagnostics="Sound", plan=plan)
+    upload, look = (ev.decode(body) for _, body, _ in records(home, trial)[-2:])
+    sha256_of_abc = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"
+    assert (upload.data.model_file, upload.data.software) == (f"model.stan {sha256_of_abc}", "Stan")
+    assert (look.actor.signature.name, look.data.verdicts[0].arms) == ("Ann", ["B"])
+    assert_sound(home, trial)

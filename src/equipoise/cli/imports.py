@@ -103,10 +103,15 @@ def draws(
     trial: TrialId,
     file: File,
     data_as_of: Annotated[int | None, Option(metavar="SEQ", help="The last event that the model saw.")] = None,
+    model_file: Annotated[Path | None, Option(metavar="FILE", help="The model. Its name and hash are logged.")] = None,
+    software: Annotated[str | None, Option(metavar="TEXT", help="What fitted it, with its version.")] = None,
+    diagnostics: Annotated[str | None, Option(metavar="TEXT", help="Such as R-hat and divergences.")] = None,
     dry_run: DryRun = False,
+    plan: Plan = None,
 ) -> Answer:
     """Joint posterior draws from another model, in columns ARM.OUTCOME."""
-    return _import(context, trial_of(context, trial).import_draws, file, data_as_of=data_as_of, dry_run=dry_run)
+    about = {"data_as_of": data_as_of, "model_file": model_file, "software": software, "diagnostics": diagnostics}
+    return _import(context, trial_of(context, trial).import_draws, file, dry_run=dry_run, plan=plan, **about)
 
 
 @imports.command()
@@ -133,6 +138,15 @@ def _import(context: Context, load: "Callable[..., Imported]", file: Path, **opt
     )
     for note in done.notes:
         page.line(note, NOTE)
+    if (follows := done.consequences) and follows.verdicts:
+        page.heading("These draws give a verdict", NOTE).fields(
+            {
+                "Takes effect": "at once" if follows.enacts_a_verdict else "if the committee accepts it",
+                "Arms that win": follows.wins or None,
+                "Arms that close": follows.closes or None,
+                "Recruitment ends": "yes" if follows.ends_recruitment else follows.ends_subgroups or None,
+            }
+        )
     if done.kits:
         page.heading("New kits")
         page.table(["Site", "Arm", "Kits"], ([each.site, each.arm, each.count] for each in done.kits), left=2)

@@ -48,8 +48,11 @@ class OutcomeOptions(PagedOptions):
     reason: str | None = Field(None, description="Needed if recorded values change.")
 
 
-class DrawOptions(Options):
+class DrawOptions(PlannedOptions):
     data_as_of: Seq | None = Field(None, description="The seq of the export that the model was fitted to.")
+    model_file: str | None = Field(None, description="The name of the model's file, a space, and its SHA-256.")
+    software: str | None = Field(None, description="What fitted the model, with its version.")
+    diagnostics: str | None = Field(None, description="Such as the largest R-hat and the divergences.")
 
 
 @router.post("/outcomes")

@@ -6,21 +6,24 @@ now do anything else.
 """
 
 import dataclasses
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from datetime import datetime
 from hashlib import sha256
+from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from equipoise.design import Design, Value
-from equipoise.errors import Conflict
+from equipoise.design.files import read_bytes
+from equipoise.errors import Conflict, Refused
 from equipoise.intake import Reading, read_draws, read_history, read_kits, read_outcomes
 from equipoise.intake.draws import require_enough_draws
-from equipoise.intake.reading import Progress, Source
+from equipoise.intake.reading import MAX_BYTES, Progress, Source
 from equipoise.intake.rows import FileRows
 from equipoise.service.operations.context import TrialContext
 from equipoise.service.permissions import Action
@@ -30,7 +33,8 @@ from equipoise.trial.commands.running import Step
 from equipoise.trial.requests import OutcomeRow
 from equipoise.trial.state.external import stored_form
 from equipoise.trial.state.trial_state import TrialState
-from equipoise.trial.views.status import Status, status
+from equipoise.trial.views.consequences import Consequences, consequences, rehearse
+from equipoise.trial.views.status import Status, preview
 
 Planner = Callable[[TrialState, datetime], Sequence[ev.TrialFact]]
 Read = TypeVar("Read")
@@ -66,7 +70,7 @@ class Imported(Struct, frozen=True):
 
     Only a dry run fills in the rest. `values` counts the outcome values that would change, and `corrections` those
     that would replace another. `preview` is one page of them, corrections first. `kits` counts the new kits.
-    `status` is what uploaded draws would lead to.
+    `status` and `consequences` are what uploaded draws would lead to.
     """
 
     rows: int
@@ -81,6 +85,8 @@ class Imported(Struct, frozen=True):
     preview: list[OutcomeChange] = []
     kits: list[KitTotal] = []
     status: Status | None = None
+    consequences: Consequences | None = None
+    needs_signature: bool = False
 
 
 def import_history(
@@ -157,25 +163,72 @@ def import_draws(
     reading: Reading | None = None,
     *,
     data_as_of: int | None = None,
+    model_file: Path | str | None = None,
+    software: str | None = None,
+    diagnostics: str | None = None,
     dry_run: bool = False,
+    plan: str | None = None,
     progress: Progress | None = None,
 ) -> Imported:
-    """`data_as_of` is the seq of the export that the model was fitted to; by default, the log's head."""
+    """Upload posterior draws, and take a look with them. If that gives a binding verdict, the upload is signed.
+
+    `data_as_of` is the seq of the export that the model was fitted to; by default, the log's head.
+    `model_file` is a Path, whose name and SHA-256 are logged, or else those two as text.
+    """
     table = _read(trial, Action.STEER, read_draws, source, reading, progress)
-    with trial.log.current() as state:
-        looks.check_upload(state, table, data_as_of)
-        design = state.design
-    require_enough_draws(design, table)
+    content, before = stored_form(table), trial.log.copy_of_state()
+    looks.check_upload(before, table, data_as_of)
+    require_enough_draws(before.design, table)
+    about = {"model_file": _name_and_hash(model_file), "software": software, "diagnostics": diagnostics}
+
+    def upload(state: TrialState, now: datetime) -> Iterator[Step]:
+        return looks.upload_draws(state, now, table, content, data_as_of, **about)
+
+    status, follows = preview(before, trial.log.clock(), upload)
+    is_signed = bool(follows.verdicts and before.design.allocation.binding)
     if dry_run:
-        with trial.log.current() as state:
-            preview = status(state, trial.log.clock(), table=table)
         trial.log_read("preview of draws")
-        return Imported(len(table.values), True, {"DrawsUploaded": 1}, status=preview)
-    content = stored_form(table)
-    stored, _ = trial.log.write(
-        trial.caller, None, lambda state, now: looks.upload_draws(state, now, table, content, data_as_of), content
-    )
+        is_new = next(upload(before, trial.log.clock()), None) is not None
+        return Imported(
+            rows=len(table.values),
+            dry_run=True,
+            changes={"DrawsUploaded": 1} if is_new else {},
+            plan=_draws_digest(content, follows),
+            status=status,
+            consequences=follows,
+            needs_signature=is_signed,
+        )
+
+    def command(state: TrialState, now: datetime) -> Iterator[Step]:
+        if plan is not None and next(upload(state, now), None):
+            latest = follows if state.seq == before.seq else consequences(state, rehearse(state, now, upload))
+            _require_plan(plan, _draws_digest(content, latest))
+        yield upload
+
+    stored, _ = trial.log.write(trial.caller, Action.ENACT_VERDICT if is_signed else None, command, content)
     return Imported(len(table.values), False, stored.changes, receipt=stored.receipt)
+
+
+def _name_and_hash(model_file: Path | str | None) -> str | None:
+    """Text is never taken as a path, because it may come from a remote caller."""
+    if isinstance(model_file, Path):
+        return f"{model_file.name} {sha256(read_bytes(model_file, MAX_BYTES)).hexdigest()}"
+    if model_file and not re.fullmatch(r".+ [0-9a-f]{64}", model_file):
+        raise Refused("Give the model's file as its name, a space and its SHA-256.", field="model_file")
+    return model_file
+
+
+def _draws_digest(content: bytes, follows: Consequences) -> str:
+    """A verdict's own report is left out, because its place in the log moves with every other event."""
+    effects = msgspec.structs.replace(follows, verdicts=[], lapses=[])
+    verdicts = [(each.rule, each.arms, each.fate) for each in (*follows.verdicts, *follows.lapses)]
+    return sha256(content + msgspec.json.encode([effects, verdicts])).hexdigest()
+
+
+def _require_plan(plan: str, digest: str) -> None:
+    if digest != plan:
+        message = "The trial has changed since the preview, so nothing was stored. Preview the file again."
+        raise Conflict(message, code="stale", field="plan")
 
 
 def _read(
@@ -228,9 +281,8 @@ def _preview(trial: TrialContext, rows: FileRows[Any], planner: Planner, offset:
 def _store(trial: TrialContext, action: Action, rows: FileRows[Any], planner: Planner, plan: str | None) -> Imported:
     def command(state: TrialState, now: datetime) -> Iterator[Step]:
         planned = planner(state, now)
-        if planned and plan is not None and _digest(planned, list(_outcome_changes(state, planned))) != plan:
-            message = "The trial has changed since the preview, so nothing was stored. Preview the file again."
-            raise Conflict(message, code="stale", field="plan")
+        if planned and plan is not None:
+            _require_plan(plan, _digest(planned, list(_outcome_changes(state, planned))))
         yield from planned
         yield looks.due_analysis
 

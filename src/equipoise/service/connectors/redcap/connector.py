@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Literal
 
-from equipoise.errors import Refused, Unavailable
+from equipoise.errors import Unavailable
 from equipoise.service.connectors.redcap.assignments import Assignments, Receipts
 from equipoise.service.connectors.redcap.batch import Batch
 from equipoise.service.connectors.redcap.checks import structure_problems
@@ -56,10 +56,6 @@ class Connector:
         except RedcapFault as fault:
             self._checked = None
             self._store.note(fault=fault.message)
-            raise
-        except Refused as refusal:
-            if not isinstance(refusal, Unavailable):  # its own words may not be for blinded staff
-                self._store.note(fault=f"The trial refused a write ({refusal.code}). Run `equipoise redcap sync`.")
             raise
         finally:
             with suppress(Unavailable):  # it lapses by itself

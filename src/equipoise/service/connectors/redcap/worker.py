@@ -13,7 +13,7 @@ import structlog
 
 from equipoise.errors import Unavailable
 from equipoise.service.connectors.redcap.connector import Connector, Scope
-from equipoise.service.connectors.redcap.store import connected_trials
+from equipoise.service.connectors.redcap.store import Store, connected_trials
 from equipoise.service.home import Home
 
 TICK_SECONDS = 0.25
@@ -63,9 +63,13 @@ class Worker:
             self._connectors[trial].run(scope)
         except _Stopped:
             pass
+        except Unavailable as error:
+            log.error("job failed", job="redcap", trial=trial, cause=error.message)
         except Exception as error:
-            cause = error.message if isinstance(error, Unavailable) else type(error).__name__
-            log.error("job failed", job="redcap", trial=trial, cause=cause)
+            log.error("job failed", job="redcap", trial=trial, cause=type(error).__name__)
+            fault = "It met an unforeseen error. Ask the statistician to run `equipoise redcap sync` to see it."
+            with suppress(Unavailable):
+                Store(self._home, trial).note(fault=fault)
 
     def _raise_if_stopped(self) -> None:
         if self._stop.is_set():
