@@ -18,6 +18,19 @@ PASSWORD = "correct horse battery staple"
 ROLES = ("site", "pharmacist", "coordinator", "statistician", "committee", "auditor", "safety", "admin")
 ARMS = ["zanubrel", "placebo-tablet"]
 TRIAL = "/v1/trials/masked"
+SURVIVAL = {
+    "covariates": {"age": {"unit": "years", "range": [0, 120], "centre": 60, "scale": 10}},
+    "outcomes": {
+        "death": {
+            "type": "time_to_event",
+            "better": "higher",
+            "follow_up_days": 90,
+            "assess_every_days": 1,
+            "model": {"intervals": [30], "intercept": {"mean": -5, "sd": 2}, "effect": {"mean": 0, "sd": 1}},
+        }
+    },
+}
+"""Adds a covariate and a time to event to a design."""
 
 
 def masked(masking="kit", **changes):

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import pytest
 
 from equipoise.service.nightly import run_nightly
-from tests.daemon.serving import ARMS, PASSWORD, TRIAL, answer, enrolment, kit_list, masked
+from tests.daemon.serving import ARMS, PASSWORD, SURVIVAL, TRIAL, answer, enrolment, kit_list, masked
 from tests.trials import EXAMPLES, csv, import_counts
 
 SIGNED = {"reason": "as minuted", "password": PASSWORD}
@@ -217,3 +217,73 @@ def test_the_metrics_give_the_age_of_the_last_clean_check(api, clock):
     clock.advance(hours=2)
     assert "equipoise_last_clean_check_age_seconds 7200.0" in api.get(None, "/metrics").text
     assert [(run["day"], run["clean"]) for run in answer(api.get("coordinator", "nightly"))] == [("2027-01-04", True)]
+
+
+def test_covariates_and_a_time_to_event_are_recorded_and_a_stale_change_is_refused(api):
+    api.start("open", **SURVIVAL)
+    answer(api.post("site", "randomizations", **enrolment("P-1", covariates={"age": 71})), 201)
+    seen = answer(api.get("site", "participants/P-1"))
+    assert seen["covariates"] == {"age": 71}
+    change = {"participant": "P-1", "revision": seen["revision"], "reason": "from the notes"}
+    answer(api.post("coordinator", "covariates", values={"age": 17.5}, **change))
+    for path, fields in {
+        "covariates": {"values": {"age": 72}},
+        "outcomes": {"values": {"response": 1}},
+        "outcomes/missing": {"outcomes": ["response"]},
+        "strata-corrections": {"strata": {"stage": 2}},
+    }.items():
+        assert answer(api.post("site", path, **change, **fields), 409)["code"] == "stale"
+    answer(api.post("site", "outcomes", participant="P-1", values={"death": 1}), 422)
+    answer(api.post("site", "outcomes", participant="P-1", values={"death": 1, "death_days": 0}))
+    now = answer(api.get("site", "participants/P-1"))
+    assert (now["covariates"], now["outcomes"]["death"]["value"]) == ({"age": 17.5}, 1)
+    history = answer(api.get("site", "participant-histories/P-1"))
+    assert [(entry["by"], entry["data"].get("reason")) for entry in history] == [
+        ("coordinator", "from the notes"),
+        ("site", None),
+    ]
+
+
+def test_a_kit_leads_to_its_holder_whose_arm_is_told_for_safety_and_after_closing(api):
+    trial = api.start(kits=10)
+    kit = trial.randomize(**enrolment("P-1")).kit
+    arm = ARMS[int(kit[-4:]) % 2]
+    assert [each["participant"] for each in answer(api.get("site", "participants", search=kit))["participants"]] == [
+        "P-1"
+    ]
+    assert answer(api.post("safety", "safety-unblindings", participant=kit, **SIGNED))["arm"] == arm
+    assert answer(api.get("site", "participant-histories/P-1")) == []
+    assert {alert["kind"] for alert in answer(api.get("coordinator", "/v1/alerts"))} == {"access"}
+
+    (shelf,) = [each["codes"] for each in answer(api.get("pharmacist", "kits")) if each["arm"] == arm]
+    given = {"participant": "P-1", "reason": "dropped", "kit": shelf[0]}
+    answer(api.post("site", "kits/replacements", **given), 403)
+    assert answer(api.post("pharmacist", "kits/replacements", **given))["kit"] == shelf[0]
+    answer(api.post("pharmacist", "kits/counts", site="leeds", codes=shelf[1:2]))
+    assert [code for each in answer(api.get("pharmacist", "kits")) for code in each["codes"]] == shelf[1:2]
+    assert answer(api.get("coordinator", "kits/warnings")) == ["leeds"]
+    assert {alert["kind"] for alert in answer(api.get("pharmacist", "/v1/alerts", trial="masked"))} == {"low-stock"}
+
+    assert answer(api.get("site", "site-arms/leeds"), 409)["code"] == "not_closed"
+    trial.close("Done")
+    assert [(each["participant"], each["arm"]) for each in answer(api.get("site", "site-arms/leeds"))] == [("P-1", arm)]
+
+
+def test_misdated_events_are_corrected_with_a_signature(api, clock):
+    trial = api.start("open")
+    clock.advance(days=30)
+    trial.randomize(**enrolment("P-1"))
+    clock.advance(days=-30)
+    assert answer(api.post("site", "randomizations", **enrolment("P-2")), 409)["code"] == "clock_behind"
+    answer(api.post("statistician", "time-corrections", at=clock.now.isoformat(), reason="clock"), 403)
+    answer(api.post("statistician", "time-corrections", at=clock.now.timestamp(), **SIGNED), 422)
+    answer(api.post("statistician", "time-corrections", at=clock.now.isoformat(), **SIGNED))
+    assert answer(api.get("site", "participants/P-1"))["randomized_at"] == "2027-01-04T09:00:00Z"
+    answer(api.post("site", "randomizations", **enrolment("P-2")), 201)
+
+
+def test_a_site_gets_its_time_zone_when_it_is_added_or_later(api):
+    api.start("open")
+    answer(api.post("coordinator", "sites", site="oslo", zone="Europe/Oslo"))
+    answer(api.post("coordinator", "sites/zone", site="leeds", zone="Europe/London"))
+    assert answer(api.get("coordinator", TRIAL))["zones"] == {"oslo": "Europe/Oslo", "leeds": "Europe/London"}

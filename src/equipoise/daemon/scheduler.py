@@ -70,7 +70,7 @@ class Jobs:
     def snapshots(self) -> None:
         """So that a replay, or a view of a past look, finds an earlier state ready."""
         for trial_log in map(self.home.log, self.home.trial_ids()):
-            trial_log.past.mark_up_to(self.home.ledger.head(trial_log.stream).seq)
+            trial_log.past.update()
 
     def alerts(self) -> None:
         self.sender.start(delivery.due_routes(self.home, self.settings))
