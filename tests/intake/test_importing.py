@@ -6,6 +6,7 @@ from equipoise.errors import Conflict, Forbidden, Refused
 from equipoise.service.operations.importing import KitTotal
 from equipoise.service.permissions import Caller, Grant
 from equipoise.trial import events as ev
+from tests.daemon.serving import answer, in_process
 from tests.intake.files import DESIGN, design_with
 from tests.trials import assert_sound, csv, records
 
@@ -106,3 +107,19 @@ def test_draws_that_end_the_trial_are_previewed_signed_and_logged_with_their_mod
     assert (upload.data.model_file, upload.data.software) == (f"model.stan {sha256_of_abc}", "Stan")
     assert (look.actor.signature.name, look.data.verdicts[0].arms) == ("Ann", ["B"])
     assert_sound(home, trial)
+
+
+def test_the_api_takes_where_a_page_of_the_preview_and_its_plan(home):
+    with in_process(home) as api:
+        trial = api.start("open")
+        trial.import_history(b"participant,site,arm,stage\n1,leeds,zanubrel,1\n2,leeds,zanubrel,1\n")
+        file = b"participant,visit,response\n1,early,0\n1,late,1\n2,late,0\n"
+
+        def upload(**query):
+            return api.request("coordinator", "POST", "imports/outcomes", params=query, content=file)
+
+        assert answer(upload(), 422)["field"] == "where"
+        preview = answer(upload(where="visit=late", dry_run=True, preview_offset=1))
+        assert (preview["values"], [change["participant"] for change in preview["preview"]]) == (2, ["2"])
+        assert answer(upload(where="visit=early", plan=preview["plan"]), 409)["code"] == "stale"
+        assert answer(upload(where="visit=late", plan=preview["plan"]))["changes"] == {"OutcomesRecorded": 2}

@@ -25,8 +25,9 @@ def visits(*rows, header="redcap_event_name"):
         visits("P1,WEEK 1,1", "P2,WEEK 4,0", header="AVISIT"),
         visits("P1,1,1", "P1,4,1", "P2,1,0", header="week"),
         visits("P1,,", "P1,1,1", "P2,2,0", header="redcap_repeat_instance"),
+        visits("P1,a,1", "P1,b,1", "P2,a,1", "P2,b,", header="Besuch"),
     ],
-    ids=["both visits", "only the first", "too early", "one row each", "long format", "repeating form"],
+    ids=["both visits", "only the first", "too early", "one row each", "long format", "repeating form", "any header"],
 )
 def test_a_file_with_several_visits_asks_which_one_holds_the_outcome(content):
     with pytest.raises(Refused, match="--where") as refusal:
@@ -69,7 +70,7 @@ def test_screen_failures_are_left_out_by_the_option_that_the_refusal_names():
     assert line == 3
     assert '--where "ARM!=Screen Failure"' in cause
     rows = read_history(content, DESIGN, reading_from(where=["ARM!=Screen Failure"]))
-    assert ([row.participant for row in rows.rows], rows.problems, len(rows.notes)) == (["1", "3"], [], 2)
+    assert ([row.participant for row in rows.rows], rows.problems, len(rows.notes)) == (["1", "3"], [], 3)
 
 
 @pytest.mark.parametrize(

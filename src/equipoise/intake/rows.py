@@ -12,7 +12,7 @@ from equipoise.intake import columns
 from equipoise.intake.columns import ByRow, by_row, names
 from equipoise.intake.headers import Wanted, loose_spelling
 from equipoise.intake.reading import DEFAULT_READING, Progress, Reading, Source, bad_option
-from equipoise.intake.selection import may_name_visits, require_one_visit
+from equipoise.intake.selection import may_name_visits, refuse_unnamed_visits, require_one_visit
 from equipoise.intake.table import Table, read_table
 from equipoise.trial.requests import HistoryRow, KitRow, OutcomeRow, Rows
 from equipoise.trial.text import one_of
@@ -121,6 +121,8 @@ def _reported(table: Table, ids: Sequence[str], design: Design, reading: Reading
         if name in table.columns and outcome.type != "time_to_event"
     }
     require_one_visit(table.beside, ids, values, follow_up)
+    if not reading.where:
+        refuse_unnamed_visits(table.row_hashes, ids, values, follow_up)
     return values, covariates
 
 
@@ -138,6 +140,7 @@ def _fill_in_the_only_site(table: Table, wanted: Wanted, design: Design) -> None
                 f"no column is headed site; if {shown(header)} holds it, give --column site=HEADER, "
                 f"or else give --column site= to put every row at {design.sites[0]}",
             )
+    table.notes.append(f"No column gives the site, so every row is at {design.sites[0]}.")
     table.columns["site"] = [design.sites[0]] * len(table.lines)
 
 

@@ -1,7 +1,7 @@
 """Which rows of a file are read: the `--where` conditions, and the refusal of a file that mixes visits."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from equipoise.design.files import nearest, shown
@@ -87,6 +87,22 @@ def require_one_visit(
                     f"the file has rows for visits or events ({names}); say which of them holds {outcome}, "
                     f'with --where "{header}=VALUE"',
                 )
+
+
+def refuse_unnamed_visits(
+    row_hashes: Sequence[int], ids: Sequence[str], values: Sequence[Mapping[str, str]], outcomes: Iterable[str]
+) -> None:
+    """Visits can show under any header: someone has an outcome on two different rows, and someone on only some rows."""
+    for outcome in outcomes if len(set(ids)) < len(ids) else ():
+        filled = {(id_, row) for id_, row, given in zip(ids, row_hashes, values, strict=True) if outcome in given}
+        reported = {id_ for id_, _ in filled}
+        blank = {id_ for id_, given in zip(ids, values, strict=True) if outcome not in given}
+        if len(filled) > len(reported) and reported & blank:
+            raise bad_option(
+                "where",
+                f"the file seems to have {outcome} at several visits; say which rows hold the trial's outcome, "
+                "with --where HEADER=VALUE",
+            )
 
 
 def _named_day(visit: str) -> float:

@@ -23,7 +23,7 @@ FORM_STATUS = re.compile(r"\w+_complete|complete\?", re.IGNORECASE)
 
 @dataclass
 class Table:
-    """columns[field][row], with each row's line, and each field's header.
+    """columns[field][row], with each row's line and a hash of all its cells, and each field's header.
 
     `beside` holds the unused columns that the reader asked to see, by header. `problems` has a (line, cause)
     for all that could not be read, and `notes` says what was left out.
@@ -31,6 +31,7 @@ class Table:
 
     separator: str | None = None
     lines: list[int] = field(default_factory=list)
+    row_hashes: list[int] = field(default_factory=list)
     columns: dict[str, Sequence[Cell]] = field(default_factory=dict)
     headers: dict[str, str] = field(default_factory=dict)
     beside: dict[str, Sequence[Cell]] = field(default_factory=dict)
@@ -83,6 +84,7 @@ def read_table(
             raise _too_many(most)
         if not filters or min([each.passes(row) for each in filters]):  # each must see every row
             table.lines.append(line)
+            table.row_hashes.append(hash(tuple(row)))
             picked.append(pick(row))
         if progress and count % PROGRESS_EVERY == 1:
             progress(line - 1, max(total, line))

@@ -55,13 +55,17 @@ def find_sheet(content: bytes, wanted: Wanted) -> tuple[Header, Iterator[Numbere
 
 def _rows(sheet: Any) -> Iterator[NumberedRow]:
     sheet.reset_dimensions()  # some programs understate them, and the rows beyond would be lost
-    cells = 0
+    cells = characters = 0
     with _refusing_damage():
         for line, stored in enumerate(sheet.iter_rows(), 1):
             cells += len(stored)
             if cells > MAX_CELLS or line > EXCEL_ROWS:
                 raise _too_many_cells()
             row = list(map(_cell, stored))
+            # A workbook stores a text once, however many cells show it.
+            characters += sum(len(cell) for cell in row if isinstance(cell, str))
+            if characters > MAX_UNPACKED:
+                raise TooLarge(f"a sheet has more than the limit of {MAX_UNPACKED // 10**6} MB of text", field="file")
             if row.count("") < len(row):
                 yield line, row
 

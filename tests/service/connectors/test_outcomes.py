@@ -139,7 +139,7 @@ def test_covariates_and_a_time_to_event_arrive_as_they_become_known(home, server
 
 
 def test_an_amendment_that_the_mapping_lacks_stops_the_connector_until_it_is_connected_again(study):
-    study.trial.amend(example_design(covariates={"age": AGE}), "Adjust for age")
+    study.trial.amend(example_design(covariates={"age": AGE}), reason="Adjust for age")
     study.enrol("1", age=50)
     with pytest.raises(Unavailable, match=r"covariates\.age: is required"):
         study.poll()
