@@ -133,8 +133,13 @@ def complain(refusal: Refused, *, as_json: bool) -> None:
     with suppress(OSError):
         _print(Page([(f"equipoise: {first}", BAD), *((line, "") for line in rest)]), sys.stderr)
     if as_json:
-        value = {"error": type(refusal).__name__, "message": refusal.message, "problems": refusal.problems}
-        value |= {"code": refusal.code, "field": refusal.field}
+        value = {
+            "error": type(refusal).__name__,
+            "message": refusal.message,
+            "problems": refusal.problems,
+            "code": refusal.code,
+            "field": refusal.field,
+        }
         with suppress(OSError):
             _write(json.dumps(value, indent=2) + "\n", sys.stdout)
 

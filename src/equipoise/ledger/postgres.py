@@ -20,7 +20,7 @@ from equipoise.ledger import failures
 
 SILENCE_SECONDS = 20.0
 
-_CONNECTION_DEFAULTS = {
+_CONNECTION_DEFAULTS: dict[str, Any] = {
     "application_name": "equipoise",
     "connect_timeout": "10",
     "keepalives_idle": "10",

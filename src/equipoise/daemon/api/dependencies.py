@@ -71,7 +71,7 @@ class Admission(HTTPBearer):
         super().__init__(scheme_name="token", auto_error=False)
         self.permission = permission
 
-    async def __call__(self, request: Request) -> Any:
+    async def __call__(self, request: Request) -> Call:  # type: ignore[override]
         call = Call(request)
         if self.permission is not Audience.ANYONE:
             if (bearer := await super().__call__(request)) is None:

@@ -41,7 +41,7 @@ def alerts_for(state: TrialState, fact: ev.TrialFact) -> Iterator[Alert]:
             yield from _low_stock(state, fact.codes)
         case ev.LookTaken(failed=True):
             yield Alert("look-failed", "unblinded", "A look could not be computed. The one before it stands.", trial)
-        case ev.LookTaken() if state.course.rulings and state.course.rulings[-1].seq == state.seq:
+        case ev.LookTaken() if state.looks.verdicts and state.looks.verdicts[-1].seq == state.seq:
             yield Alert("verdict", "unblinded", "A stopping rule gave a verdict. Sign in to see it.", trial)
         case ev.ParticipantUnblinded():
             site = state.roster[fact.participant].site
