@@ -11,6 +11,7 @@ from equipoise.service.operations import (
     importing,
     oversight,
     pharmacy,
+    previews,
     randomizing,
     reading,
     records,
@@ -100,6 +101,12 @@ class Trial:
     close = _method(oversight.close)
     correct_times = _method(oversight.correct_times)
     reopen = _method(oversight.reopen)
+
+    preview_amendment = _method(previews.preview_amendment)
+    preview_decision = _method(previews.preview_decision)
+    preview_end_recruitment = _method(previews.preview_end_recruitment)
+    preview_close = _method(previews.preview_close)
+    closing_concerns = _method(previews.closing_concerns)
 
     design = _method(results.design)
     status = _method(results.status)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from hashlib import file_digest
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from equipoise.service.operations.context import TrialContext
 from equipoise.service.operations.recovery import checkpoint
 from equipoise.service.permissions import Action
 from equipoise.service.store.pending_write import Stored
+from equipoise.service.store.slow_work import Stage, Work, write_in_stages
 from equipoise.trial.commands import clock, looks, steering
 from equipoise.trial.commands.running import Step
 from equipoise.trial.events import TrialFact
@@ -95,7 +97,13 @@ def amend(
 
 def look(trial: TrialContext, reason: str) -> Stored:
     """Take an unscheduled look. It runs the stopping rules, and later draws use it."""
-    return trial.write(Action.STEER, lambda state, now: looks.unscheduled_look(state, now, reason))
+    trial.require(Action.STEER)
+    reason = clean_reason(reason)
+    stage = Stage(
+        lambda state, now: looks.slow_look(state, now, "unscheduled"),
+        lambda state, now: looks.unscheduled_look(state, now, reason),
+    )
+    return write_in_stages(partial(trial.write, Action.STEER), stage)
 
 
 def decide(trial: TrialContext, verdict: int, *, accept: bool, reason: str) -> Stored:
@@ -104,7 +112,16 @@ def decide(trial: TrialContext, verdict: int, *, accept: bool, reason: str) -> S
 
 def close(trial: TrialContext, reason: str | None = None) -> Stored:
     """Take the final look, lock the data and sign a checkpoint. Outstanding outcomes need a `reason`."""
-    stored = trial.write(Action.CLOSE, lambda state, now: steering.close(state, now, reason))
+    trial.require(Action.CLOSE)
+    trial.log.take_due_looks()
+
+    def slow_work(state: TrialState, now: datetime) -> Work | None:
+        if work := looks.slow_look(state, now, "final"):
+            steering.closing(state, now, reason)  # a refusal need not wait for the fit
+        return work
+
+    stage = Stage(slow_work, lambda state, now: steering.close(state, now, reason))
+    stored = write_in_stages(partial(trial.write, Action.CLOSE), stage)
     try:
         checkpoint(trial)
     except Refused as refusal:

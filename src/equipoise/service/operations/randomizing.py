@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 
 from equipoise.errors import CannotRandomize
 from equipoise.service.blinded import Assignment, kit_superseded
@@ -9,7 +10,8 @@ from equipoise.service.operations.context import TrialContext
 from equipoise.service.permissions import Action
 from equipoise.service.store.doubt import RECORD_DAMAGED
 from equipoise.service.store.pending_write import Stored
-from equipoise.trial.commands import history, randomizing
+from equipoise.service.store.slow_work import Stage, Work, write_in_stages
+from equipoise.trial.commands import history, looks, randomizing
 from equipoise.trial.commands.running import Step
 from equipoise.trial.requests import Enrolment, HistoryRow
 from equipoise.trial.state.roster import Participant
@@ -34,16 +36,30 @@ def randomize(
 def enrol(trial: TrialContext, request: Enrolment) -> tuple[Assignment, bool]:
     """As `randomize`, and also says whether the assignment is new."""
     trial.require(Action.RANDOMIZE)
-    first_sending = False
+    site, first_sending = clean_name("site", request.site, "site"), False
 
-    def command(state: TrialState, now: datetime) -> Iterable[Step]:
+    def slow_work(state: TrialState, now: datetime) -> Work | None:
+        admitted = state.looks.cache.slow and admit(state)
+        return looks.slow_draw(state, now, admitted.strata, admitted.eligible) if admitted else None
+
+    def admit(state: TrialState) -> randomizing.Admission | None:
+        trial.site(state, Action.RANDOMIZE, site)
+        return randomizing.admit(state, request)
+
+    def slow_look(state: TrialState, now: datetime) -> Iterable[Step]:
+        """It is logged by itself, since the draw may then need another fit, over this participant's arms."""
+        if state.looks.cache.slow and admit(state) and (cause := state.looks.look_due(state, now)):
+            yield looks.take_look(state, now, cause)
+
+    def draw(state: TrialState, now: datetime) -> Iterable[Step]:
         nonlocal first_sending
-        first_sending = True  # the command is not run for an idempotency key that has been used
-        trial.site(state, Action.RANDOMIZE, clean_name("site", request.site, "site"))
+        first_sending = True  # no command is run for an idempotency key that has been used
+        trial.site(state, Action.RANDOMIZE, site)
         return randomizing.randomize(state, now, trial.keys.keyring, request)
 
     try:
-        stored, state = trial.log.write_together(trial.caller, command)
+        write = partial(trial.log.write_together, trial.caller)
+        stored, state = write_in_stages(write, Stage(slow_work, slow_look), Stage(slow_work, draw))
     except CannotRandomize:
         if trial.may(Action.READ_UNBLINDED):
             raise

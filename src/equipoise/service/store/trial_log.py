@@ -32,6 +32,7 @@ from equipoise.service.store.pending_write import (
     idempotency,
 )
 from equipoise.service.store.rollback_watch import RollbackWatch
+from equipoise.service.store.slow_work import Stage, write_in_stages
 from equipoise.service.store.snapshot_files import SnapshotFiles
 from equipoise.service.store.snapshots import SnapshotCache
 from equipoise.trial import events as ev
@@ -127,7 +128,7 @@ class TrialLog:
         self, caller: Caller, action: Action | None, command: Command, upload: bytes | None = None
     ) -> tuple[Stored, TrialState]:
         """Run the command under the trial's lock, and store its events and any `upload` that they cite."""
-        return _answered(*self._commit([_Write(caller, action, command, upload)])[0])
+        return self._look_after(caller, *_answered(*self._commit([_Write(caller, action, command, upload)])[0]))
 
     def write_together(self, caller: Caller, command: Command) -> tuple[Stored, TrialState]:
         """As `write`, sharing one commit with other threads. The command must refuse before it changes anything."""
@@ -155,7 +156,7 @@ class TrialLog:
                     receipt = pending.append_to(transaction)
                 copy.head, self._cache = transaction.head, copy
                 self._watch.note_head(copy, recovered=pending.recovered)
-            return Stored(changes, receipt if changes else None), pending.state
+            return self._look_after(caller, Stored(changes, receipt if changes else None), pending.state)
         return self.write(caller, action, command)
 
     def check(self) -> None:
@@ -171,10 +172,20 @@ class TrialLog:
             self.check()
 
     def take_due_looks(self) -> None:
+        """Take the look that is due and has nothing to wait for, if there is one."""
         with self.current() as state:
-            due = state.analysis_due(self.clock()) and not state.halts
-        if due:
-            self.write(SYSTEM, None, looks.due_analysis)
+            if not looks.ready_look(state, self.clock()):
+                return
+        due = Stage(lambda state, now: looks.slow_look(state, now, looks.ready_look(state, now)), looks.due_analysis)
+        write_in_stages(partial(self.write, SYSTEM, None), due)
+
+    def _look_after(self, caller: Caller, stored: Stored, state: TrialState) -> tuple[Stored, TrialState]:
+        """A command takes a quick look itself, and leaves a slow one to the daemon. A program may have no daemon."""
+        slow = stored.changes and state.looks.cache.slow
+        if slow and caller.interface in ("python", "cli") and not self.ledger.in_emergency:
+            with suppress(Refused):  # the write itself is stored, and the look stays due
+                self.take_due_looks()
+        return stored, state
 
     def _commit(self, writes: list[_Write]) -> list[tuple[Stored | Refused, TrialState]]:
         with self._locked():
