@@ -155,14 +155,16 @@ class TrialCheck:
         """Halt the trial for any new fault, and return the names of those that someone has signed for."""
         log, ahead = self._home.log(self._trial), self._longest
 
-        def command(state: TrialState, _: datetime) -> Iterator[TrialFact]:
+        def for_a_restore(state: TrialState, _: datetime) -> Iterator[TrialFact]:
             if ahead and any(fault.kind == "checkpoint" for fault in faults) and ahead.length > self.audited:
                 yield from recovery.halt_for_restore(state, Head(ahead.length, ahead.head), 0)
+
+        def for_other_faults(state: TrialState, _: datetime) -> Iterator[TrialFact]:
             # A restored log is bound to contradict the later checkpoints, and its recovery accounts for them.
             unexplained = [f for f in faults if not (f.kind in ("checkpoint", "stream") and "restore" in state.halts)]
-            yield from recovery.halt_for_faults(state, unexplained)
+            return recovery.halt_for_faults(state, unexplained)
 
-        log.write(SYSTEM, None, command)
+        log.write(SYSTEM, None, lambda state, now: [for_a_restore, for_other_faults])
         with log.current() as state:
             for halt in state.halts.values():
                 self._note("halted", halt.explanation)

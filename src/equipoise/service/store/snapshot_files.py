@@ -20,6 +20,7 @@ from equipoise.errors import Refused
 from equipoise.files import write_whole
 from equipoise.ledger.store import Ledger
 from equipoise.service.store.key_file import KeyFile
+from equipoise.trial.state.look_cache import LookCache
 from equipoise.trial.state.projection import Projection
 
 MAC_BYTES = 32
@@ -42,7 +43,10 @@ class SnapshotFiles:
         content = BytesIO()
         with gzip.open(content, "wb", compresslevel=1) as file:
             pickler = pickle.Pickler(file, pickle.HIGHEST_PROTOCOL)
-            pickler.dispatch_table = copyreg.dispatch_table | {Ledger: lambda _: (Ledger, ())}
+            pickler.dispatch_table = copyreg.dispatch_table | {
+                Ledger: lambda _: (Ledger, ()),
+                LookCache: lambda cache: (LookCache, (cache.design, self._ledger.upload)),  # stored empty
+            }
             pickler.dump(projection)
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
