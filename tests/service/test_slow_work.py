@@ -55,8 +55,8 @@ def with_a_regression(home, **changes):
 @pytest.mark.parametrize("command", ["randomize", "look", "close"])
 def test_outcomes_are_stored_while_a_model_is_fitted_and_the_look_cites_its_data(any_home, monkeypatch, command):
     trial, evaluate, fitted_at = with_a_regression(any_home), looks.evaluate, []
-    run(trial, 4, lambda number, arm: {"response": number % 2})
-    trial.retract_outcomes("P4", ["response"], "Wrong form")
+    run(trial, 2, lambda number, arm: {"response": number % 2})
+    run(trial, 2, start=3)
 
     def fit_beside_another_write(*arguments):
         fitted_at.append(any_home.ledger.head("trial/thompson").seq)

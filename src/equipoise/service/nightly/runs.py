@@ -12,8 +12,7 @@ from sqlalchemy import Connection, column, func, select, table
 from equipoise.ledger.envelope import EventData
 from equipoise.service.alerts import Alert, enqueue
 from equipoise.service.home import Home
-from equipoise.service.nightly.notices import FAULTS as FAULTS
-from equipoise.service.nightly.notices import Notice as Notice
+from equipoise.service.nightly.notices import Notice
 from equipoise.service.permissions import Action, Caller
 from equipoise.service.store import system_log
 from equipoise.service.store.pending_write import SYSTEM

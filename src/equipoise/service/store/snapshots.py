@@ -58,9 +58,6 @@ class SnapshotCache:
                     break
             self._files.keep_only(wanted)
 
-    def mark_up_to(self, _: int) -> None:
-        self.update()
-
     def clear(self) -> None:
         self._files.keep_only([])
 
