@@ -236,9 +236,8 @@ class Trial:
             return reference.minimization_shares(self.design, available, stratum[1], alike)
         assert draw["look"] == self.look["seq"], seq
         self.check_prob_best(seq, draw, available)
-        observed, variance = self.observed(), self.variance() if self.rule.get("weighting") == "information" else {}
         return reference.adaptive_shares(
-            self.design, draw["probabilities"], available, self.look["enrolled"], observed, variance
+            self.design, draw["probabilities"], available, self.look["enrolled"], self.observed()
         )
 
     def observed(self):
@@ -251,11 +250,6 @@ class Trial:
         outcome = self.design["outcomes"][self.rule["target"]]
         prior, (zeros, ones) = outcome["arm_priors"].get(arm, outcome["prior"]), self.pooled(arm)
         return (prior["alpha"] + ones, prior["beta"] + zeros)[:: 1 if outcome["better"] == "higher" else -1]
-
-    def variance(self):
-        """Of a binary outcome's rate."""
-        shapes = {arm: self.beta_shape(arm) for arm in self.arms}
-        return {arm: a * b / (a + b) ** 2 / (a + b + 1) for arm, (a, b) in shapes.items()}
 
     def pooled(self, arm):
         groups = self.look["tallies"][self.rule["target"]]

@@ -46,6 +46,17 @@ def test_a_damaged_event_is_shown_as_it_is_stored(home):
     assert [point.seq for point in trial.weights_over_time().points] == [3]
 
 
+def test_a_burn_in_is_plotted_at_the_ratio_of_its_time(home):
+    trial = home.start_trial(design(arms=["A", "B", "C"], allocation={"burn_in": 30}))
+    run(trial, 5)
+    trial.amend(
+        design(arms=["A", "B", "C"], allocation={"burn_in": 30, "ratio": [3, 1, 1]}), close_arms=["C"], reason="x"
+    )
+    run(trial, 1, start=6)
+    planned = [list(point.planned.values()) for point in trial.weights_over_time().points]
+    assert planned == [[1 / 3] * 3] * 5 + [[0.75, 0.25, 0]]
+
+
 def test_a_request_out_of_bounds_is_refused(home):
     trial = home.start_trial(design())
     for attempt in (

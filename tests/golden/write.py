@@ -24,11 +24,12 @@ from equipoise.service.store.backups import backup
 from equipoise.trial.commands import steering
 from equipoise.trial.commands.recovery import halt_for_faults
 from equipoise.trial.state.projection import Finding
-from tests.designs import KINDS, VALUES, kind_of_design
-from tests.trials import Clock, csv
+from tests.designs import KINDS, SHARED, VALUES, kind_of_design
+from tests.trials import Clock, csv, design
 
 PASSWORD = "a golden password"
 OPERATOR = Caller("operator", "python", None, signer="operator")
+AGE = {"age": {"unit": "years", "range": [18, 110], "centre": 70, "scale": 10}}
 chance = random.Random(1)
 
 
@@ -79,8 +80,7 @@ def stock_changes(home, clock):
 
 def misdated(home, clock):
     """Covariates, a connection to REDCap, and events under a clock that was a year ahead."""
-    age = {"age": {"unit": "years", "range": [18, 110], "centre": 70, "scale": 10}}
-    trial = home.start_trial(kind_of_design("ordinal", id="misdated", covariates=age))
+    trial = home.start_trial(kind_of_design("ordinal", id="misdated", covariates=AGE))
     trial.set_site_zone("york", "Europe/London")
     trial.randomize("C1", "york", {"sex": "f"}, covariates={"age": 71})
     trial.randomize("C2", "york", {"sex": "m"})
@@ -97,6 +97,33 @@ def misdated(home, clock):
     clock.advance(days=-365)
     trial.correct_times(truly, "The server's clock was a year ahead")
     recruit(trial, clock, 2)
+
+
+def regression(home, clock):
+    """A time to event with covariates, subgroups and a trend, and rules that graduate an arm or hold it."""
+    model = {
+        "intercept": {"mean": -3, "sd": 2},
+        "effect": {"mean": 0, "sd": 1},
+        "adjust": {"sex": 1, "age": 0.5},
+        "time": {"participants": 10, "sd": 0.25},
+        "subgroups": {"by": "sex", "sd": 0.5},
+    }
+    death = {"type": "time_to_event", "better": "higher", "follow_up_days": 30, "assess_every_days": 1, "model": model}
+    rule = {"target": "death", "burn_in": 3, "update_every": 3, "weighting": "information", "binding": False}
+    graduate = {"when": "beats_control", "margin": 0, "above": 0.7, "then": "graduate"}
+    changes = {"covariates": AGE, "outcomes": {"death": death}, "allocation": rule | {"while_waiting": "hold"}}
+    trial = home.start_trial(design(**SHARED | changes, id="regression", stopping=[graduate]))
+    rows = [
+        (f"H{i}", "main", "ABC"[i % 3], "fm"[i % 2], 60 + i, int(i % 3 < 2), 3 + 27 * (i % 3 == 2)) for i in range(6)
+    ]
+    trial.import_history(csv(("participant", "site", "arm", "sex", "age", "death", "death_days"), *rows))
+    for number, sex in enumerate("fmfm"):
+        trial.randomize(f"R{number}", "york", {"sex": sex}, ["A", "B"] if number == 1 else None, {"age": 50 + number})
+        clock.advance(days=3)
+        trial.record_outcomes(f"R{number}", {"death": 0, "death_days": 2})
+    trial.record_outcomes("R0", {"death": 1, "death_days": 7})
+    trial.decide(1, accept=True, reason="It works")
+    trial.close("Enough is known")
 
 
 def every_event(home, clock):
@@ -157,6 +184,7 @@ def write(folder):
         every_rule(home, clock)
         stock_changes(home, clock)
         misdated(home, clock)
+        regression(home, clock)
         every_event(home, clock)
         Accounts(home).add_user(OPERATOR, "nurse-york", [Grant("site", "fixed", ("york",))], password=PASSWORD)
         (folder / "home").mkdir()

@@ -42,7 +42,7 @@ def rerun(state: TrialState, event: ev.Event) -> object:
     elif isinstance(data, ev.KitEvent):
         steps = _kits(state, now, data)
     elif isinstance(data, ev.LookEvent):
-        steps = _looks(state, data)
+        steps = _looks(state, now, data)
     elif isinstance(data, ev.IntegrityEvent):
         steps = _integrity(state, event, data)
     else:
@@ -160,16 +160,20 @@ def _kits(state: TrialState, now: datetime, data: ev.KitEvent) -> Steps:
     return [ev.KitReplaced(participant.id, data.kit if data.kit in choices else choices[0], clean_reason(data.reason))]
 
 
-def _looks(state: TrialState, data: ev.LookEvent) -> Steps:
+def _looks(state: TrialState, now: datetime, data: ev.LookEvent) -> Steps:
     """A look's own contents are for `LookChecker`."""
     match data:
         case ev.VerdictDecided():
             return steering.decide(state, data.verdict, data.reason, accepted=data.accepted)
         case ev.DrawsUploaded():
-            table, before = state.looks.uploaded(data), state.looks.upload
-            looks.check_upload(state, table, data.data_as_of)
-            return [] if before and before.upload == data.upload else [replace(data, rows=len(table.values))]
+            table = state.looks.cache.table(data)
+            said = {"model_file": data.model_file, "software": data.software, "diagnostics": data.diagnostics}
+            return looks.upload_draws(
+                state, now, table, state.looks.cache.uploads(data.upload), data.data_as_of, **said
+            )
     require_unlocked(state)
+    if state.halts and data.cause in ("allocation", "stopping"):
+        raise Refused("The trial is halted, so its scheduled looks wait.")
     return [replace(data, reason=clean_reason(data.reason) if data.cause == "unscheduled" else None)]
 
 

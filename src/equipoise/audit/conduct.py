@@ -11,6 +11,7 @@ from equipoise.errors import Refused, Unavailable
 from equipoise.trial import events as ev
 from equipoise.trial.commands import randomizing, steering
 from equipoise.trial.commands.clock import require_clock
+from equipoise.trial.commands.looks import owes_look
 from equipoise.trial.signatures import Meaning, signature_meaning
 from equipoise.trial.state.trial_state import TrialState
 from equipoise.trial.text import clean_name, folded
@@ -91,7 +92,9 @@ class Conduct:
     def check(self, state: TrialState, event: ev.Event) -> None:
         previous, self._previous = self._previous, event
         assert previous is not None
-        if type(previous.data) is ev.OutcomesRecorded and state.design.stopping:
+        if type(previous.data) is ev.OutcomesRecorded and (
+            state.design.stopping or state.design.allocation.update_every_days
+        ):
             self._check_analysis_was_taken(state, previous, event)
         if self._previous_was_routine and _is_plain(state, event, previous) and self._is_routine(state, event):
             return
@@ -122,7 +125,7 @@ class Conduct:
             except Refused:
                 return False
             return is_new and data == replace(like, participant=name, arm=data.arm, draw=data.draw)
-        return type(data) is ev.LookTaken and data.cause == "allocation" and data.reason is None
+        return type(data) is ev.LookTaken and data.cause == "allocation" and data.reason is None and not state.halts
 
     def _remember(self, state: TrialState, event: ev.Event) -> bool:
         """Returns whether a routine event may follow this one."""
@@ -145,7 +148,7 @@ class Conduct:
         in_same_write = (event.at, event.actor) == (outcome.at, outcome.actor) and (
             isinstance(data, ev.OutcomesRecorded | ev.CovariatesRecorded | ev.LookTaken)
         )
-        if not in_same_write and _owes_analysis(state, outcome):
+        if not in_same_write and owes_look(state, outcome.at):
             self._report(state.seq + 1, "look", "An analysis was due before this event, and was left out.")
 
     def _check_pairs(self, seq: int, event: ev.Event, previous: ev.Event) -> None:
@@ -198,7 +201,7 @@ class Conduct:
 
     def _note_closings(self, state: TrialState, look: ev.Event) -> None:
         self._closings = {}
-        if _owes_analysis(state, look):
+        if owes_look(state, look.at):
             raise Refused("An analysis was due before the final look, and was left out.")
         self._closings[True] = steering.closing(state, look.at, "Any reason")
         with suppress(Refused):
@@ -215,10 +218,6 @@ def _is_plain(state: TrialState, event: ev.Event, previous: ev.Event) -> bool:
         and bool(actor.name and actor.interface and not actor.signature)
         and not (request and (actor.name, request.key) in state.requests)
     )
-
-
-def _owes_analysis(state: TrialState, as_of: ev.Event) -> bool:
-    return state.looks.analysis_due(state, as_of.at) and not state.halts
 
 
 def _envelope_faults(event: ev.Event, meaning: Meaning | None) -> Iterator[str]:

@@ -56,18 +56,24 @@ class _Logged(Struct, gc=False):
     weights: tuple[int, ...] | None
 
 
-def write_csv(log: Log, file: IO[bytes]) -> Exported:
-    """Refuses a damaged log, unless someone has signed for the damage."""
-    projection, logged = _read(log)
-    state, head = projection.state, projection.head
+def sound_state(projection: Projection) -> tuple[TrialState, list[str]]:
+    """The state to export, and a note for each fault that someone has signed for. Any other fault is refused."""
     unreviewed = projection.unacknowledged
-    if state is None or unreviewed:
+    if projection.state is None or unreviewed:
         raise Conflict(
-            f"The log is damaged at event {unreviewed[0].seq if unreviewed else 1:,}, so a table from it could be "
-            "wrong. Run `equipoise audit`. A bundle can still be exported."
+            f"The log is damaged at event {unreviewed[0].seq if unreviewed else 1:,}, so data from it could be "
+            "wrong. Run `equipoise audit`. A bundle can still be exported.",
+            code="damaged",
         )
-    columns, notes = header(state.design)
-    notes += [f"Event {fault.seq:,} is damaged, and someone has signed for that." for fault in projection.faults]
+    signed_for = [f"Event {fault.seq:,} is damaged, and someone has signed for that." for fault in projection.faults]
+    return projection.state, signed_for
+
+
+def write_csv(log: Log, file: IO[bytes]) -> Exported:
+    projection, logged = _read(log)
+    (state, signed_for), head = sound_state(projection), projection.head
+    columns, renamed = header(state.design)
+    notes = [*renamed, *signed_for]
     rows, batch = _rows(state, logged, head), [columns]
     while batch:
         text = io.StringIO()

@@ -52,7 +52,7 @@ class LookChecker:
         scheduled = look.cause in ("allocation", "stopping")
         if scheduled and look.cause != looks.look_due(state, at) and look.cause != looks.look_ready(state, at):
             self._report(seq, "look", f"No {look.cause} look was due.")
-        if as_of and not (may_cite(state, at, *as_of) and (look.cause != "final" or as_of[0] == state.seq)):
+        if as_of and not _may_be_prepared(state, at, look.cause, as_of):
             self._report(seq, "look", "The look cites an earlier event or time than its data can have come from.")
             as_of = None
         request = look_request(state, at, look.cause, as_of)
@@ -95,8 +95,6 @@ class LookChecker:
             self._report(seq, "probability", "The look does not log the probabilities that the rule calls for.")
         if len(look.fits) != len(due.fits) or not all(map(_same_fit, look.fits, due.fits)):
             self._report(seq, "probability", "The look's fits are not those of its data.")
-        if look.reason is not None and look.cause != "unscheduled":
-            self._report(seq, "look", "Only an unscheduled look has a reason.")
 
 
 class _LoggedProbabilities:
@@ -132,6 +130,11 @@ class _LoggedProbabilities:
             check = next(self._checks[row], None)
             parts = check.probabilities if check and (check.rule, check.subgroup) == (purpose + 1, level) else None
         return parts if parts is not None and are_parts(design, parts) else None
+
+
+def _may_be_prepared(state: TrialState, at: datetime, cause: ev.LookCause, as_of: tuple[int, datetime]) -> bool:
+    """Only a slow look is worked out ahead, and a final one must still have seen every event."""
+    return state.looks.cache.slow and may_cite(state, at, *as_of) and (cause != "final" or as_of[0] == state.seq)
 
 
 def _alike(one: LookRequest, other: LookRequest) -> bool:

@@ -16,17 +16,24 @@ def export(
     trial: TrialId,
     bundle: Annotated[Path | None, Option(metavar="FILE", help="The whole log, for `audit --bundle`.")] = None,
     csv: Annotated[Path | None, Option(metavar="FILE", help="A row a participant, for R or SAS.")] = None,
+    stan: Annotated[
+        Path | None, Option(metavar="FOLDER", help="A regression as a Stan program, with its data.")
+    ] = None,
+    target: Annotated[str | None, Option(metavar="OUTCOME", help="With --stan, another outcome's model.")] = None,
     as_of: AsOf = None,
 ) -> Answer:
-    """Write a trial's evidence or its data to a file. Unblinded."""
+    """Write a trial's evidence, its data or its model to a file. Unblinded."""
     from msgspec.structs import asdict
 
-    file = bundle or csv
-    if file is None or (bundle and csv):
-        raise Refused("Give either --bundle FILE or --csv FILE.")
-    check_output(file)
-    handle = trial_of(context, trial)
-    made = (handle.export_bundle if bundle else handle.export_csv)(file, as_of)
+    chosen = [path for path in (bundle, csv, stan) if path]
+    if len(chosen) != 1 or (target and not stan):
+        raise Refused("Give either --bundle FILE or --csv FILE, or else --stan FOLDER with or without --target.")
+    file, handle = chosen[0], trial_of(context, trial)
+    if stan:
+        made = handle.export_stan(stan, as_of, target)
+    else:
+        check_output(file)
+        made = (handle.export_bundle if bundle else handle.export_csv)(file, as_of)
     page = Page().line(f"Wrote {file}. It holds unblinded data.", GOOD)
     page.fields(
         {

@@ -15,42 +15,29 @@ from equipoise.audit.corrected import Revision, revisions
 from equipoise.audit.log import Log
 from equipoise.audit.reads import access_stream, readers
 from equipoise.audit.seals import Anchors
-from equipoise.audit.timeline import Timeline, plotted, point_of, shares
+from equipoise.audit.timeline import Sample, shares
 from equipoise.audit.verify import ODD_Z, Audit
 from equipoise.design import describe, describe_rule, design_hash
-from equipoise.reports.audit_story import MOST_DECISIONS, KeptLook, Story
+from equipoise.reports.audit_story import KINDS, MOST_DECISIONS, Story
 from equipoise.reports.pages import render
 from equipoise.reports.weights import weights_plot
-from equipoise.trial import events as ev
-from equipoise.trial.state.arms import arm_names, arm_set
+from equipoise.trial.state.arms import arm_names
 from equipoise.trial.state.projection import MOST_FINDINGS
-from equipoise.trial.state.snapshot import evidence_of
 from equipoise.trial.state.trial_state import TrialState
-from equipoise.trial.state.verdicts import Ruling
-from equipoise.trial.views.summary import ArmSummary, add_posterior
+from equipoise.trial.state.verdicts import Verdict
 
 PLOTTED_POINTS = 1000
-KINDS = {"best": "P(best)", "threshold": "P(beats threshold)"}
 BESIDE_THE_EVENTS = {"access", "accounts", "bundle", "checkpoint", "key", "receipt", "stream"}
 """Findings of these kinds leave the events themselves consistent."""
 
 Result = TypeVar("Result")
 
 
-class Verdict(NamedTuple):
-    ruling: Ruling
+class VerdictRow(NamedTuple):
+    verdict: Verdict
     at: datetime
     rule: str
     probabilities: dict[str, float]
-
-
-class FinalLook(NamedTuple):
-    seq: int
-    at: datetime
-    target: str
-    arms: dict[str, ArmSummary]
-    probabilities: dict[str, list[float]]
-    """By the question that was asked."""
 
 
 def bundle_report(path: str | Path, anchors: Anchors | None = None) -> tuple[Audit, str]:
@@ -87,8 +74,7 @@ def audit_report(log: Log, anchors: Anchors | None, now: datetime) -> tuple[Audi
         anchors=anchors or Anchors(),
         faulty={finding.seq for finding in audit.findings},
         design=part(lambda state: (describe(state.design), design_hash(state.design))),
-        verdicts=part(lambda state: list(_verdicts(state, story))),
-        final_looks=part(lambda _: [_final(*kept) for kept in story.looks.items() if kept[1].fact.cause == "final"]),
+        verdicts=part(lambda state: list(_verdicts(state))),
         plot=part(lambda state: _plot(log, state, story)),
         corrected=part(lambda _: _Corrected.of(revisions(log, story.corrections))) if consistent else None,
         percents=lambda parts: _percents(tuple(parts or ())),
@@ -130,41 +116,17 @@ def _accounts(log: Log) -> list[AccountChange] | None:
 
 
 def _plot(log: Log, state: TrialState, story: Story) -> Markup:
-    drawn, places = plotted(state.roster, PLOTTED_POINTS)
-    arms = state.design.arms
-    points = (point_of(arms, places[seq], seq, body) for seq, body, _ in log.records() if seq in places)
+    timeline = Sample(state, PLOTTED_POINTS).timeline(log.records())
     marks = [(place, f"A{number}") for number, place in enumerate(story.amended_at, 1)]
-    return weights_plot(Timeline(arms, drawn, [point for point in points if point]), marks) if drawn else Markup()
+    return weights_plot(timeline, marks) if timeline.drawn else Markup()
 
 
-def _verdicts(state: TrialState, story: Story) -> Iterator[Verdict]:
-    for ruling in state.course.rulings:
-        look, design = story.looks[ruling.seq], ruling.design
-        tested, arms = shares(design.arms, _tested(look.fact, ruling)), arm_names(design, ruling.arms)
-        yield Verdict(ruling, look.at, describe_rule(design, ruling.rule), {arm: tested[arm] for arm in arms})
-
-
-def _tested(look: ev.LookTaken, ruling: Ruling) -> list[int]:
-    """Each binding verdict starts the rules over, so a look's nth verdict comes from its nth round of checks."""
-    rounds: list[dict[int, list[int]]] = []
-    for check in look.checks:
-        if not rounds or check.rule <= max(rounds[-1]):
-            rounds.append({})
-        rounds[-1][check.rule] = check.probabilities
-    for place, verdict in enumerate(look.verdicts):
-        if verdict.rule == ruling.rule_number and arm_set(ruling.design, verdict.arms) & ruling.arms:
-            return rounds[min(place, len(rounds) - 1)][verdict.rule]
-    raise ValueError("the look has no such verdict")
-
-
-def _final(seq: int, look: KeptLook) -> FinalLook:
-    design, fact = look.design, look.fact
-    arms = [ArmSummary() for _ in design.arms]
-    add_posterior(arms, evidence_of(design, look.groups, [fact.tallies], look.draws), design.target)
-    asked = {KINDS[kind]: parts for kind, parts in (fact.probabilities or {}).items()}
-    asked |= {f"Rule {check.rule}": check.probabilities for check in fact.checks}
-    probabilities = {question: [part / PPB for part in parts] for question, parts in asked.items()}
-    return FinalLook(seq, look.at, design.target.name, dict(zip(design.arms, arms, strict=True)), probabilities)
+def _verdicts(state: TrialState) -> Iterator[VerdictRow]:
+    for verdict in state.looks.verdicts:
+        design = verdict.design
+        tested = shares(design.arms, verdict.probabilities)
+        probabilities = {arm: tested[arm] for arm in arm_names(design, verdict.arms)}
+        yield VerdictRow(verdict, state.timeline.at(verdict.seq), describe_rule(design, verdict.rule), probabilities)
 
 
 @lru_cache(256)

@@ -6,20 +6,22 @@ from datetime import datetime
 from typing import Literal, NamedTuple, get_args
 
 from equipoise.allocation.draw import ticket
+from equipoise.allocation.ppb import PPB
 from equipoise.audit.corrected import Corrections
 from equipoise.design import Design, Value, changes
 from equipoise.ledger.envelope import Actor
 from equipoise.reports.pages import counted, moment
-from equipoise.stats import JointDraws
 from equipoise.trial import events as ev
-from equipoise.trial.state.arms import ArmSet
 from equipoise.trial.state.trial_state import TrialState
+from equipoise.trial.views.status import current_evidence
+from equipoise.trial.views.summary import ArmSummary, add_posterior
 
 MOST_DECISIONS = 100_000
 """A browser cannot open a longer list."""
 
-Section = Literal["amendments", "corrections", "errors", "unblindings", "course"]
+Section = Literal["amendments", "corrections", "errors", "unblindings", "uploads", "course"]
 
+KINDS = {"best": "P(best)", "threshold": "P(beats threshold)", "variance": "Share of the variance"}
 FLAGGED = {
     "withdrawn": "Withdrew. Still analysed as randomized.",
     "in_error": "Randomized in error. Still analysed as randomized.",
@@ -64,24 +66,25 @@ class Assignment(NamedTuple):
     ticket: int | None
 
 
-class KeptLook(NamedTuple):
+class FinalLook(NamedTuple):
+    """`probabilities` gives each arm's, by the question that was asked."""
+
+    seq: int
     at: datetime
-    design: Design
-    groups: list[ArmSet]
-    draws: JointDraws | None
-    fact: ev.LookTaken
+    target: str
+    arms: dict[str, ArmSummary]
+    probabilities: dict[str, list[float]]
 
 
 class Story:
-    """`looks` keeps the final ones, and those that gave a verdict. `amended_at` counts the assignments by then."""
+    """`amended_at` counts the assignments that had been made at each amendment."""
 
     def __init__(self) -> None:
         self.corrections = Corrections()
         self.entries: dict[Section, list[Entry]] = {section: [] for section in get_args(Section)}
         self.signed: list[Entry] = []
         self.assignments: list[Assignment] = []
-        self.looks: dict[int, KeptLook] = {}
-        self.decided: dict[int, Entry] = {}
+        self.final_looks: list[FinalLook] = []
         self.amended_at: list[int] = []
         self.kinds: dict[str, None] = {}
         """The adaptive rules that have drawn, in order."""
@@ -101,12 +104,12 @@ class Story:
             if fact.source != "manual":
                 return
         elif isinstance(fact, ev.LookTaken):
-            if fact.verdicts or fact.cause == "final":
-                self.looks[seq] = KeptLook(event.at, state.design, state.tallies.groups, state.draws(), fact)
             if fact.cause != "unscheduled":
                 return
         elif isinstance(fact, ev.OutcomesRecorded | ev.CovariatesRecorded) and not fact.reason:
             return
+        elif isinstance(fact, ev.TrialClosed) and state.looks.latest:
+            self.final_looks.append(_final_look(state, state.looks.latest))
         self.corrections.observe(state, event)
         section, said = _told(state, fact)
         if not said:
@@ -117,10 +120,25 @@ class Story:
         self.entries[section].append(entry)
         if event.actor.signature:
             self.signed.append(entry)
-        if isinstance(fact, ev.VerdictDecided):
-            self.decided[fact.verdict] = entry
-        elif isinstance(fact, ev.DesignAmended):
+        if isinstance(fact, ev.DesignAmended):
             self.amended_at.append(len(state.roster))
+
+
+def _final_look(state: TrialState, look: ev.LookTaken) -> FinalLook:
+    """`state` is as it was just after that look."""
+    design, at = state.design, state.last_event_at
+    arms = [ArmSummary() for _ in design.arms]
+    add_posterior(arms, current_evidence(state, at), design.target)
+    asked: dict[str, list[int]] = {}
+    for level, by_kind in zip(design.subgroups, look.probabilities_by_subgroup(design.subgroups), strict=True):
+        asked |= {_within(KINDS[kind], level): parts for kind, parts in (by_kind or {}).items()}
+    asked |= {_within(f"Rule {check.rule}", check.subgroup): check.probabilities for check in look.checks}
+    probabilities = {question: [part / PPB for part in parts] for question, parts in asked.items()}
+    return FinalLook(state.seq, at, design.target.name, dict(zip(design.arms, arms, strict=True)), probabilities)
+
+
+def _within(question: str, subgroup: str | None) -> str:
+    return f"{question} in {subgroup}" if subgroup else question
 
 
 def _assignment(state: TrialState, at: datetime, fact: ev.ParticipantRandomized) -> Assignment:
@@ -162,7 +180,18 @@ def _told(state: TrialState, fact: ev.TrialFact) -> tuple[Section, list[str]]:
             late = [f"The arm was given at {moment(fact.answered_at)}, and logged later."] * bool(fact.answered_at)
             arm = state.design.arms[state.roster[fact.participant].arm]
             return "unblindings", [f"Unblinded. The arm is {arm}.", *late]
+        case ev.DrawsUploaded():
+            return "uploads", _upload(fact)
     return "course", [_step(fact)]
+
+
+def _upload(fact: ev.DrawsUploaded) -> list[str]:
+    said = {"Model file": fact.model_file, "Software": fact.software, "Diagnostics": fact.diagnostics}
+    return [
+        f"An upload of {counted(fact.rows, 'posterior draw')}, said to be fitted to the data as of event "
+        f"{fact.data_as_of:,}.",
+        *(f"{what}: {text or 'not stated'}" for what, text in said.items()),
+    ]
 
 
 def _step(fact: ev.TrialFact) -> str:
@@ -171,9 +200,6 @@ def _step(fact: ev.TrialFact) -> str:
             return f"The site {fact.site} was {type(fact).__name__.removeprefix('Site').lower()}."
         case ev.VerdictDecided():
             return f"Verdict {fact.verdict} was {'accepted' if fact.accepted else 'overruled'}."
-        case ev.DrawsUploaded():
-            draws = counted(fact.rows, "posterior draw")
-            return f"An upload of {draws}, said to be fitted to the data as of event {fact.data_as_of:,}."
         case ev.KitsAdded():
             return f"Added to the stock: {counted(len(fact.kits), 'kit')}."
         case ev.KitsRelisted():

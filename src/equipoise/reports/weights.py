@@ -7,16 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from markupsafe import Markup
 
-from equipoise.allocation.ppb import Floats
+from equipoise.arrays import Floats
 from equipoise.audit.timeline import Timeline
 from equipoise.reports.figures import legend, svg
 from equipoise.reports.palette import INK, arm_style
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-AVERAGED = 50
-"""Weights swing from draw to draw as a block fills, so those that do not adapt are shown as means of so many."""
 
 
 def weights_plot(timeline: Timeline, marks: Sequence[tuple[int, str]] = ()) -> Markup:
@@ -40,7 +37,7 @@ def weights_plot(timeline: Timeline, marks: Sequence[tuple[int, str]] = ()) -> M
         for place, label in marks:
             axes.axvline(place, color=INK, linewidth=0.9, linestyle="dashed")
             axes.text(place, 1.01, label, transform=axes.get_xaxis_transform(), ha="center", va="bottom", size=7.5)
-        paler = " (paler: not adaptive, and averaged)" if _steady(timeline) else ""
+        paler = " (paler: not adaptive, shown at the design's ratio)" if _steady(timeline) else ""
         axes.set(xlabel=f"Participants, in order of assignment{paler}", ylabel="Allocation weight, stacked")
         axes.set(xlim=(0, edges[-1]), ylim=(0, 1))
         axes.grid(False)
@@ -60,8 +57,5 @@ def _steady(timeline: Timeline) -> list[tuple[int, int]]:
 
 def _bands(timeline: Timeline) -> Floats:
     """weights[point, arm]."""
-    weights = np.array([[point.weights.get(arm, 0.0) for arm in timeline.arms] for point in timeline.points])
-    for start, stop in _steady(timeline):
-        for part in np.array_split(weights[start:stop], max(1, (stop - start) // AVERAGED)):
-            part[:] = part.mean(0)
-    return weights
+    shown = (point.planned or point.weights for point in timeline.points)
+    return np.array([[weights.get(arm, 0.0) for arm in timeline.arms] for weights in shown])

@@ -56,7 +56,7 @@ def _randomize_all(design: Design, by_arm: list[list[Values]]) -> Iterator[Check
             if history:
                 rehearsal.import_history(design.target, by_arm)
                 sample = rehearsal.upload_if_external(design.target, sample)
-            draws = _Draws(rehearsal, [len(arm) for arm in by_arm], sample)
+            draws = _Draws(rehearsal, sample)
             for number, case in enumerate(cases[start : start + room], start + 1):
                 yield from draws.randomize(f"P{number}", case)
             yield audit_check(rehearsal.trial)
@@ -65,10 +65,9 @@ def _randomize_all(design: Design, by_arm: list[list[Values]]) -> Iterator[Check
 class _Draws:
     """Follows one trial's events, and says what each draw should have been."""
 
-    def __init__(self, rehearsal: Rehearsal, observed: list[int], sample: Sample | None) -> None:
+    def __init__(self, rehearsal: Rehearsal, sample: Sample | None) -> None:
         self._rehearsal, self._design, self._sample = rehearsal, rehearsal.design, sample
         self._document = rehearsal.design.document()
-        self._observed = dict(zip(rehearsal.design.arms, observed, strict=True))
         self._blocks = reference.Blocks(self._document)
         self._earlier: list[tuple[tuple[str, ...], str, tuple[str, ...]]] = []
         self._enrolled_at_look = 0
@@ -85,12 +84,12 @@ class _Draws:
         details = [case.site, *(f"{factor} {level}" for factor, level in case.strata.items())]
         who = f"{participant} ({', '.join(details)}{'; only ' + ', '.join(available) if case.eligible else ''})"
 
-        if any(self._observed.values()):
+        if self._rehearsal.history:
             yield from self._probabilities(who, draw, available)
-        if shares := self._shares(assignment, available):
-            expected = ", ".join(f"{shares.get(arm, 0) / sum(shares.values()):.9f}" for arm in arms)
-            actual = ", ".join(f"{weight / PPB:.9f}" for weight in draw["weights"])
-            yield Check(f"{who}: weights", expected, actual, reference.weights_agree(arms, draw["weights"], shares))
+        shares = self._shares(assignment, available)
+        expected = ", ".join(f"{shares.get(arm, 0) / sum(shares.values()):.9f}" for arm in arms)
+        actual = ", ".join(f"{weight / PPB:.9f}" for weight in draw["weights"])
+        yield Check(f"{who}: weights", expected, actual, reference.weights_agree(arms, draw["weights"], shares))
         committed = reference.link_before(draw["link"]) == self._link
         due = reference.drawn_arm(arms, draw["weights"], draw["link"]) if committed else "a committed ticket's arm"
         yield same(f"{who}: arm for ticket {reference.ticket(draw['link'])}", due, assignment["arm"])
@@ -107,8 +106,7 @@ class _Draws:
         site = [assignment["site"]] if self._design.allocation.stratify_by_site else []
         return (*(assignment["strata"][factor] for factor in self._design.strata), *site)
 
-    def _shares(self, assignment: dict[str, Any], available: list[str]) -> reference.Shares | None:
-        """Returns None where the weights need a regression's posterior variance, which has no second source."""
+    def _shares(self, assignment: dict[str, Any], available: list[str]) -> reference.Shares:
         rule, draw = self._document["allocation"], assignment["draw"]
         subset, levels = tuple(assignment.get("eligible", ())), self._levels(assignment)
         awaits_look = self._design.allocation.adaptive and "look" not in draw
@@ -119,12 +117,16 @@ class _Draws:
         if rule["rule"] == "minimization":
             alike = [(arm, theirs) for their_subset, arm, theirs in self._earlier if their_subset == subset]
             return reference.minimization_shares(self._document, available, levels, alike)
-        if rule.get("weighting") == "information" and (self._sample is None or rule.get("posterior")):
-            return None
-        variance = dict(zip(self._design.arms, self._sample.variance if self._sample else [], strict=False))
         return reference.adaptive_shares(
-            self._document, draw["probabilities"], available, self._enrolled_at_look, self._observed, variance
+            self._document, draw["probabilities"], available, self._enrolled_at_look, self._observed(assignment)
         )
+
+    def _observed(self, assignment: dict[str, Any]) -> dict[str, int]:
+        """Each arm's outcomes, in the participant's own subgroup if the design has subgroups."""
+        factor = self._design.subgroup_factor
+        level = assignment["strata"][factor] if factor else None
+        arms = Counter(row["arm"] for row in self._rehearsal.history if factor is None or row[factor] == level)
+        return {arm: arms[arm] for arm in self._design.arms}
 
     def _probabilities(self, who: str, draw: dict[str, Any], available: Sequence[str]) -> Iterator[Check]:
         """Once for each set of available arms, since the outcomes do not change."""
@@ -134,6 +136,9 @@ class _Draws:
         self._compared.add(tuple(available))
         yield same(f"{who}: the draw adapts to the outcomes", True, "probabilities" in draw)
         for kind, parts in draw.get("probabilities", {}).items():
+            if kind == "variance":
+                yield from self._variances(who, parts, available)
+                continue
             question = "best" if kind == "best" else "beats_control" if rule.versus else "beats_value"
             what = f"{who}: P({question.replace('_', ' ')})"
             if self._sample:
@@ -146,3 +151,9 @@ class _Draws:
                 favoured = [arm for arm in available if not (rule.versus and arm == design.control)][-1]
                 top = favoured if by_arm[favoured] == max(parts) else by_arm.most_common(1)[0][0]
                 yield same(f"{what}: the highest", favoured, top)
+
+    def _variances(self, who: str, parts: list[int], available: Sequence[str]) -> Iterator[Check]:
+        if self._sample:
+            variance = [v * (arm in available) for arm, v in zip(self._design.arms, self._sample.variance, strict=True)]
+            expected = [each / sum(variance) for each in variance]
+            yield near(f"{who}: shares of the posterior variance", expected, (part / PPB for part in parts), 1e-6)

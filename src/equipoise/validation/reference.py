@@ -97,13 +97,13 @@ def adaptive_shares(
     available: Sequence[str],
     enrolled: int,
     observed: Mapping[str, int],
-    variance: Mapping[str, float],
 ) -> Shares:
-    """From a draw's logged probabilities. `enrolled`, `observed` and `variance` are as of its look."""
+    """From a draw's logged probabilities. `enrolled` and `observed` are as of its look."""
     rule, control = design["allocation"], design.get("control", "")
     score = _scores(design, logged, available)
     if rule.get("weighting") == "information":
-        score = {arm: value * variance[arm] / max(observed[arm], 1) for arm, value in score.items()}
+        variance = dict(zip(design["arms"], logged["variance"], strict=True))
+        score = {arm: value * variance[arm] / PPB / max(observed[arm], 1) for arm, value in score.items()}
     score = {arm: value ** _power(design, enrolled) for arm, value in score.items()}
 
     low, high = per_arm(design, "min_share", 0), per_arm(design, "max_share", 1)
@@ -123,7 +123,8 @@ def adaptive_shares(
         if observed[arm] < rule["min_observed"]:
             low[arm] = high[arm] = equal[arm]
     shares = _within_limits(score, low, high)
-    return {arm: share for arm, share in shares.items() if share >= rule.get("suspend_below", 0)}
+    least = min(rule.get("suspend_below", 0), max(shares.values()))
+    return {arm: share for arm, share in shares.items() if share >= least}
 
 
 def _scores(design: Document, logged: Mapping[str, Sequence[int]], available: Sequence[str]) -> Shares:

@@ -52,6 +52,7 @@ class Rehearsal:
         self.home, self.design, self.trial = home, design, home.start_trial(design)
         self.kits: dict[str, tuple[str, str]] = {}
         """The arm and site of each kit that was supplied."""
+        self.history: list[Values] = []
         self._read = 0
         for site in sites_of(design):
             self.trial.add_site(site)
@@ -70,7 +71,7 @@ class Rehearsal:
 
     def import_history(self, target: Target, by_arm: Sequence[Sequence[Values]]) -> None:
         """Participants whose follow-up has passed. Each arm's go through the strata and sites in the same order."""
-        design, rows = self.design, list[Values]()
+        design, rows = self.design, self.history
         at = self.home.clock() - timedelta(days=target.follow_up_days + 2)
         places = zip(cycle(strata_of(design)), cycle(sites_of(design)), zip_longest(*by_arm), strict=False)
         for strata, site, round_of_arms in places:
@@ -87,7 +88,7 @@ class Rehearsal:
         draws = np.clip(sample.draws[:UPLOADED_DRAWS], *target.span)
         columns = [f"{arm}.{target.name}" for arm in self.design.arms]
         self.trial.import_draws(_as_csv([dict(zip(columns, row, strict=True)) for row in draws.tolist()]))
-        return sample._replace(draws=draws)
+        return Sample(draws, draws.var(0).tolist())
 
     def new_events(self) -> list[dict[str, Any]]:
         """The data of each event that was stored since the last call, read straight from the database."""

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import ColumnElement, Text, cast, select
 
-from equipoise.audit.timeline import Timeline, plotted, point_of
+from equipoise.audit.timeline import Sample, Timeline
 from equipoise.errors import Refused
 from equipoise.ledger.envelope import Actor
 from equipoise.ledger.statements import events as table
@@ -86,12 +86,10 @@ def weights_over_time(trial: TrialContext, as_of: int | None = None, points: int
         raise Refused(f"A plot has from 2 to {MOST_POINTS:,} points.")
     last = None if as_of is None else trial.existing_seq(as_of)
     with trial.log.current() as state:
-        arms = state.design.arms
-        drawn, places = plotted(state.roster, points, last)
-    sample = [point_of(arms, places[seq], seq, body) for seq, body, _ in _select(trial, table.c.seq.in_(places))]
-    found = [point for point in reversed(sample) if point]
+        sample = Sample(state, points, last)
+    timeline = sample.timeline(reversed(_select(trial, table.c.seq.in_(sample.chosen))))
     trial.log_read("weights over time")
-    return Timeline([arm for arm in arms if not found or arm in found[-1].weights], drawn, found)
+    return timeline
 
 
 def _search(

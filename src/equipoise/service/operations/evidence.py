@@ -10,6 +10,7 @@ from equipoise.audit.bundle_format import write_bundle
 from equipoise.audit.export import Exported, write_csv
 from equipoise.audit.log import Log, stored_log
 from equipoise.audit.seals import Anchors
+from equipoise.audit.stan import stan_export
 from equipoise.audit.verify import Audit
 from equipoise.errors import Refused
 from equipoise.files import output_file
@@ -64,6 +65,25 @@ def export_csv(trial: TrialContext, file: Destination, as_of: int | None = None)
     trial.require(Action.EXPORT)
     with _opened(file) as opened:
         return write_csv(open_log(trial, "CSV export", as_of), opened)
+
+
+def export_stan(
+    trial: TrialContext, folder: str | Path, as_of: int | None = None, target: str | None = None
+) -> Exported:
+    """Write a regression as `model.stan` and `data.json`, on the outcomes that count now or at the event `as_of`.
+
+    `target` names the outcome, and is by default the allocation's. A look's seq gives the data that the look used.
+    """
+    trial.require(Action.EXPORT)
+    files, exported = stan_export(open_log(trial, "Stan export", as_of), None if as_of else trial.log.clock(), target)
+    try:
+        Path(folder).mkdir(mode=0o700, exist_ok=True)
+    except OSError as error:
+        raise Refused(f"Cannot make the folder {folder}: {error.strerror}.", field="folder") from None
+    for name, text in files.items():
+        with output_file(Path(folder) / name) as file:
+            file.write(text.encode())
+    return exported
 
 
 def _opened(file: Destination) -> AbstractContextManager[IO[bytes]]:
