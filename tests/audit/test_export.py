@@ -10,6 +10,7 @@ from equipoise.audit.export import as_text, header
 from equipoise.errors import Conflict, Forbidden, NotFound, Refused
 from equipoise.files import output_file
 from equipoise.service.permissions import Caller, Grant
+from tests.audit.test_conduct import FIXED
 from tests.designs import OUTCOMES, kind_of_design
 from tests.trials import ROOT, behind_the_guards, design, import_counts, records, run
 
@@ -58,9 +59,9 @@ def test_a_row_has_the_record_as_corrected_or_as_of_an_event(home):
 
 
 def test_an_arm_that_was_added_later_had_no_chance(home):
-    trial = home.start_trial(design())
+    trial = home.start_trial(design(allocation=FIXED))
     run(trial, 1)
-    trial.amend(design(arms=["A", "B", "C"]), reason="A new arm")
+    trial.amend(design(arms=["A", "B", "C"], allocation=FIXED | {"ratio": [1, 1, 1]}), reason="A new arm")
     assert cells(table(trial)["P1"], "prob_A", "prob_B", "prob_C") == ["0.500000000", "0.500000000", "0.000000000"]
 
 

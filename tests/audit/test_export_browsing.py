@@ -7,6 +7,7 @@ import pytest
 from equipoise.errors import Refused
 from equipoise.service.operations import browsing
 from equipoise.service.permissions import Caller
+from tests.audit.test_conduct import FIXED
 from tests.trials import behind_the_guards, design, import_counts, records, run
 
 
@@ -73,8 +74,8 @@ def test_weights_are_sampled_evenly_from_the_first_draw_to_the_last(any_home):
     assert trial.weights_over_time().points == []
     import_counts(trial, {"A": (1, 1), "B": (0, 1)})
     run(trial, 4)
-    before = len(records(any_home, trial))
-    trial.amend(design(arms=["A", "B", "C"], eligibility=[["A", "B"]]), reason="A new arm")
+    before, fixed = len(records(any_home, trial)), FIXED | {"ratio": [1, 1, 1]}
+    trial.amend(design(arms=["A", "B", "C"], eligibility=[["A", "B"]], allocation=fixed), reason="A new arm")
     run(trial, 1, start=5)
     run(trial, 1, start=6, eligible=["A", "B"])
     timeline = trial.weights_over_time(points=3)

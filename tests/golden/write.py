@@ -12,8 +12,6 @@ from datetime import timedelta
 from pathlib import Path
 from unittest.mock import patch
 
-import numpy as np
-
 import equipoise
 from equipoise.design import checked_design
 from equipoise.errors import CannotRandomize
@@ -54,7 +52,7 @@ def every_rule(home, clock):
         recruit(trial, clock, 4)
         if kind == "external":
             draws = [(0.5 + i / 1e4, 0.4 + i % 2 / 5, 0.1) for i in range(100)]
-            trial.import_draws(csv(("A.response", "B.response", "C.response"), *draws))
+            trial.import_draws(csv(("A.response", "B.response", "C.response"), *draws), software="CmdStan 2.36")
         recruit(trial, clock, 12)
 
 
@@ -153,11 +151,14 @@ def every_event(home, clock):
     trial = home.start_trial(kind_of_design("ordinal", id="eventful", max_participants=4), {"protocol.pdf": "ab" * 32})
     trial.import_history(csv(("participant", "site", "arm", "sex", "grade"), ("H1", "hull", "A", "f", "good")))
     recruit(trial, clock, 3)
-    amended = trial.design().document() | {"max_participants": 30, "arms": [*"ABCD"]}
-    trial.amend(checked_design(amended), close_arms=["C"], reason="A new arm")
+    amended = trial.design().document() | {"max_participants": 30}
+    trial.amend(checked_design(amended), close_arms=["C"], reason="C was withdrawn")
     recruit(trial, clock, 4)
-    with patch("equipoise.stats.prob_best", lambda posterior, among: np.full(among.shape, np.nan)):
-        trial.look("A look that fails")
+    fixed = home.trial("minimization")
+    enlarged = fixed.design().document() | {"arms": [*"ABCD"]}
+    enlarged["allocation"]["ratio"].append(1)
+    fixed.amend(checked_design(enlarged), reason="A new arm")
+    recruit(fixed, clock, 3)
     at = clock() - timedelta(hours=90)
     trial.enter_manual("M1", "hull", "B", strata={"sex": "m"}, randomized_at=at, reason="Outage")
     trial.suspend_site("hull", "Inspection")

@@ -20,6 +20,7 @@ from equipoise.trial.commands import clock, history, looks, outcomes, randomizin
 from equipoise.trial.commands.guards import known_site, require_unlocked
 from equipoise.trial.keyring import Commitment, Keyring
 from equipoise.trial.requests import Enrolment, HistoryRow, KitRow, Rows
+from equipoise.trial.state.external import Uploads
 from equipoise.trial.state.projection import Finding
 from equipoise.trial.state.trial_state import TrialState
 from equipoise.trial.text import clean_reason, folded
@@ -32,7 +33,7 @@ _is_128_bits = re.compile("[0-9a-f]{32}").fullmatch
 _is_sha256 = re.compile("[0-9a-f]{64}").fullmatch
 
 
-def rerun(state: TrialState, event: ev.Event) -> object:
+def rerun(state: TrialState, event: ev.Event, uploads: Uploads) -> object:
     """The first event that the command gives, or None if it gives none. Raises the command's refusal."""
     data, now = event.data, event.at
     if isinstance(data, ev.ParticipantRandomized):
@@ -42,7 +43,7 @@ def rerun(state: TrialState, event: ev.Event) -> object:
     elif isinstance(data, ev.KitEvent):
         steps = _kits(state, now, data)
     elif isinstance(data, ev.LookEvent):
-        steps = _looks(state, now, data)
+        steps = _looks(state, now, data, uploads)
     elif isinstance(data, ev.IntegrityEvent):
         steps = _integrity(state, event, data)
     else:
@@ -160,7 +161,7 @@ def _kits(state: TrialState, now: datetime, data: ev.KitEvent) -> Steps:
     return [ev.KitReplaced(participant.id, data.kit if data.kit in choices else choices[0], clean_reason(data.reason))]
 
 
-def _looks(state: TrialState, now: datetime, data: ev.LookEvent) -> Steps:
+def _looks(state: TrialState, now: datetime, data: ev.LookEvent, uploads: Uploads) -> Steps:
     """A look's own contents are for `LookChecker`."""
     match data:
         case ev.VerdictDecided():
@@ -168,9 +169,7 @@ def _looks(state: TrialState, now: datetime, data: ev.LookEvent) -> Steps:
         case ev.DrawsUploaded():
             table = state.looks.cache.table(data)
             said = {"model_file": data.model_file, "software": data.software, "diagnostics": data.diagnostics}
-            return looks.upload_draws(
-                state, now, table, state.looks.cache.uploads(data.upload), data.data_as_of, **said
-            )
+            return looks.upload_draws(state, now, table, uploads(data.upload), data.data_as_of, **said)
     require_unlocked(state)
     if state.halts and data.cause in ("allocation", "stopping"):
         raise Refused("The trial is halted, so its scheduled looks wait.")

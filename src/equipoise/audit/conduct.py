@@ -7,12 +7,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from equipoise.audit.commands import enrolment_of, logged_design, require_sound_chain, rerun
+from equipoise.audit.looks import Report
 from equipoise.errors import Refused, Unavailable
 from equipoise.trial import events as ev
 from equipoise.trial.commands import randomizing, steering
 from equipoise.trial.commands.clock import require_clock
 from equipoise.trial.commands.looks import owes_look
 from equipoise.trial.signatures import Meaning, signature_meaning
+from equipoise.trial.state.external import Uploads
 from equipoise.trial.state.trial_state import TrialState
 from equipoise.trial.text import clean_name, folded
 from equipoise.versions import LATEST_ALGORITHM, LOG_FORMAT, LaterRelease
@@ -61,8 +63,8 @@ class Conduct:
     and anything else has its command run again.
     """
 
-    def __init__(self, report: Callable[[int, str, str], None]) -> None:
-        self._report = report
+    def __init__(self, report: Report, uploads: Uploads) -> None:
+        self._report, self._uploads = report, uploads
         self._previous: ev.Event | None = None
         self._previous_was_routine = False
         self._commitments: set[str] = set()
@@ -180,7 +182,7 @@ class Conduct:
         data = event.data
         try:
             require_clock(state, event.at, data)
-            due = rerun(state, event)
+            due = rerun(state, event, self._uploads)
             if isinstance(data, ev.LookTaken) and data.cause == "final":
                 self._note_closings(state, event)
         except (Unavailable, LaterRelease):

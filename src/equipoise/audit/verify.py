@@ -72,7 +72,7 @@ class Auditor:
         self._warnings: list[Finding] = []
         self._looks = LookChecker(self._report)
         self._draws = DrawChecker(self._report, self._looks)
-        self._conduct = Conduct(self._report)
+        self._conduct = Conduct(self._report, uploads)
         self._sources = {"drawn": 0, "imported": 0, "manual": 0}
         self._looks_seen = 0
 

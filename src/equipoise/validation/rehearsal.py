@@ -30,6 +30,8 @@ def variant(design: Design, stopping: Sequence[int] = (), **changes: Any) -> Des
     """The design with only the stopping rules at these places, so that no other verdict gets in the way."""
     document = design.document() | changes
     document["stopping"] = [document["stopping"][place] for place in stopping]
+    if document["masking"] != "kit":
+        document.pop("kit_days", None)
     if not stopping:
         unused = OF_VERDICTS if design.allocation.adaptive else (*OF_VERDICTS, "update_every", "update_at")
         document["allocation"] = {key: value for key, value in document["allocation"].items() if key not in unused}
