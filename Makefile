@@ -19,11 +19,13 @@ lint: .venv/has-lint
 campaigns: .venv/has-test
 	$(BIN)/pytest -n auto --dist worksteal -m campaign
 
-# The golden ledgers, under the oldest NumPy and SciPy that the package allows.
-oldest: | $(BIN)/pip
-	$(PYTHON) -m venv .venv/oldest
-	.venv/oldest/bin/pip install --quiet --no-compile --editable . pytest numpy==2.0.0 scipy==1.13.0
-	.venv/oldest/bin/pytest tests/golden
+# The golden ledgers, the regression's known answers and the daemon, with every dependency at the oldest version allowed.
+oldest: .venv/has-lint
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/oldest
+	$(BIN)/uv pip install --quiet --python .venv/oldest --resolution lowest-direct --editable '.[postgres]'
+	$(BIN)/uv pip install --quiet --python .venv/oldest pytest aiosmtpd hypothesis
+	.venv/oldest/bin/pytest tests/golden tests/trial/test_regression.py tests/daemon/test_server.py \
+		tests/daemon/console/test_sessions.py
 
 bench: .venv/has-bench
 	$(BIN)/python -m compileall -q src

@@ -5,7 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from equipoise.allocation.evidence import Evidence
+from equipoise.allocation.status import ArmStatus
+from equipoise.allocation.stopping import rule_probabilities
 from equipoise.design import Design
+from equipoise.models.choice import models_of
+from equipoise.models.dataset import LookData
+from equipoise.versions import LATEST_ALGORITHM
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 BINARY = {"type": "binary", "better": "higher", "follow_up_days": 0, "prior": {"alpha": 1, "beta": 1}}
@@ -39,10 +44,24 @@ def design(arms="ABC", outcome=BINARY, allocation=BEST, **keys):
     return Design.model_validate(document | keys)
 
 
-def evidence(design, tally, **keys):
-    """From tally[arm, cell], or tally[B, arm, cell]."""
+def evidence(design, tally, groups=None, models=None, algorithm=LATEST_ALGORITHM, **data):
+    """From tally[arm, cell] or tally[B, arm, cell]; with `groups`, from tally[B, group, arm, cell]."""
     tally = np.array(tally, float, ndmin=3)
-    return Evidence(design, np.ones((1, len(design.arms)), bool), {"y": tally[:, None]}, **keys)
+    if groups is None:
+        groups, tally = np.ones((1, len(design.arms))), tally[:, None]
+    groups, enrolled = np.array(groups, bool), np.zeros(len(tally), int)
+    found = LookData(groups, np.zeros(len(groups), int), {"y": tally}, enrolled, **data)
+    return Evidence(design, algorithm, models or models_of(design), found)
+
+
+def controls(design, rows=1):
+    return ArmStatus.at_start(design, rows).control
+
+
+def answer(found, rule, among):
+    """The probabilities that a stopping rule would test."""
+    made = found.design
+    return rule_probabilities(made, rule, found.posterior(made.target), None, among, controls(made, len(among)))
 
 
 def everyone(design, rows=1):

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from equipoise.allocation.adaptive import allocation_weights, probabilities
+from equipoise.allocation.adaptive import allocation_weights, probabilities, weigh
 from equipoise.allocation.ppb import PPB
-from tests.allocation.designs import BEST, BINARY, CONTINUOUS, KNOWN_SD, ORDINAL, design, everyone, evidence
+from tests.allocation.designs import BEST, BINARY, CONTINUOUS, KNOWN_SD, ORDINAL, controls, design, everyone, evidence
 
 THRESHOLD = BEST | {"rule": "threshold", "fallback": {"below": 0.01, "use": "equal"}}
 LETTERS = "ABCDEFGHIJKLMNOPQRST"
@@ -19,7 +19,12 @@ def weighing(chances, available=None, observed=None, enrolled=0, best=None, **ru
         np.array([available or [1] * len(chances)], bool),
         np.array([observed or [0] * len(chances)], float),
         np.array([enrolled]),
+        controls(made),
     )
+
+
+def logged_by(found, available):
+    return probabilities(found, 0, np.arange(len(available)), available, controls(found.design, len(available)))
 
 
 def shares(chances, **keys):
@@ -37,8 +42,8 @@ def normals(*priors):
 def from_priors(outcome, allocation):
     made = design(outcome["arm_priors"], outcome, allocation)
     nothing = np.zeros((len(made.arms), 2 if made.target.categorical else 3))
-    logged = probabilities(evidence(made, nothing), everyone(made))
-    weights = allocation_weights(made, logged, everyone(made), nothing.T[:1], np.array([0])).weights
+    logged = logged_by(evidence(made, nothing), everyone(made))
+    weights = allocation_weights(made, logged, everyone(made), nothing.T[:1], np.array([0]), controls(made)).weights
     return logged[allocation["rule"]][0] / PPB, weights[0] / PPB
 
 
@@ -117,13 +122,13 @@ def test_the_fallback_acts_only_when_every_arm_is_at_or_under_its_bound(use, exp
 def test_a_threshold_over_control_integrates_over_the_control():
     rule = THRESHOLD | {"threshold": 1, "versus": "control", "control_share": 0.5}
     made = design("ABC", normals((0, 3), (1, 4), (6, 4)), rule, control="A")
-    found = probabilities(evidence(made, np.zeros((3, 3))), everyone(made))["threshold"]
+    found = logged_by(evidence(made, np.zeros((3, 3))), everyone(made))["threshold"]
     assert found[0] / PPB == approx([0, 0.5, 0.841344746], abs=2e-9)
 
 
 def test_the_best_of_a_subset_is_integrated_afresh_and_not_renormalized():
     made = design("ABC", betas((2, 1), (1, 1), (50, 1)))
-    found = probabilities(evidence(made, np.zeros((3, 2))), np.array([[True, True, False]]))["best"]
+    found = logged_by(evidence(made, np.zeros((3, 2))), np.array([[True, True, False]]))["best"]
     assert found[0] / PPB == approx([2 / 3, 1 / 3, 0], abs=2e-9)
 
 
@@ -144,7 +149,7 @@ def test_weights_keep_the_limits_match_their_rows_and_follow_relabelling(arms):
             made = design(LETTERS[:arms], allocation=BEST | rule)
             rows = len(logged)
             return allocation_weights(
-                made, {"best": logged}, everyone(made, rows), logged * 0.0, np.zeros(rows, int)
+                made, {"best": logged}, everyone(made, rows), logged * 0.0, np.zeros(rows, int), controls(made, rows)
             ).weights
 
         found = weights(rule, logged)
@@ -177,8 +182,26 @@ def test_reversing_the_scale_and_its_direction_changes_nothing(outcome, reverse,
             "versus": THRESHOLD | {"threshold": 0.1, "versus": "control"},
         }[kind]
         made = design("ABC", outcome | {"better": better}, rule, control="A")
-        return probabilities(evidence(made, tally), everyone(made, 2))[rule["rule"]]
+        return logged_by(evidence(made, tally), everyone(made, 2))[rule["rule"]]
 
     higher = found("higher", tally, threshold)
     assert np.abs(higher - found("lower", reverse(tally), reversed_threshold)).max() <= 2000
     assert np.abs(higher - found("lower", tally, threshold)).max() > PPB / 20
+
+
+def test_information_weights_give_the_worked_example():
+    made = design(allocation=BEST | {"weighting": "information", "power": 0.5})
+    found = evidence(made, [[38, 62], [52, 48], [52, 48]])
+    weights = weigh(found, 0, np.array([0]), everyone(made), controls(made), logged_by(found, everyone(made))).weights
+    assert weights[0] / PPB == approx([0.7642, 0.1179, 0.1179], abs=5e-5)
+
+
+def test_a_small_share_is_suspended_and_the_rest_are_rescaled():
+    assert shares([0.04, 0.36, 0.6], suspend_below=0.05) == approx([0, 0.375, 0.625])
+    assert shares([0.05, 0.35, 0.6], suspend_below=0.05) == approx([0.05, 0.35, 0.6])
+
+
+@pytest.mark.parametrize(("enrolled", "expected"), [(20, 1 / 3), (59, 1 / 3), (60, 0.2), (150, 1 / 17)])
+def test_each_listed_look_has_its_own_power(enrolled, expected):
+    rule = {"update_every": None, "update_at": [20, 60, 100], "power": [0.5, 1, 2]}
+    assert shares([0.2, 0.8], enrolled=enrolled, **rule)[0] == approx(expected)

@@ -17,6 +17,7 @@ from equipoise.design import (
     template,
 )
 from equipoise.errors import Refused
+from tests.allocation.designs import controls
 from tests.design.documents import BASE, THRESHOLD, balanced, table, varied
 
 pytestmark = pytest.mark.usefixtures("capped")
@@ -56,7 +57,9 @@ def usable(design):
         available = np.array([[subset >> arm & 1 for arm in range(arms)] for subset in range(2**arms)], bool)
         available = available[available.sum(1) > 1]
         logged = dict.fromkeys(probability_kinds(design), available * np.arange(arms) ** 3 * 10**7)
-        weights = allocation_weights(design, logged, available, available * 50.0, np.full(len(available), 50)).weights
+        weights = allocation_weights(
+            design, logged, available, available * 50.0, np.full(len(available), 50), controls(design, len(available))
+        ).weights
         assert (weights >= 0).all()
         assert ((weights * available).sum(1) == 10**9).all()
 

@@ -7,7 +7,7 @@ from equipoise.models.uploaded import Uploaded
 
 
 def models_of(design: Design, *, exact: bool = True) -> dict[str, Model]:
-    """A simulation may settle for a regression's looser accuracy, with `exact=False`."""
+    """A simulation may settle for a looser accuracy, with `exact=False`."""
     return {name: _model_of(design, target, exact) for name, target in design.targets.items()}
 
 
@@ -18,4 +18,4 @@ def _model_of(design: Design, target: Target, exact: bool) -> Model:
         from equipoise.models.regression import Regression  # it loads much of SciPy, which other designs do without
 
         return Regression(design, target, exact=exact)
-    return Conjugate(target)
+    return Conjugate(target, exact)

@@ -19,7 +19,10 @@ Independent = Beta | DirichletMean | Normal | StudentT
 
 @dataclass(frozen=True)
 class Conjugate:
+    """A simulation may settle for a predictive probability from fewer points, with `exact=False`."""
+
     target: Target
+    exact: bool = True
     memo: Memo = field(default_factory=Memo)
 
     follows_outcomes = True
@@ -62,7 +65,7 @@ class ConjugatePosterior:
         return stats.prob_range_below(posterior, margin.amount, among)
 
     def predicted_win(self, forecast: Forecast, scope: Scope) -> Floats:
-        from equipoise.models.predictive import predicted_win
+        from equipoise.models.predictive import predicted_win  # it is built on this module
 
         return predicted_win(self, forecast, scope)
 

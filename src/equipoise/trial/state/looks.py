@@ -202,11 +202,6 @@ class Looks:
                 history = history.lapsing_overtaken(arms)
         return history
 
-    def check_amendment(self, state: "TrialState", new: Design, algorithm: object) -> None:
-        from equipoise.trial.commands.look_guards import check_amended_looks
-
-        check_amended_looks(state, new)
-
     def enrolled(self, participant: Participant) -> None:
         self.tallies.enrol(participant)
         if self.design.allocation.max_per_arm:
