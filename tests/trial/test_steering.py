@@ -4,6 +4,7 @@ from hashlib import sha256
 import pytest
 
 from equipoise.errors import CannotRandomize, Conflict, Refused
+from equipoise.trial.events import SiteAdded
 from tests.trials import assert_sound, csv, design, facts, import_counts, run
 
 
@@ -126,3 +127,19 @@ def test_closing_says_which_waiting_verdicts_would_lapse_and_needs_a_reason(home
         trial.close()
     trial.close("The funding has ended")
     assert_sound(home, trial)
+
+
+def test_a_command_sees_the_state_unchanged_until_its_next_step(home):
+    trial, seen = home.start_trial(design()), []
+
+    def count_sites(state, now):
+        seen.append(len(state.sites))
+        return []
+
+    def command(state, now):
+        yield SiteAdded("york")
+        count_sites(state, now)
+        yield count_sites
+
+    home.log(trial.id).write(home.owner, None, command)
+    assert seen == [1, 2]

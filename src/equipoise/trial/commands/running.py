@@ -1,7 +1,8 @@
 """What a command is, and how one is run.
 
-A command reads a state and gives the steps to take. It never changes the state. A step is an event to append, or
-another command, which is run once the events before it have been applied.
+A command reads a state and gives the steps to take. It never changes the state, which holds still until the
+command has given its last step. A step is an event to append, or another command, which is run once the events
+before it have been applied. A command that refuses appends nothing, but the steps before that command stand.
 """
 
 from collections.abc import Callable, Iterable
@@ -18,7 +19,7 @@ Command: TypeAlias = Callable[[TrialState, datetime], Iterable[Step]]
 
 def run(command: Command, state: TrialState, now: datetime, append: Callable[[ev.TrialFact], None]) -> None:
     """`append` must apply the event to `state`, and store it."""
-    for step in command(state, now):
+    for step in list(command(state, now)):
         if callable(step):
             run(step, state, now, append)
         else:

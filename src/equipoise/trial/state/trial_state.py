@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 from equipoise.allocation.schedule import Method
 from equipoise.design import Design
-from equipoise.stats import JointDraws
 from equipoise.trial import events as ev
 from equipoise.trial.keyring import Commitment
 from equipoise.trial.names import Names
@@ -17,9 +16,7 @@ from equipoise.trial.state.external import Uploads
 from equipoise.trial.state.looks import Looks
 from equipoise.trial.state.roster import Participant, Roster
 from equipoise.trial.state.stock import Stock
-from equipoise.trial.state.tallies import Tallies, TallySnapshot
 from equipoise.trial.state.timeline import Timeline
-from equipoise.trial.state.verdicts import ArmStatus
 from equipoise.versions import GUARDS, LOG_FORMAT, algorithm_numbered
 
 Phase = Literal["recruiting", "paused", "follow-up", "closed"]
@@ -156,23 +153,6 @@ class TrialState:
         """The participant who was given this kit, at randomization or as a replacement."""
         holder = self.stock.holder(code)
         return self.roster[holder] if holder else None
-
-    @property
-    def tallies(self) -> Tallies:
-        return self.looks.tallies
-
-    @property
-    def course(self) -> ArmStatus:
-        return self.looks.course
-
-    def analysis_due(self, now: datetime) -> bool:
-        return self.looks.analysis_due(self, now)
-
-    def tallies_at(self, now: datetime, *, final: bool = False) -> TallySnapshot:
-        return self.looks.tallies_at(self, now, final=final)
-
-    def draws(self) -> JointDraws | None:
-        return self.looks.draws()
 
     def remember_request(self, event: ev.Event) -> None:
         if event.request:
