@@ -118,6 +118,7 @@ def test_mixed_roles_that_were_stored_earlier_are_reported(home, accounts):
     with home.ledger.writing("system") as transaction:
         system_log.append(transaction, home.owner, home.clock(), RoleGranted("both", "auditor", "thompson"))
     assert accounts.mixed_roles() == [("both", "thompson")]
+    assert ("thompson", "mixed-roles") in [(notice.trial, notice.kind) for notice in home.nightly().summary.notices]
     accounts.revoke(home.owner, "both", LEEDS)
     assert accounts.mixed_roles() == []
 

@@ -184,6 +184,10 @@ def test_a_dropped_trigger_is_a_fault_of_the_installation(home, clock, trial):
         ("UPDATE events SET body = body || ' ' WHERE stream = 'system'", [(None, "system-log")]),
         ("DELETE FROM events WHERE stream = 'system'", [(None, "system-log")]),
         (
+            "DELETE FROM events WHERE stream = 'access/thompson' AND seq = 2",
+            [("thompson", "halted"), ("thompson", "access-log")],
+        ),
+        (
             "DELETE FROM events WHERE stream = 'access/thompson' AND seq = 1",
             [("thompson", "halted"), ("thompson", "access-log")],
         ),
@@ -287,3 +291,16 @@ def test_a_coordinator_sees_the_runs_of_their_own_trial_alone(home, clock, trial
     for asked in ("other", None):
         with pytest.raises(Forbidden):
             recent_runs(home, trial=asked, caller=coordinator)
+
+
+def test_a_server_that_logs_the_values_of_statements_is_a_fault(postgres, postgres_url, tmp_path, clock):
+    postgres.execute(f"ALTER DATABASE {postgres_url.rpartition('/')[2]} SET log_statement = 'mod'")
+    with equipoise.open_home(tmp_path, database_url=postgres_url, clock=clock) as home:
+        assert (night(home, clock), last_clean_at(home)) == ([(None, "statement-log")], None)
+
+
+def test_an_unblinding_that_cannot_be_logged_is_a_fault_and_stops_no_write(home, clock, trial):
+    (home.path / "unblindings" / trial.id).mkdir(parents=True)
+    (home.path / "unblindings" / trial.id / "cut-short.json").write_text('{"participant":')
+    trial.randomize("next", "main")
+    assert night(home, clock) == [("thompson", "unlogged-unblinding")]

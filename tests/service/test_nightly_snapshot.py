@@ -1,6 +1,5 @@
-from dataclasses import replace
-
 import pytest
+from msgspec.structs import replace
 
 import equipoise
 from equipoise.service.nightly import check_node, run_nightly
@@ -67,10 +66,11 @@ def first(table):
     ("rule", "part", "damage"),
     [
         ("adaptive", "roster", lambda s: s.roster["P2"].values.update(response=None)),
-        ("adaptive", "tallies", lambda s: s.tallies.count(s.roster["P1"], 1)),
-        ("adaptive", "schedule", lambda s: setattr(s.schedule, "next_allocation", 99)),
-        ("adaptive", "look", lambda s: first(s.look.probabilities).append(1)),
-        ("adaptive", "course", lambda s: setattr(s, "course", replace(s.course, open=1))),
+        ("adaptive", "looks", lambda s: s.looks.tallies.count(s.roster["P1"], 1)),
+        ("adaptive", "looks", lambda s: setattr(s.looks, "schedule", replace(s.looks.schedule, next_allocation=99))),
+        ("adaptive", "looks", lambda s: s.looks.look_seqs.pop()),
+        ("adaptive", "looks", lambda s: first(s.looks.latest.probabilities).append(1)),
+        ("adaptive", "looks", lambda s: setattr(s.looks, "open", 1)),
         ("adaptive", "stock", lambda s: s.stock.shelf("main", "A").pop()),
         ("adaptive", "could not be read", lambda s: setattr(s, "enrolled", object())),
         ("adaptive", "link", lambda s: setattr(s, "link", bytes(32))),

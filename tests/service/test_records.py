@@ -107,3 +107,37 @@ def test_the_pharmacist_and_the_coordinator_are_warned_before_kits_expire(home, 
         trial.randomize("P2", "York")
     with pytest.raises(Forbidden):
         home.trial(trial.id, NURSE).stock_warnings()
+
+
+def test_a_history_does_not_name_another_sites_participant(home, trial):
+    trial.randomize("Y1", "York")
+    trial.randomize("P1", "St Mary")
+    trial.mark_duplicate("P1", "Y1", "Transferred")
+    seen = [home.trial(trial.id, who).participant_history("P1")[0].data.same_as for who in (NURSE, COORDINATOR)]
+    assert seen == [None, "Y1"]
+
+
+def test_a_form_can_ask_for_covariates_and_for_both_values_of_a_time_to_event(home, clock):
+    prior = {"mean": 0, "sd": 1}
+    model = {"intercept": prior, "effect": prior, "covariates": {"age": prior}}
+    death = {"type": "time_to_event", "better": "lower", "follow_up_days": 90, "model": model}
+    age = {"unit": "years", "range": [18, 100], "centre": 60, "scale": 10}
+    chosen = design(
+        outcomes={"response": None, "death": death},
+        covariates={"age": age},
+        allocation={"target": "death", "burn_in": 10},
+    )
+    trial = home.start_trial(chosen)
+    form = trial.overview()
+    assert {name: field.type for name, field in form.outcomes.items()} == {
+        "death": "time_to_event",
+        "death_days": "continuous",
+    }
+    assert form.covariates["age"].range == (18, 100)
+    trial.randomize("P1", "main", covariates={"age": 70})
+    trial.record_covariates("P1", {"age": 71}, "Misread")
+    clock.advance(days=20)
+    trial.record_outcomes("P1", {"death": 1, "death_days": 12})
+    record = trial.participant("P1")
+    assert (record.covariates, record.outcomes["death_days"].value) == ({"age": 71}, 12)
+    assert trial.progress().sites["main"].outcomes == {"recorded": 1}

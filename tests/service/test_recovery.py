@@ -260,3 +260,12 @@ def test_rekeying_several_trials_makes_one_new_key(home):
         trial.rekey("The key was exposed")
     assert len({trial.audit().fingerprints[-1] for trial in trials}) == 1
     assert len(home.keys.keyring().keys) == 2
+
+
+def test_a_log_that_has_lost_an_event_is_backed_up_and_restored_as_it_is(home, tmp_path, database_url):
+    trial = home.start_trial(design())
+    run(trial, 2, lambda *_: {"response": 1})
+    behind_the_guards(home.path / "ledger.db", "DELETE FROM events WHERE stream = 'trial/thompson' AND seq = 4")
+    restore(backup(home, tmp_path / "backup.db"), database_url)
+    with equipoise.open_home(tmp_path / "new", database_url=database_url) as new:
+        assert records(new, trial)[:-1] == records(home, trial)

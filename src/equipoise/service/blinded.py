@@ -142,7 +142,7 @@ class Progress(Struct, frozen=True):
 
 
 class OutcomeClock:
-    """Tells the state of an outcome at one time."""
+    """Says whether each outcome is recorded, in follow-up, due or overdue at one time."""
 
     def __init__(self, design: Design, now: datetime) -> None:
         self.waits = {name: timedelta(days=outcome.follow_up_days) for name, outcome in design.fields.items()}
@@ -228,7 +228,7 @@ def progress(state: TrialState, now: datetime) -> Progress:
     for participant in counting:
         latest[participant.site] = max(latest[participant.site], participant.since)
     by_site: dict[str, Counter[OutcomeState]] = {site: Counter() for site in state.sites.values()}
-    by_outcome: dict[str, Counter[OutcomeState]] = {name: Counter() for name in clock.waits}
+    by_outcome: dict[str, Counter[OutcomeState]] = {name: Counter() for name in state.design.outcomes}
     for name, total in by_outcome.items():
         for (site, found), count in Counter((p.site, clock.state(p, name)) for p in counting).items():
             by_site[site][found] += count

@@ -110,6 +110,7 @@ class Trial:
 
     design = _method(results.design)
     status = _method(results.status)
+    rule_history = _method(results.rule_history)
     replay = _method(results.replay)
     replay_corrected = _method(results.replay_corrected)
 
@@ -123,6 +124,7 @@ class Trial:
     audit_report = _method(evidence.audit_report)
     export_bundle = _method(evidence.export_bundle)
     export_csv = _method(evidence.export_csv)
+    export_stan = _method(evidence.export_stan)
 
     checkpoint = _method(recovery.checkpoint)
     recover = _method(recovery.recover)

@@ -1,6 +1,5 @@
 """A trial's state in a form that can be compared, part by part, with the same state in another process."""
 
-from dataclasses import replace
 from datetime import datetime
 from hashlib import sha256
 
@@ -10,14 +9,13 @@ from equipoise.design import Design
 from equipoise.trial.state.balance import Balance
 from equipoise.trial.state.looks import Looks
 from equipoise.trial.state.projection import Projection
-from equipoise.trial.state.tallies import Tallies
 
 MEMOS = ("_strata",)
 """The attributes of a state that depend on what it was asked, and not on the log alone. All others are compared."""
 
 
 def encoded_parts(projection: Projection, now: datetime) -> dict[str, bytes]:
-    """This alone needs the state held still, so it leaves the hashing to `digests`."""
+    """Only this step needs the trial's lock, so the hashing is left to `digests`."""
     parts: dict[str, object] = {"head": projection.head, "faults": projection.faults}
     if state := projection.state:
         parts |= {name: value for name, value in vars(state).items() if name not in MEMOS}
@@ -34,10 +32,7 @@ def _plain(value: object, now: datetime) -> object:
         case Design():
             return value.document()
         case Looks():
-            return vars(value) | {"cache": None, "look": value.look and replace(value.look, decided={})}
-        case Tallies():
-            frozen = value.frozen(now)
-            return frozen, value.groups, [value.counted(name, now) for name in frozen], [p.seq for p in value._queue]
+            return value.comparable(now)
         case Balance():  # Merely asking about a level adds its zeros.
             return value._blocks, sorted(repr(margin) for margin in value._margins.items() if any(margin[1]))
     return vars(value)

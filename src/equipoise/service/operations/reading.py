@@ -110,6 +110,8 @@ def participant_history(trial: TrialContext, participant: str) -> list[HistoryEn
         if isinstance(data, ev.ParticipantUnblinded):  # the reason may give the arm away
             may_know = trial.may(Action.UNBLIND, found.site) or trial.may(Action.READ_UNBLINDED)
             data = data if may_know else replace(data, reason="")
+        elif isinstance(data, ev.ParticipantFlagged) and data.same_as:  # who may be at another site
+            data = data if trial.may(SEE, state.roster[data.same_as].site) else replace(data, same_as=None)
         if isinstance(data, ev.RecordEvent | ev.KitReplaced):
             entries.append(HistoryEntry(at, event.actor.name, event.actor.signature, data))
     return entries

@@ -1,6 +1,6 @@
 """A trial's unblinded results: its design, its status, and the replay of a decision. Each read is logged."""
 
-from datetime import datetime
+from contextlib import ExitStack
 
 from msgspec import structs
 
@@ -15,30 +15,55 @@ from equipoise.service.operations.evidence import open_log
 from equipoise.service.permissions import Action
 from equipoise.trial import events as ev
 from equipoise.trial.state.projection import Projection
+from equipoise.trial.state.trial_state import TrialState
+from equipoise.trial.views import rules
+from equipoise.trial.views.rules import RuleHistory
 from equipoise.trial.views.status import Status
 from equipoise.trial.views.status import status as status_of
 
 
-def design(trial: TrialContext) -> Design:
-    """As amended. It names the arms, so blinded roles get `overview` instead."""
+def design(trial: TrialContext, as_of: int | None = None) -> Design:
+    """The design in force now, or at the event `as_of`. It names the arms, so blinded roles get `overview` instead."""
     trial.require(Action.READ_UNBLINDED)
+    seq = None if as_of is None else trial.existing_seq(as_of)
     with trial.log.current() as state:
-        return state.design
+        return next(design for since, design in reversed(state.looks.designs) if seq is None or since <= seq)
+
+
+def rule_history(trial: TrialContext, as_of: int | None = None) -> list[RuleHistory]:
+    """Each stopping rule's probability against its bound, at every look up to now or to the event `as_of`."""
+    trial.require(Action.READ_UNBLINDED)
+    if as_of is None:
+        with trial.log.current() as state:
+            found = rules.rule_history(state)
+    else:
+        found = rules.rule_history(_state_of(trial.log.past.at(trial.existing_seq(as_of))))
+    trial.log_read("history of the stopping rules")
+    return found
 
 
 def status(
     trial: TrialContext, as_of: int | None = None, what_if: Design | None = None, *, curves: bool = False
 ) -> Status:
-    """Now, or just after the event `as_of`. `what_if` tries another design and changes nothing.
+    """The results now, or just after the event `as_of`. `what_if` tries another design and changes nothing.
 
     `curves` adds the target's posterior densities, for a plot.
     """
     trial.require(Action.READ_UNBLINDED)
-    if as_of is None:
-        with trial.log.current(), trial.log.cached() as projection:
-            found = _status(projection, trial.log.clock(), what_if, curves)
-    else:
-        found = _status(trial.log.past.at(trial.existing_seq(as_of)), None, what_if, curves)
+    with ExitStack() as lock:
+        if as_of is None:
+            projection, now = lock.enter_context(trial.log.projection()), trial.log.clock()
+            if what_if or _state_of(projection).looks.cache.slow:  # a model may have to be fitted
+                projection = projection.copy()
+                lock.close()
+        else:
+            projection = trial.log.past.at(trial.existing_seq(as_of))
+            now = _state_of(projection).last_event_at
+        found = status_of(_state_of(projection), now, what_if, curves=curves)
+        if damaged := projection.unacknowledged:  # shown even before a write has halted the trial
+            found = structs.replace(
+                found, halted=f"The log is damaged at event {damaged[0].seq}. Run `equipoise audit`."
+            )
     trial.log_read("what-if status" if what_if else "status")
     return found
 
@@ -61,11 +86,7 @@ def replay_corrected(trial: TrialContext, participant: str) -> CorrectedReplay:
     return corrected.replay_corrected(open_log(trial, "corrected replay"), found)
 
 
-def _status(projection: Projection | None, now: datetime | None, what_if: Design | None, curves: bool) -> Status:
-    """A damaged log's figures never pass for sound ones, even before a write has halted the trial."""
-    if projection is None or (state := projection.state) is None:
+def _state_of(projection: Projection) -> TrialState:
+    if projection.state is None:
         raise NotFound("The trial's first event is damaged. Run `equipoise audit`.")
-    found = status_of(state, now or state.last_event_at, what_if, curves=curves)
-    if damaged := projection.unacknowledged:
-        return structs.replace(found, halted=f"The log is damaged at event {damaged[0].seq}. Run `equipoise audit`.")
-    return found
+    return projection.state

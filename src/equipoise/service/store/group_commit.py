@@ -1,37 +1,37 @@
-"""Doing for many threads at once what would cost as much for each: a query, or a durable commit."""
+"""Letting many threads share one query or one durable commit, which costs little more than doing it for one."""
 
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Generic, TypeVar
 
-Asked = TypeVar("Asked")
-Given = TypeVar("Given")
+Request = TypeVar("Request")
+Answer = TypeVar("Answer")
 
 
-class GroupCommit(Generic[Asked, Given]):
+class GroupCommit(Generic[Request, Answer]):
     """Calls that arrive while `work` runs are served by its next run, in order, on the thread of one of them.
 
     So each answer comes from a run that began after its call. If a run raises, all of its calls do.
     """
 
-    def __init__(self, work: Callable[[list[Asked]], Sequence[Given]]) -> None:
+    def __init__(self, work: Callable[[list[Request]], Sequence[Answer]]) -> None:
         self._work = work
         self._changed = threading.Condition()
-        self._waiting: list[tuple[Asked, Future[Given]]] = []
+        self._waiting: list[tuple[Request, Future[Answer]]] = []
         self._running = False
 
-    def __call__(self, asked: Asked) -> Given:
-        answer: Future[Given] = Future()
+    def __call__(self, request: Request) -> Answer:
+        answer: Future[Answer] = Future()
         with self._changed:
-            self._waiting.append((asked, answer))
+            self._waiting.append((request, answer))
             self._changed.wait_for(lambda: not self._running or answer.done())
             if answer.done():
                 return answer.result()
             calls, self._waiting, self._running = self._waiting, [], True
         try:
-            for (_, future), given in zip(calls, self._work([asked for asked, _ in calls]), strict=True):
-                future.set_result(given)
+            for (_, future), result in zip(calls, self._work([request for request, _ in calls]), strict=True):
+                future.set_result(result)
         except BaseException as error:
             for _, future in calls:
                 if not future.done():
