@@ -5,7 +5,9 @@ import pytest
 
 from equipoise.errors import CannotRandomize, Conflict, Refused
 from equipoise.trial.events import SiteAdded
-from tests.trials import assert_sound, csv, design, facts, import_counts, run
+from equipoise.trial.state.projection import Projection
+from equipoise.trial.state.tallies import Tallies
+from tests.trials import assert_sound, csv, design, facts, import_counts, records, run
 
 
 def responds(number, arm):
@@ -143,3 +145,14 @@ def test_a_command_sees_the_state_unchanged_until_its_next_step(home):
 
     home.log(trial.id).write(home.owner, None, command)
     assert seen == [1, 2]
+
+
+def test_loading_tallies_each_participant_once_however_many_amendments_leave_the_outcomes_alone(home, monkeypatch):
+    trial = home.start_trial(design())
+    import_counts(trial, {"A": (3, 5), "B": (2, 5)})
+    for version in range(4):
+        trial.amend(reason="New protocol", documents={"protocol": f"{version:064x}"})
+    enrolled, enrol = [], Tallies.enrol
+    monkeypatch.setattr(Tallies, "enrol", lambda tallies, who: enrolled.append(who.id) or enrol(tallies, who))
+    Projection(trial.id, home.ledger.upload).follow(records(home, trial))
+    assert len(enrolled) == 10
