@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import re
 import shutil
 import subprocess
@@ -142,6 +143,23 @@ def test_covariates_and_a_time_to_event_have_their_columns(home):
         ["71.5", "1", "45.0", "observed"],
         ["", "", "", "pending"],
     )
+
+
+def test_the_stan_data_are_those_that_a_look_used(home, tmp_path):
+    model = {"intercept": {"mean": 0, "sd": 2}, "effect": {"mean": 0, "sd": 1}}
+    trial = home.start_trial(design(outcomes={"response": {"prior": None, "model": model}}))
+    import_counts(trial, {"A": (1, 2), "B": (0, 1)})
+    trial.look("For the committee")
+    look = len(records(home, trial))
+    trial.record_outcomes("H-B-1", {"response": 1}, "Misread")
+    for as_of, outcomes in ((look, [1, 0, 0]), (None, [1, 0, 1])):
+        trial.export_stan(tmp_path / "stan", as_of)
+        data = json.loads((tmp_path / "stan" / "data.json").read_text())
+        assert (data["arm"], data["y"]) == ([1, 1, 2], outcomes)
+    assert "bernoulli_logit" in (tmp_path / "stan" / "model.stan").read_text()
+    with pytest.raises(Conflict, match="no regression model"):
+        home.start_trial(design(id="conjugate")).export_stan(tmp_path / "other")
+    assert not (tmp_path / "other").exists()
 
 
 def test_a_file_is_private_and_a_failed_export_leaves_the_old_one(home, tmp_path):

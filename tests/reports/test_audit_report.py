@@ -14,7 +14,7 @@ from equipoise.reports.palette import arm_style
 from equipoise.reports.weights import weights_plot
 from tests.browser import browser, page  # noqa: F401
 from tests.bundles import eventful_trial, exported, packed
-from tests.trials import behind_the_guards, design, import_counts, run
+from tests.trials import behind_the_guards, csv, design, import_counts, run
 
 MARKUP = "</style><img src=x>$a^$"
 
@@ -45,6 +45,25 @@ def test_the_report_tells_what_happened_and_is_the_same_from_a_bundle(home, tmp_
     _, offline = bundle_report(packed(tmp_path, exported(trial)), anchors)
     for section in set(re.findall(r'<section id="(\w+)"', report)) - {"seals"}:
         assert words(offline, section) == words(report, section)
+
+
+def test_an_upload_is_shown_with_what_its_author_said_of_it(home, tmp_path):
+    trial = home.start_trial(design(allocation={"posterior": "external", "update_every": None}))
+    (model := tmp_path / "fit.stan").write_bytes(b"abc")
+    draws = csv(("A.response", "B.response"), (0.6, 0.5), (0.4, 0.5))
+    trial.import_draws(draws, model_file=model, software="CmdStan 2.36", diagnostics="R-hat under 1.01")
+    shown = words(trial.audit_report()[1], "uploads")
+    for text in ("fit.stan", "ba7816bf8f01cfea", "Software: CmdStan 2.36", "Diagnostics: R-hat under 1.01"):
+        assert text in shown
+
+
+def test_a_signature_stands_beside_what_it_signs(home):
+    trial = home.start_trial(design(masking="pharmacist"))
+    run(trial, 1)
+    trial.unblind("P1", "Anaphylaxis")
+    report = trial.audit_report()[1]
+    assert re.search(r"P1 Unblinded.* Anaphylaxis Signed by .*I break the blind", words(report, "unblindings"))
+    assert "I approve this design" in words(report, "design")
 
 
 def test_each_verdict_shows_the_probability_that_it_was_tested_on(home):

@@ -7,7 +7,7 @@ import pytest
 
 from equipoise.design import design_hash
 from equipoise.validation import validate, validation_report
-from tests.designs import KINDS, kind_of_design
+from tests.designs import KINDS, SHARED, kind_of_design
 from tests.trials import design
 
 
@@ -32,6 +32,47 @@ def test_every_stratum_subset_route_and_rule_is_listed_with_the_versions_and_the
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_design_passes(kind):
     assert failures(validate(kind_of_design(kind))) == []
+
+
+WIN = {"when": "best", "above": 0.975, "then": "win", "at": "final"}
+BEATS = {"when": "beats_control", "margin": 0, "above": 0.99}
+MODEL = {"intercept": {"mean": 0, "sd": 2}, "effect": {"mean": 0, "sd": 1}, "adjust": {"sex": 1}}
+PROTOCOLS = {
+    "information": {
+        "allocation": {"weighting": "information", "suspend_below": 0.2, "burn_in": 30, "update_every": None}
+        | {"update_at": [30, 60], "power": [0.5, 1], "binding": True},
+        "stopping": [{"when": "worst", "above": 0.975, "then": "drop"}, WIN],
+    },
+    "predictive": {
+        "allocation": {"burn_in": 30, "update_every": 30, "binding": False, "while_waiting": "hold"},
+        "stopping": [
+            {"when": "predicted_win", "horizon": "max", "below": 0.05, "then": "stop", "needs": "all", "at": "interim"},
+            WIN,
+        ],
+    },
+    "platform": {
+        "allocation": {"burn_in": 12, "max_per_arm": 80, "binding": True},
+        "stopping": [BEATS | {"then": "graduate", "count": "followed", "looks": [90]}, BEATS | {"then": "promote"}],
+    },
+    "subgroups": {
+        "outcomes": {"response": {"prior": None, "model": MODEL | {"subgroups": {"by": "sex", "scale": 0.3}}}},
+        "allocation": {"burn_in": 12, "update_every": 50, "min_observed": 2, "binding": False},
+        "stopping": [
+            BEATS | {"then": "win"},
+            {"when": "beats_control", "margin_ratio": 1.2, "below": 0.05, "then": "drop", "scope": "overall"},
+        ],
+    },
+}
+
+
+def protocol(name):
+    return design(**SHARED | {"max_participants": 200} | PROTOCOLS[name])
+
+
+@pytest.mark.campaign
+@pytest.mark.parametrize("name", PROTOCOLS)
+def test_protocol_rules_and_regressions_pass(name):
+    assert failures(validate(protocol(name))) == []
 
 
 def plant(monkeypatch, name, wrong):

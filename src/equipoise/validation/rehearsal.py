@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from itertools import cycle, zip_longest
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -72,11 +72,17 @@ class Rehearsal:
             self.trial.import_kits(_as_csv(rows))
 
     def import_history(self, target: Target, by_arm: Sequence[Sequence[Values]]) -> None:
-        """Participants whose follow-up has passed. Each arm's go through the strata and sites in the same order."""
+        """Participants whose follow-up has passed.
+
+        Each arm's go through the strata and the sites in the same runs, so every subgroup sees the same effect.
+        """
         design, rows = self.design, self.history
         at = self.home.clock() - timedelta(days=target.follow_up_days + 2)
-        places = zip(cycle(strata_of(design)), cycle(sites_of(design)), zip_longest(*by_arm), strict=False)
-        for strata, site, round_of_arms in places:
+        factor, sites, rounds = design.subgroup_factor, sites_of(design), list(zip_longest(*by_arm))
+        every_stratum = sorted(strata_of(design), key=lambda strata: strata[factor] if factor else "")
+        for index, round_of_arms in enumerate(rounds):
+            strata = every_stratum[index * len(every_stratum) // len(rounds)]
+            site = sites[index * len(sites) // len(rounds)]
             for arm, values in zip(design.arms, round_of_arms, strict=True):
                 if values is not None:
                     who = {"participant": f"H{len(rows) + 1}", "site": site, "arm": arm, "randomized_at": at}
