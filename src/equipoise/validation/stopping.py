@@ -28,10 +28,11 @@ def stopping_rules(design: Design) -> Iterator[Check]:
 
 
 def _exercise(design: Design, label: str, in_words: str, *, fires: bool) -> Iterator[Check]:
-    rule, specified = design.stopping[0], design.document()["stopping"][0]
-    target, judged = design.target_of(rule), _judged(design, specified)
-    focus = judged[-1]
-    by_arm = _outcomes(design, rule, judged if specified.get("needs") == "all" else [focus], fires=fires)
+    rule = design.stopping[0]
+    target, judged = design.target_of(rule), _judged(design)
+    focus = [arm for arm in judged if arm != design.control or len(judged) == 1][-1]
+    needed = judged if rule.needs == "all" else [focus]
+    by_arm = _outcomes(design, rule, needed if fires else [focus], fires=fires)
     with rehearse(design) as rehearsal:
         rehearsal.import_history(target, by_arm)
         sample = rehearsal.upload_if_external(target, made_up.textbook_posterior(design, target, by_arm))
@@ -41,8 +42,9 @@ def _exercise(design: Design, label: str, in_words: str, *, fires: bool) -> Iter
             return
         logged = [part / PPB for part in next(c for c in look["checks"] if c["rule"] == 1)["probabilities"]]
         probability, bound = logged[design.arms.index(focus)], _bound(design, rule, look, by_arm)
-        crosses = probability > bound if rule.above is not None else probability < bound
-        if sample and rule.when != "predicted_win" and "margin_ratio" not in specified:
+        tested = [logged[design.arms.index(arm)] for arm in needed]
+        crosses = min(tested) > bound if rule.above is not None else max(tested) < bound
+        if sample and rule.when != "predicted_win" and rule.margin_ratio is None:
             amount = rule.margin or rule.value or 0
             expected = made_up.sampled_probabilities(design, target, sample.draws, rule.when, amount, design.arms)
             what = f"{label}: the probability for {focus}. {in_words}"
@@ -58,8 +60,11 @@ def _exercise(design: Design, label: str, in_words: str, *, fires: bool) -> Iter
         yield audit_check(rehearsal.trial)
 
 
-def _judged(design: Design, rule: dict[str, Any]) -> list[str]:
-    return [arm for arm in design.arms if arm in rule.get("arms", set(design.arms) - {design.control})]
+def _judged(design: Design) -> list[str]:
+    """The arms of the first rule. The control is among them only where the arms are ranked, and it is not dropped."""
+    rule = design.stopping[0]
+    ranks = any(each.when in ("best", "worst") for each in design.stopping) and rule.then in ("win", "stop")
+    return [arm for arm in design.arms if (arm in rule.arms if rule.arms else ranks or arm != design.control)]
 
 
 def _outcomes(design: Design, rule: StoppingRule, singled_out: list[str], *, fires: bool) -> list[list[Values]]:
