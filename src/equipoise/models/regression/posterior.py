@@ -177,6 +177,8 @@ class RegressionPosterior:
                 return event(values, chosen[some]) & chosen[some]
 
             quantity = self._quantity(fitted, scope, on_means, self.terms.sign(on_means))
+            if not on_means:  # only differences between effects matter, and there is one fewer of those
+                quantity = Quantity(quantity.contrasts - quantity.contrasts[self.terms.design.control_index or 0])
             return fitted.integral.probability(own, quantity, holds, effort)
 
         found = known[rows]

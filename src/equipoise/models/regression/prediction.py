@@ -58,7 +58,7 @@ def predict(
     gained = covariance[:, v, a] @ solved @ covariance[:, a, v]
     variances, axes = np.linalg.eigh(gained)
     root = (axes * np.sqrt(np.maximum(variances, 0))[:, None]) @ axes.mT
-    points = normal_points("forecast", REPLICATES, max(batch.accuracy.first_effort, 1024), arms).values
+    points = normal_points("forecast", REPLICATES, max(batch.accuracy.first_effort, 1024), arms, 0).values
     final_means = mean[:, v, None] + root @ points.swapaxes(0, 1).reshape(arms, -1)
     final = _final_probability(final_means, covariance[:, v, v] - gained, forecast, sign)
     return answer._replace(values=np.where(failed[:, None], np.nan, (final > forecast.bound).mean(-1)))

@@ -17,21 +17,28 @@ _MAX_STEPS = 80
 _MAX_CHANGE_IN_ETA = 2.5
 _SETTLED = 0.3
 """A Newton step of fewer posterior sds than this is the last."""
+_VANISHING = 1e-10
+_BINS = 48
 _KNOTS = np.array([-6.0, -2.8, -1.2, 0.0, 1.0, 2.0, 4.5])
 """Where the evidence for a log spread is worked out, in posterior sds from its posterior mean."""
 _QUARTILES = np.array([0.16, 0.5, 0.84])
 
 
 class Approximation(NamedTuple):
-    """`log_spreads` is [B, unknown spread], and `spreads`[B, spread] are central values."""
+    """`log_spreads` is [B, unknown spread], and `spreads`[B, spread] are central values.
+
+    Each of those densities holds the other spreads still, so it can be too narrow. `wide` is a safer one's mass.
+    """
 
     quadratic: Quadratic
     log_spreads: Histogram
+    wide: Floats
     spreads: Floats
 
     def take(self, rows: Indices | slice) -> "Approximation":
         edges, mass = self.log_spreads
-        return Approximation(self.quadratic.take(rows), Histogram(edges[rows], mass[rows]), self.spreads[rows])
+        log_spreads = Histogram(edges[rows], mass[rows])
+        return Approximation(self.quadratic.take(rows), log_spreads, self.wide[rows], self.spreads[rows])
 
 
 def log_half_normal(log_spread: Floats, scale: float | Floats) -> Floats:
@@ -47,6 +54,7 @@ def approximate(problem: Problem) -> Approximation:
     spreads = np.tile([spread.scale * (1.0 if spread.fixed else 0.6) for spread in problem.spreads], (rows, 1))
     widths = np.full((rows, unknown), 0.9)
     densities = Histogram(np.empty((rows, unknown, _BINS + 1)), np.empty((rows, unknown, _BINS)))
+    wide = np.empty_like(densities.mass)
     active, final = np.arange(rows), None
     for count in range(_MAX_STEPS):
         part = problem.take(active) if len(active) < rows else problem
@@ -63,7 +71,7 @@ def approximate(problem: Problem) -> Approximation:
         settled = ~(size > _SETTLED) & (count > 0) | (count == _MAX_STEPS - 1)
         if unknown and settled.any():
             some, now = active[settled], np.flatnonzero(settled)
-            found, spreads[some], widths[some], settled[now] = _update_spreads(
+            found, wide[some], spreads[some], widths[some], settled[now] = _update_spreads(
                 part.take(now), quadratic.take(now), spreads[some], widths[some]
             )
             densities.edges[some], densities.mass[some] = found
@@ -71,7 +79,10 @@ def approximate(problem: Problem) -> Approximation:
         if not len(active):
             break
     assert final is not None
-    return Approximation(final, densities, spreads)
+    # Measurements that the model fits exactly leave the residual sd with no proper posterior.
+    scales = np.array([spread.scale for spread in problem.spreads])
+    final.centre[(spreads < _VANISHING * scales).any(1)] = np.nan
+    return Approximation(final, densities, wide, spreads)
 
 
 def _newton_step(
@@ -101,19 +112,14 @@ def _newton_step(
     return step * shorten, site_step * shorten, variance, np.sqrt(size)
 
 
-_BINS = 48
-
-
 def _update_spreads(
     problem: Problem, quadratic: Quadratic, spreads: Floats, widths: Floats
-) -> tuple[Histogram, Floats, Floats, Flags]:
+) -> tuple[Histogram, Floats, Floats, Floats, Flags]:
     """Each unknown log spread's density, with the others at their central values.
 
-    Also returns new central values and widths, and whether they are so near the old that the densities will do.
+    Also returns the mass of a wider one, new central values and widths, and whether these hardly moved.
     """
-    edges, masses, settled = [], [], np.ones(len(problem), bool)
-    # A density that holds the other spreads still can be too narrow, so a share of the draws come from a wide one.
-    wide_share = 0.02 if len(problem.unknown) == 1 else 0.15
+    edges, masses, wides, settled = [], [], [], np.ones(len(problem), bool)
     for order, place in enumerate(problem.unknown):
         centre, width = np.log(spreads[:, place, None]), widths[:, order, None].copy()
         knots = np.repeat(spreads[:, None], len(_KNOTS), 1)
@@ -123,16 +129,16 @@ def _update_spreads(
         grid, middle = centre + width * offsets, midpoints(offsets)
         prior = log_half_normal(centre + width * middle, problem.spreads[place].scale)
         density = Histogram.of(grid, prior + _interpolate(evidence, middle))
-        wide = Histogram.of(grid, prior - np.log1p((middle / 4) ** 2))
+        wides.append(Histogram.of(grid, prior - np.log1p((middle / 4) ** 2)).mass)
         edges.append(grid)
-        masses.append((1 - wide_share) * density.mass + wide_share * wide.mass)
+        masses.append(density.mass)
         low, median, high = density.quantiles(_QUARTILES)[0].T
         move = np.clip((median - centre[:, 0]) / width[:, 0], _KNOTS[0], _KNOTS[-1])
         narrowing = np.where(np.abs(move) > 2.5, 1.0, np.maximum((high - low) / 2 / width[:, 0], 0.3))
         settled &= ~(np.abs(move) > 0.9) & ~(narrowing < 0.45)
         spreads[:, place] *= np.exp(move * width[:, 0])
         widths[:, order] = np.minimum(width[:, 0] * narrowing, 0.9)
-    return Histogram(np.stack(edges, 1), np.stack(masses, 1)), spreads, widths, settled
+    return Histogram(np.stack(edges, 1), np.stack(masses, 1)), np.stack(wides, 1), spreads, widths, settled
 
 
 def _interpolate(values: Floats, at: Floats) -> Floats:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from equipoise.stats.glm.approximation import Approximation, approximate
+from equipoise.stats.glm.normal import cholesky
 from equipoise.stats.glm.points import REPLICATES, normal_points
 from equipoise.stats.glm.problem import Problem, Reals
 from equipoise.stats.glm.sampling import Sample, pieces, sample, transform
@@ -26,14 +27,14 @@ class Accuracy(NamedTuple):
     standard_errors: float
     """So many of them must fit within the allowed error."""
     first_effort: int
+    max_effort: int
 
     def allowed(self, probability: Floats) -> Floats:
         return self.relative * np.sqrt(probability * (1 - probability)) + self.absolute
 
 
-LIVE = Accuracy(0.008, 0.0001, 4.5, 2**14)
-SIMULATION = Accuracy(0.04, 0.001, 2.5, 2**8)
-MAX_EFFORT = 2**21
+LIVE = Accuracy(0.008, 0.0001, 4.5, 2**14, 2**21)
+SIMULATION = Accuracy(0.04, 0.001, 3.0, 2**8, 2**17)
 
 Event = Callable[[Indices, Reals], Flags]
 """(places among the rows asked about, values[row, value, draw]) -> whether events hold[row, event, draw]"""
@@ -69,7 +70,7 @@ class Integral:
         self.problem, self.accuracy = problem, accuracy
         self._samples: dict[tuple[int, Function | None, bytes], Sample] = {}
         _, cells, coefficients = problem.x.shape
-        limit = min(2**26 // (coefficients + problem.sites), 2**33 // cells, MAX_EFFORT)
+        limit = min(2**26 // (coefficients + problem.sites), 2**33 // cells, accuracy.max_effort)
         self.max_effort = max(1 << limit.bit_length() - 1, accuracy.first_effort)
         """Keeps a fit within about a gigabyte and a minute."""
 
@@ -109,7 +110,9 @@ class Integral:
     def _refine(
         self, rows: int, first: int, effort: int | None, estimate: Callable[[Indices, int], tuple[Floats, Floats]]
     ) -> Answer:
-        efforts = np.full(rows, min(effort or first, self.max_effort))
+        if effort and (effort.bit_count() != 1 or not self.accuracy.first_effort <= effort <= self.max_effort):
+            effort = None  # no fit can have spent that, so it is found afresh
+        efforts = np.full(rows, effort or min(first, self.max_effort))
         values, errors, waiting = None, np.zeros(rows), np.ones(rows, bool)
         while waiting.any():
             now = int(efforts[waiting].min())
@@ -119,11 +122,11 @@ class Integral:
             if values is None:
                 values = np.empty((rows, *found.shape[1:]))
             values[some], errors[some] = found, np.where(np.isnan(error), np.inf, error)
-            waiting[some] = again = (error > 1) & (effort is None and now < self.max_effort)
-            doublings = np.minimum(np.ceil(2 * np.log2(error[again])), 3).astype(np.intp)
+            waiting[some] = again = (error > 1) & (error < np.inf) & (not effort and now < self.max_effort)
+            doublings = np.minimum(np.ceil(1.4 * np.log2(error[again])), 3).astype(np.intp)
             efforts[some[again]] = np.minimum(now << doublings, self.max_effort)
         assert values is not None
-        if effort is None:
+        if not effort:
             values[errors > 1] = np.nan
         return Answer(values, efforts, errors)
 
@@ -139,7 +142,9 @@ class Integral:
         hits, mass = np.einsum("berd,brd->ber", holds, weights), weights.sum(-1)
         if not quantity.function:
             shares = np.empty((*hits.shape[:2], drawn.spreads.shape[1]))
-            for some, at, values in _normal_values(drawn, places, quantity.contrasts, effort):
+            for some, at, values in _normal_values(
+                drawn, places, quantity.contrasts, effort, len(self.problem.unknown)
+            ):
                 holds = event(rows[some], values.reshape(*values.shape[:2], -1))
                 shares[some, :, at] = _share(holds.reshape(*holds.shape[:2], *values.shape[2:]))
             node_weights = drawn.normal_weights[places].sum(-1)
@@ -179,13 +184,16 @@ def _values(drawn: Sample, places: Indices, quantity: Quantity) -> Reals:
 
 
 def _normal_values(
-    drawn: Sample, places: Indices, contrasts: Floats, effort: int
+    drawn: Sample, places: Indices, contrasts: Floats, effort: int, skip: int
 ) -> Iterator[tuple[slice, slice, Reals]]:
     """Pieces of the contrasts' values[row, value, node, draw] under the normal approximation."""
-    nodes, effects = drawn.effect_mean.shape[1:]
-    draws = max(min(8 * effort, 2**19), effort // 2)
-    points = normal_points("effects", nodes, draws, effects).values
-    root = (contrasts @ drawn.effect_root[places]).astype(drawn.values.dtype)
+    nodes, varying = drawn.spreads.shape[1], contrasts.any(1)
+    draws = max(min(16 * effort, 2**19), effort // 2)
+    # A factor of the contrasts' own covariance needs fewer dimensions than the effects', so the points lie closer.
+    points = normal_points("effects", nodes, draws, int(varying.sum()), skip).values
+    loadings = contrasts[varying] @ drawn.effect_root[places]
+    root = np.zeros((len(places), nodes, len(contrasts), points.shape[1]), drawn.values.dtype)
+    root[:, :, varying] = cholesky(loadings @ loadings.mT)[..., ::-1]
     mean = (contrasts @ drawn.effect_mean[places].mT).astype(drawn.values.dtype)
     for some, at in pieces(len(places), nodes, len(contrasts) * draws // nodes):
         values = transform(root[some, at], points[at])

@@ -112,14 +112,17 @@ def _diagonal(matrices: Floats) -> Floats:
     return view
 
 
-def _inverse_root(precision: Floats) -> Floats:
-    """The upper triangular R with R R' = inverse(precision). It is NaN if the matrix is not positive definite."""
+def cholesky(matrices: Floats) -> Floats:
+    """Lower triangular factors. A matrix that is not positive definite gets NaN, and does not spoil the others."""
     try:
-        lower: Floats = np.asarray(np.linalg.cholesky(precision))
+        return np.asarray(np.linalg.cholesky(matrices))
     except np.linalg.LinAlgError:
-        if precision.ndim == 2:
-            return np.full_like(precision, np.nan)
-        return np.stack([_inverse_root(each) for each in precision])
+        return np.full_like(matrices, np.nan) if matrices.ndim == 2 else np.stack([cholesky(each) for each in matrices])
+
+
+def _inverse_root(precision: Floats) -> Floats:
+    """The upper triangular R with R R' = inverse(precision)."""
+    lower = cholesky(precision)
     inverse = np.zeros_like(lower)
     reciprocal = _diagonal(inverse)
     reciprocal[...] = 1 / _diagonal(lower)

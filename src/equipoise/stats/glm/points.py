@@ -28,11 +28,14 @@ class Points(NamedTuple):
     log_density: Floats
 
 
-def uniforms(purpose: str, count: int, dimensions: int, replicate: int) -> Floats:
-    """One replicate's [count, dimension], strictly between 0 and 1."""
+def uniforms(purpose: str, count: int, dimensions: int, replicate: int, skip: int = 0) -> Floats:
+    """One replicate's [count, dimension], strictly between 0 and 1, without the first `skip` Sobol coordinates.
+
+    Variables that are drawn together must have different coordinates, or they would depend on each other.
+    """
     from scipy.stats import qmc  # takes half a second to import, which only a regression should pay
 
-    sobol = qmc.Sobol(dimensions, scramble=False, bits=_BITS).random(count)
+    sobol = qmc.Sobol(skip + dimensions, scramble=False, bits=_BITS).random(count)[:, skip:]
     digest = hashlib.shake_256(f"{purpose} {replicate}".encode()).digest(4 * dimensions)
     shift = np.frombuffer(digest, "<u4") >> (32 - _BITS)
     shifted: Floats = (((sobol * 2**_BITS).astype(np.uint32) ^ shift) + 0.5) / 2**_BITS
@@ -45,22 +48,22 @@ def node_uniforms(nodes: int, dimensions: int) -> Floats:
     return np.concatenate([uniforms("nodes", nodes // REPLICATES, dimensions, r) for r in range(REPLICATES)]).T
 
 
-def normal_points(purpose: str, nodes: int, draws: int, dimensions: int, tails: float = 0.0) -> Points:
+def normal_points(purpose: str, nodes: int, draws: int, dimensions: int, skip: int, tails: float = 0.0) -> Points:
     """Standard normal points z, with their tails stretched to sinh(e z) / e.
 
     `tails` is about the variance that stretching adds to the importance weights; it sets e. The last dimensions
     get the first Sobol coordinates, which are the most even.
     """
     make: Callable[..., Points] = _cached if draws * dimensions <= _LARGEST_CACHED else _make
-    return make(purpose, nodes, draws, dimensions, tails)
+    return make(purpose, nodes, draws, dimensions, skip, tails)
 
 
-def _make(purpose: str, nodes: int, draws: int, dimensions: int, tails: float) -> Points:
+def _make(purpose: str, nodes: int, draws: int, dimensions: int, skip: int, tails: float) -> Points:
     values = np.empty((REPLICATES, nodes // REPLICATES, dimensions, draws // nodes), np.float32)
     log_density = np.empty((REPLICATES, draws // REPLICATES))
     stretch = (tails / dimensions) ** 0.25
     for replicate in range(REPLICATES):
-        z = special.ndtri(uniforms(purpose, draws // REPLICATES, dimensions, replicate))[:, ::-1]
+        z = special.ndtri(uniforms(purpose, draws // REPLICATES, dimensions, replicate, skip))[:, ::-1]
         log_density[replicate] = -0.5 * np.einsum("ij,ij->i", z, z)
         if stretch:
             log_density[replicate] -= np.log(np.cosh(stretch * z)).sum(-1)

@@ -14,7 +14,7 @@ from equipoise.stats.glm.points import REPLICATES, Histogram, node_uniforms, nor
 from equipoise.stats.glm.problem import Problem, Reals
 from equipoise.stats.posteriors import Floats
 
-CHUNK = 2**17
+CHUNK = 2**18
 """Work goes in pieces of about this many numbers, which stay in the processor's cache."""
 
 Summary = Callable[[slice, Reals, Reals], Reals]
@@ -32,8 +32,8 @@ class Sample:
     normal_weights: Floats
     """[B, node, draw]: with these, the effects at each node follow the normal approximation exactly.
 
-    They come from the true posterior with the effects held at their mean. So they share with `weights` all the
-    noise of the other coefficients, which cancels in the difference of the two.
+    Two sets of weights do that: the approximation's own, and the true posterior's with the effects held at their
+    mean, which share the noise of the other coefficients. These are the mixture that is nearest to `weights`.
     """
     spreads: Floats
     """[B, node, spread]"""
@@ -50,7 +50,7 @@ class _Piece(NamedTuple):
 
 
 def count_nodes(problem: Problem, effort: int) -> int:
-    return min(max(effort // (16 if problem.unknown else 128), REPLICATES), 4096)
+    return min(max(effort // (16 if problem.unknown else 128), REPLICATES), 2**14)
 
 
 def pieces(rows: int, nodes: int, per_node: int) -> Iterator[tuple[slice, slice]]:
@@ -75,14 +75,18 @@ def sample(problem: Problem, approximation: Approximation, effort: int, summary:
     rows, cells, coefficients = problem.x.shape
     family, nodes, effects = problem.family, count_nodes(problem, effort), slice(coefficients - problem.effects, None)
     draws = effort // nodes
-    tails = 0.0 if family.exact else min(0.03 * (effort / 256) ** 0.35, 0.6)
-    points, log_density = normal_points("coefficients", nodes, effort, coefficients, tails)
-    site_points = normal_points("sites", nodes, effort, problem.sites).values if problem.sites else points[:, :0]
-    spreads, log_node_prior = _nodes(problem, approximation, nodes)
+    caution, skip = min(0.03 * (effort / 256) ** 0.35, 0.5), len(problem.unknown)
+    points, log_density = normal_points("coefficients", nodes, effort, coefficients, skip, caution * (not family.exact))
+    site_points = points[:, :0]
+    if problem.sites:
+        site_points = normal_points("sites", nodes, effort, problem.sites, skip + coefficients).values
+    spreads, log_node_prior = _nodes(problem, approximation, nodes, caution / 2)
     skew = family.skew(problem, approximation.quadratic.centre) if family.skewed else None
     # In single precision, a log likelihood's rounding error is about 1e-7 for each participant.
     dtype = np.float32 if not family.exact and problem.total.sum(1).max() < 50_000 else np.float64
-    values, log_weights = None, np.empty((rows, nodes, draws * (1 if summary or family.exact else 2)))
+    hold = not summary and not family.exact and effort >= 1024  # it doubles the cost, which pays only in hard cases
+    values, log_weights = None, np.empty((rows, nodes, draws * (1 + hold)))
+    log_evidence = np.empty((rows, nodes, 1))
     mean, root = np.empty((rows, nodes, problem.effects)), np.empty((rows, nodes, problem.effects, problem.effects))
     per_node = (cells + coefficients) * draws + coefficients * (coefficients + problem.sites)
     for some, at in pieces(rows, nodes, per_node):
@@ -91,9 +95,10 @@ def sample(problem: Problem, approximation: Approximation, effort: int, summary:
         piece = _Piece(points[at], site_points[at].swapaxes(0, 1), log_density[at])
         if skew:
             piece = _skewed(piece, Histogram(skew.edges[some], skew.mass[some]))
-        if log_weights.shape[-1] > draws:
+        if hold:
             piece = _with_effects_held(piece, effects)
         linear, sites, log_weights[some, at] = _draw(part, normal, piece, dtype, bool(summary))
+        log_evidence[some, at, 0] = normal.log_evidence
         mean[some, at] = (normal.quadratic.centre[:, None] + normal.step)[..., effects]
         root[some, at] = normal.root[..., effects, effects]
         kept = summary(some, linear, sites) if summary else linear[:, effects]
@@ -101,11 +106,13 @@ def sample(problem: Problem, approximation: Approximation, effort: int, summary:
             values = np.empty((rows, kept.shape[1], nodes, draws), kept.dtype)
         values[some, :, at] = kept.reshape(*kept.shape[:2], len(piece.sites.swapaxes(0, 1)), -1)[..., :draws]
     assert values is not None
-    log_weights += (log_node_prior + problem.log_prior_constant(spreads))[..., None]
+    log_prior = (log_node_prior + problem.log_prior_constant(spreads))[..., None]
+    weights, held = (_normalized(each + log_prior) for each in (log_weights[..., :draws], log_weights[..., -draws:]))
+    plain = _normalized(log_evidence + log_prior - np.einsum("nkd,nkd->nd", points, points) / 2 - log_density)
     return Sample(
         values=values,
-        weights=_normalized(log_weights[..., :draws]),
-        normal_weights=_normalized(log_weights[..., -draws:]),
+        weights=weights,
+        normal_weights=_nearest(weights, plain, held) if hold else plain,
         spreads=spreads,
         effect_mean=mean,
         effect_root=root,
@@ -121,12 +128,14 @@ def _with_effects_held(piece: _Piece, effects: slice) -> _Piece:
     return _Piece(*(np.concatenate(pair, -1) for pair in zip(piece, copies, strict=True)))
 
 
-def _nodes(problem: Problem, approximation: Approximation, nodes: int) -> tuple[Floats, Floats]:
+def _nodes(problem: Problem, approximation: Approximation, nodes: int, wide_share: float) -> tuple[Floats, Floats]:
     """spreads[B, node, spread], and the log of their prior density over the density that they were drawn from."""
     spreads = np.repeat(approximation.spreads[:, None], nodes, 1)
     if not problem.unknown:
         return spreads, np.zeros(spreads.shape[:2])
-    drawn, log_density = approximation.log_spreads.quantiles(node_uniforms(nodes, len(problem.unknown)))
+    edges, mass = approximation.log_spreads
+    mixture = Histogram(edges, (1 - wide_share) * mass + wide_share * approximation.wide)
+    drawn, log_density = mixture.quantiles(node_uniforms(nodes, len(problem.unknown))[::-1])
     spreads[..., problem.unknown] = np.exp(drawn).mT
     scales = np.array([[problem.spreads[place].scale] for place in problem.unknown])
     return spreads, (log_half_normal(drawn, scales) - log_density).sum(1)
@@ -202,6 +211,13 @@ def _mirrored_sites(
         uniform = np.abs(points) * 256 % 1  # a point's low digits are as good as independent of it
         mean = mean + np.where(uniform < np.exp(sides[0] - both), noise, -noise)
     return mean, log_weight
+
+
+def _nearest(weights: Floats, one: Floats, other: Floats) -> Floats:
+    """The mixture of `one` and `other` that is nearest to `weights`, by least squares."""
+    way = other - one
+    share = np.einsum("bnd,bnd->b", weights - one, way) / (np.einsum("bnd,bnd->b", way, way) + 1e-20)
+    return np.asarray(one + np.clip(share, 0, 1)[:, None, None] * way)
 
 
 def _normalized(log_weights: Floats) -> Floats:
