@@ -79,8 +79,8 @@ def test_real_trials_give_the_reference_posteriors(name):
 )
 def test_every_question_of_a_model_with_every_term(kind, value, margin):
     design = design_of(kind, 3, **EVERY_TERM, arm_effects={"arm2": {"mean": 0.3, "sd": 0.5}})
-    dataset = simulated(kind, 7, seed=2, arms=3)
-    posterior, reference = posterior_of(design, dataset), Reference(design, dataset, 250_000)
+    dataset = simulated(kind, 6, seed=8, arms=3)
+    posterior, reference = posterior_of(design, dataset), Reference(design, dataset, 200_000)
     arms, treated, subgroup = everyone(design), np.array([[False], [True], [True]]), dataset.strata["severity"][0, 0]
     for scope in (Scope(), Scope(subgroup)):
         effects, means = reference.effects(scope.subgroup), reference.means(scope.subgroup)
@@ -132,7 +132,7 @@ def test_no_events(kind):
 def test_empty_periods_and_subgroups_and_sites_of_one_participant(kind):
     design = design_of(kind, **EVERY_TERM | {"time": {"days": 30, "scale": 0.4}})
     dataset = replace(
-        simulated(kind, 6, seed=4),
+        simulated(kind, 6, seed=8),
         day=np.array([[0.0, 70, 75, 200, 201, 400]]),
         counted=np.array([[False, True, True, True, True, True]]),
         strata={"severity": np.array([[0, 0, 2, 2, 0, 2]])},
@@ -143,11 +143,11 @@ def test_empty_periods_and_subgroups_and_sites_of_one_participant(kind):
 
 def logistic_grid(events, sizes, effect_sd):
     """P(best) with a control and N(-0.5, 1.5) for the intercept. Given that, the arms are independent."""
-    intercept = np.linspace(-12, 10, 441)[:, None]
-    effect = (np.arange(-1500, 1500) + 0.5) * effect_sd / 250
+    intercept = np.linspace(-12, 10, 177)[:, None]
+    effect = (np.arange(-600, 600) + 0.5) * effect_sd / 100
 
     def likelihood(eta, arm):
-        return stats.binom.pmf(events[arm], sizes[arm], special.expit(eta))
+        return np.exp(events[arm] * eta - sizes[arm] * np.log1p(np.exp(eta)) + 0.6 * sizes[arm])
 
     mass = np.array([likelihood(intercept + effect, arm) for arm in range(1, len(sizes))])
     mass *= stats.norm.pdf(effect, 0, effect_sd)

@@ -184,7 +184,7 @@ def test_predicted_win_is_exact_where_the_posterior_is_normal(when, recruit, to_
     ("kind", "when", "value"),
     [
         ("binary", "best", None),
-        ("binary", "beats_value", 0.27),
+        ("binary", "beats_value", 0.35),
         ("ordinal", "best", None),
         ("time_to_event", "best", None),
     ],
@@ -211,9 +211,9 @@ def test_predicted_win_is_near_what_finishing_the_trial_gives(kind, when, value)
     values[:, :300] = so_far.value
     final, arms = posterior_of(design, dataset_of(arm, values, days=days), exact=False), everyone(design, trials)
     tested = final.best(arms, Scope()) if when == "best" else final.beats_value(value, arms, Scope())
-    expected = (tested > 0.975).mean(0)
+    expected = (tested > 0.8).mean(0)
     assert 0.1 < expected.max() < 0.95
-    found = posterior.predicted_win(forecast_of(design, when, value=value), Scope())[0]
+    found = posterior.predicted_win(forecast_of(design, when, 0.8, value=value), Scope())[0]
     assert found == pytest.approx(expected, abs=0.06)
 
 

@@ -109,7 +109,7 @@ class RegressionPosterior:
 
         return self._statistic("means", scope, share, (self._arms,), on_means=True)
 
-    def tolerance(self) -> Floats:
+    def tolerance(self, concurrent_with: Mask | None = None) -> Floats:
         return np.full(len(self.batch_rows), REPEAT_TOLERANCE)
 
     def fits(self) -> list[Fit]:
