@@ -130,7 +130,8 @@ def test_no_events(kind):
 
 @pytest.mark.parametrize("kind", OUTCOMES)
 def test_empty_periods_and_subgroups_and_sites_of_one_participant(kind):
-    design = design_of(kind, **EVERY_TERM | {"time": {"days": 30, "scale": 0.4}})
+    residual = {"sd": 2} if kind == "continuous" else None
+    design = design_of(kind, **EVERY_TERM | {"time": {"days": 30, "scale": 0.4}}, residual=residual)
     dataset = replace(
         simulated(kind, 6, seed=8),
         day=np.array([[0.0, 70, 75, 200, 201, 400]]),

@@ -147,7 +147,7 @@ def test_a_logged_effort_that_no_fit_could_have_spent_is_not_repeated(effort):
     assert audit.fits() == [fit]
 
 
-LOGGED = {"binary": 0.0, "continuous": 0.0, "ordinal": 0.0, "time_to_event": 0.0}
+LOGGED = {"binary": 0.768322, "continuous": 0.701764, "ordinal": 0.675981, "time_to_event": 0.409285}
 
 
 @pytest.mark.parametrize("kind", OUTCOMES)
@@ -184,7 +184,7 @@ def test_predicted_win_is_exact_where_the_posterior_is_normal(when, recruit, to_
     ("kind", "when", "value"),
     [
         ("binary", "best", None),
-        ("binary", "beats_value", 0.35),
+        ("binary", "beats_value", 0.4),
         ("ordinal", "best", None),
         ("time_to_event", "best", None),
     ],
