@@ -73,6 +73,7 @@ def test_the_statistician_signs_to_correct_events_that_are_dated_in_the_future(h
     clock.now = true_time + timedelta(hours=1)
     with pytest.raises(Conflict, match="before the trial's latest event"):
         run(trial, 1, start=2)
+    assert "misdated" in [notice.kind for notice in home.nightly().summary.notices]
     statistician = Caller("statistician", "http", (Grant("statistician", trial.id),))
     with pytest.raises(Forbidden, match="signed"):
         home.trial(trial.id, statistician).correct_times(true_time, "The year was wrong")

@@ -119,8 +119,8 @@ def test_a_history_does_not_name_another_sites_participant(home, trial):
 
 def test_a_form_can_ask_for_covariates_and_for_both_values_of_a_time_to_event(home, clock):
     prior = {"mean": 0, "sd": 1}
-    model = {"intercept": prior, "effect": prior, "covariates": {"age": prior}}
-    death = {"type": "time_to_event", "better": "lower", "follow_up_days": 90, "model": model}
+    model = {"intercept": prior, "effect": prior, "adjust": {"age": 0.5}}
+    death = {"type": "time_to_event", "better": "lower", "follow_up_days": 90, "assess_every_days": 1, "model": model}
     age = {"unit": "years", "range": [18, 100], "centre": 60, "scale": 10}
     chosen = design(
         outcomes={"response": None, "death": death},

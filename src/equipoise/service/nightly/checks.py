@@ -21,6 +21,7 @@ from equipoise.service.stock import sites_short_of_kits
 from equipoise.service.store.checkpoints import kept_checkpoints, take_checkpoint
 from equipoise.service.store.pending_write import SYSTEM
 from equipoise.trial.commands import recovery
+from equipoise.trial.commands.clock import SKEW
 from equipoise.trial.events import TrialFact
 from equipoise.trial.keyring import Keyring
 from equipoise.trial.state.projection import Finding
@@ -73,6 +74,7 @@ class TrialCheck:
             else:
                 self._halt_for([])
             self._check_key()
+            self._check_clock()
             if audit:
                 self._check_stock()
                 self._reconcile_with_redcap()
@@ -182,6 +184,12 @@ class TrialCheck:
                 self._note("key", "The trial has moved to a key that this home lacks. Copy the `key` file here.")
         except CannotRandomize as refusal:
             self._note("key", str(refusal))
+
+    def _check_clock(self) -> None:
+        with self._home.log(self._trial).current() as state:
+            first = None if state.closed else state.timeline.first_after(self._home.clock() + SKEW)
+        if first:
+            self._note("misdated", f"Event {first} is dated later than this node's clock.")
 
     def _check_stock(self) -> None:
         with self._home.log(self._trial).current() as state:

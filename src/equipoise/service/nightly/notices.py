@@ -32,6 +32,10 @@ FAULTS = {
 WARNINGS = {
     "cache": Kind("A node's cached state differed from the log, and was dropped."),
     "clock": Kind("The clock stepped back between two events."),
+    "misdated": Kind(
+        "The log has events that are dated in the future, so the trial refuses new ones.",
+        "Set the clock right, or have the statistician run `equipoise trial correct-times`.",
+    ),
     "overdue": Kind("Participants have overdue outcomes."),
     "acknowledged": Kind("The log still has faults that someone has signed for."),
     "checkpoint": Kind("A checkpoint could not be read or signed.", "Run `equipoise nightly` to see why."),
