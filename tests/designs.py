@@ -108,14 +108,62 @@ KINDS = {
     "minimization": {"allocation": {**_STEADY, "rule": "minimization", "p": 0.85, "stratify_by_site": True}},
 }
 
+_TERMS = {"effect": {"mean": 0, "sd": 1}, "adjust": {"sex": 1, "age": 0.5}, "time": {"participants": 8, "scale": 0.3}}
+_AGE = {"age": {"unit": "years", "range": [18, 110], "centre": 60, "scale": 10}}
+_BY_SEX = {"subgroups": {"by": "sex", "scale": 1}, "site": {"scale": 0.5}}
+_SURVIVAL = {"type": "time_to_event", "better": "higher", "follow_up_days": 12, "assess_every_days": 2}
+_BETTER = {"when": "beats_control", "margin": 0, "above": 0.8}
+
+PROTOCOLS = {
+    "platform": {
+        "allocation": {"update_every": None, "update_every_days": 3, "max_per_arm": {"B": 8}, "binding": True},
+        "stopping": [_BETTER | {"then": "graduate"}, {"when": "worst", "above": 0.7, "then": "drop"}],
+    },
+    "promotion": {
+        "allocation": {"update_every": 3, "control_share": "sqrt", "binding": False, "while_waiting": "hold"},
+        "stopping": [_BETTER | {"then": "promote", "looks": [5, 10, 15], "count": "followed"}],
+    },
+    "prediction": {
+        "allocation": {
+            "update_every": None,
+            "update_at": [6, 12, 20],
+            "weighting": "information",
+            "power": [0.5, 1, 1],
+            "suspend_below": 0.1,
+            "binding": True,
+        },
+        "stopping": [
+            {"when": "predicted_win", "horizon": "max", "below": 0.1, "then": "drop"},
+            {"when": "predicted_win", "horizon": "now", "above": 0.8, "then": "stop", "needs": "any"},
+            _BETTER | {"then": "win", "at": "final"},
+        ],
+    },
+    "subgroups": {
+        "covariates": _AGE,
+        "outcomes": {"response": {"prior": None, "model": {"intercept": {"mean": 0, "sd": 1.5}} | _TERMS | _BY_SEX}},
+        "allocation": {"burn_in": 4, "update_every": 7, "binding": True, "min_reported": 0.5},
+        "stopping": [_DROP | {"below": 0.2}, _BETTER | {"then": "win", "scope": "overall", "above": 0.95}],
+    },
+    "survival": {
+        "covariates": _AGE,
+        "outcomes": {"death": _SURVIVAL | {"model": {"intercept": {"mean": -2, "sd": 1}, "intervals": [4]} | _TERMS}},
+        "allocation": {"target": "death", "burn_in": 6, "update_every": 9, "binding": False},
+        "stopping": [{"when": "beats_control", "margin_ratio": 1.1, "below": 0.3, "looks": [3, 7], "then": "drop"}],
+    },
+}
+"""Designs with the rules of real protocols, and with regression models."""
+
 
 def kind_of_design(kind, **changes):
+    outcomes = merged(OUTCOMES, (KINDS | PROTOCOLS)[kind].get("outcomes", {}))
+    if "model" in outcomes["response"]:
+        outcomes["response"]["prior"] = None
     return design(
         **{
-            **KINDS[kind],
+            **(KINDS | PROTOCOLS)[kind],
             **SHARED,
             "id": kind,
-            "outcomes": merged(OUTCOMES, KINDS[kind].get("outcomes", {})),
+            "outcomes": outcomes,
             **changes,
         }
     )

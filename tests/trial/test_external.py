@@ -98,7 +98,7 @@ def test_the_audit_catches_changed_draws(home):
 
 def test_closing_on_draws_that_predate_the_outcomes_needs_a_reason_and_is_headlined(home):
     trial = home.start_trial(design(allocation=EXTERNAL))
-    trial.import_draws(csv(("A.response", "B.response"), (0.5, 0.4)))
+    trial.import_draws(csv(("A.response", "B.response"), (0.5, 0.4), (0.6, 0.4)))
     run(trial, 1, lambda *_: {"response": 1})
     with pytest.raises(Conflict, match="fitted to the last outcomes"):
         trial.close()

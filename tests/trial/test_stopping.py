@@ -1,6 +1,7 @@
 from datetime import timedelta
 
 import pytest
+from scipy import integrate, stats
 
 from equipoise.errors import CannotRandomize, Conflict, Refused
 from equipoise.service.nightly import run_nightly
@@ -85,14 +86,19 @@ def test_a_rule_with_its_own_looks_runs_when_the_outcomes_arrive_with_that_looks
 
 
 def test_a_late_arm_is_judged_against_concurrent_controls_only(home, clock):
-    settings = {"control": "A", "allocation": {"binding": True, "burn_in": 200}, "stopping": [WIN]}
-    trial = home.start_trial(design(**settings))
+    fixed = {"binding": True, "rule": "fixed", "min_share": None, "burn_in": 200}
+    settings = {"control": "A", "stopping": [WIN]}
+    trial = home.start_trial(design(allocation=fixed | {"ratio": [1, 1]}, **settings))
     import_counts(trial, {"A": (0, 60), "B": (0, 5)})
-    trial.amend(design(arms=THREE, **settings), reason="A new drug")
+    trial.amend(design(arms=THREE, allocation=fixed | {"ratio": [1, 1, 1]}, **settings), reason="A new drug")
     import_counts(trial, {"A": (5, 10), "C": (5, 10)}, prefix="later")
     trial.look("Review")
     assert facts(home, trial, "LookTaken")[0]["checks"][0]["probabilities"][2] == 500_000_000
     assert fates(trial) == []
+    # Since C came, B has no outcomes, and A and C have the same. P(B is best) is E[F(x)²] for F the Beta(6, 6).
+    spare = integrate.quad(lambda x: stats.beta.cdf(x, 6, 6) ** 2, 0, 1)[0]
+    shown = [arm.prob_best for arm in trial.status().arms.values()]
+    assert shown == pytest.approx([(1 - spare) / 2, spare, (1 - spare) / 2], abs=1e-8)
     assert_sound(home, trial)
 
 
@@ -134,7 +140,7 @@ def test_a_waiting_verdict_lapses_when_the_arms_change_or_the_trial_closes(home)
     interim = start(home, {**WIN, "at": "interim"}, binding=False, control="A", id="interim")
     import_counts(interim, {"A": (2, 20), "B": (18, 20)})
     interim.look("Review")
-    interim.close()
+    interim.close("The funding ran out")
     assert [fate for *_, fate in fates(trial) + fates(interim)] == ["lapsed"] * 3
 
 

@@ -9,8 +9,7 @@ import numpy as np
 
 from equipoise.allocation import stopping
 from equipoise.allocation.evidence import NO_CONTROL
-from equipoise.allocation.schedule import Cause, Counter, bounds_due, counter_of, method_of
-from equipoise.allocation.schedule import Method as Method
+from equipoise.allocation.schedule import Cause, Counter, Method, bounds_due, counter_of, method_of
 from equipoise.arrays import Integers
 from equipoise.design import Design
 from equipoise.errors import CannotRandomize
@@ -88,25 +87,6 @@ class Looks:
             "schedule": schedule,
             "rule_looks": len(self.rule_looks),
         }
-
-    @property
-    def course(self) -> "Looks":
-        return self
-
-    @property
-    def rulings(self) -> tuple[Verdict, ...]:
-        return self.verdicts
-
-    def analysis_due(self, state: "TrialState", now: datetime) -> bool:
-        return bool(self.look_ready(state, now)) and not self.cache.slow
-
-    def uploaded(self, upload):  # type: ignore
-        return self.cache.table(upload)
-
-    def draws(self):  # type: ignore
-        from equipoise.versions import LATEST_ALGORITHM
-
-        return self.cache.analysis(LATEST_ALGORITHM, self.upload, self.open).draws
 
     @property
     def arms(self) -> TrialArms:

@@ -90,15 +90,6 @@ class Analysis(Struct, frozen=True, eq=False):
         return Evidence(design, self.algorithm, self.models, data, repeat)
 
 
-def evidence_of(design, groups, tallies, draws):  # type: ignore
-    from equipoise.models.choice import models_of
-    from equipoise.versions import LATEST_ALGORITHM
-
-    return Analysis(design, LATEST_ALGORITHM, models_of(design), draws).evidence(
-        [Snapshot(groups, t, 0) for t in tallies]
-    )
-
-
 def _stacked(rows: Sequence[Mapping[str, float]]) -> dict[str, Floats]:
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 

@@ -52,9 +52,6 @@ class Verdict:
         return self.design.stopping[self.rule_number - 1]
 
 
-Ruling = Verdict
-
-
 class SubgroupStatus(NamedTuple):
     open: ArmSet
     won: ArmSet = 0
@@ -243,6 +240,3 @@ class VerdictHistory:
         else:
             arms = self.arms.enacting(replace(change[0], arms=reduce(or_, (each.arms for each in change))))
         return replace(self, arms=arms, changes=(*self.changes, change))
-
-
-ArmStatus = VerdictHistory
