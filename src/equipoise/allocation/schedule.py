@@ -75,6 +75,19 @@ def is_judged(model: Model, cause: Cause) -> bool:
     return model.follows_outcomes or cause not in ("allocation", "stopping")
 
 
+def targets_awaited(design: Design, models: Mapping[str, Model]) -> set[str]:
+    """A due allocation look is taken as soon as everyone's outcomes on these targets have come.
+
+    With none, the look is quick and can decide nothing, so it waits for the next participant.
+    """
+    regular = (design.target_of(rule).name for rule in design.stopping if "interim" in rule.at and not rule.looks)
+    awaited = {name for name in regular if models[name].follows_outcomes}
+    allocates = design.allocation.adaptive and models[design.target.name].follows_outcomes
+    if allocates and (awaited or any(model.slow for model in models.values())):
+        awaited.add(design.target.name)
+    return awaited
+
+
 def bounds_due(
     design: Design,
     models: Mapping[str, Model],

@@ -9,7 +9,7 @@ import numpy as np
 
 from equipoise.allocation import stopping
 from equipoise.allocation.evidence import NO_CONTROL
-from equipoise.allocation.schedule import Cause, Counter, Method, bounds_due, counter_of, method_of
+from equipoise.allocation.schedule import Cause, Counter, Method, bounds_due, method_of, targets_awaited
 from equipoise.arrays import Integers
 from equipoise.design import Design
 from equipoise.errors import CannotRandomize
@@ -298,12 +298,7 @@ class Looks:
         return any(reached) and not (state.closed or self.concluded)
 
     def _data_complete(self, state: "TrialState", now: datetime) -> bool:
-        """Whether every outcome that the look would use has come. One that can decide nothing gains by waiting."""
-        design, models = self.design, self.cache.models
-        regular = (rule for rule in design.stopping if "interim" in rule.at and not rule.looks)
-        used = {name for name in (counter_of(design, rule)[0] for rule in regular) if models[name].follows_outcomes}
-        if design.allocation.adaptive and models[design.target.name].follows_outcomes and (used or self.cache.slow):
-            used.add(design.target.name)
+        used = targets_awaited(self.design, self.cache.models)
         return bool(used) and all(self.tallies.reached((name, "followed"), now) >= state.enrolled for name in used)
 
 
