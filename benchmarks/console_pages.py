@@ -20,7 +20,7 @@ import httpx
 
 import equipoise
 from benchmarks.trials import enrol, large_design
-from equipoise.daemon.console import PAGES
+from equipoise.daemon.console.pages import PAGES
 from equipoise.design import checked_design
 from equipoise.service.accounts import Accounts
 from equipoise.service.accounts.roles import ROLES
@@ -67,7 +67,7 @@ def addresses(folder):
         status, token = home.trial(TRIAL).status(), Accounts(home).tokens(home.owner)[0].id
         last = home.trial(TRIAL).participants().participants[0].participant
     queries = {
-        "/randomize/review": [f"participant=new&site={SITES[0]}&stratum.severity=mild"],
+        "/randomize/review": [f"participant=new&site={SITES[0]}&strata.severity=mild"],
         "/look-up": [f"number={last}"],
         "/participants": ["", "q=77&page=3"],
         "/results": ["", f"as_of={status.last_look or 1}"],
@@ -130,7 +130,7 @@ def measure(folder, rounds, only):
         for name, address in chosen:
             times = range(1 if name in DOWNLOADS else rounds)
             report(name, [timed(lambda address=address: client.get(address)) for _ in times])
-        review = f"/trials/{TRIAL}/randomize/review?site={SITES[0]}&stratum.severity=mild&participant=T-"
+        review = f"/trials/{TRIAL}/randomize/review?site={SITES[0]}&strata.severity=mild&participant=T-"
         report("randomizing", [send(client, f"{review}{time.time_ns()}") for _ in range(rounds)])
     print(f"Over {BUDGET_MS} ms: {', '.join(slow) or 'none'}")
     return bool(slow)

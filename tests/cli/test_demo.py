@@ -64,7 +64,7 @@ def test_the_served_demo_has_an_account_for_each_role_and_cleans_up(cli, monkeyp
             child.send_signal(signal.SIGTERM)
         served = json.load(child.stdout)
     assert (page.status_code, 'type="password"' in page.text) == (200, True)
-    assert len(set(served["passwords"].values())) == 7
+    assert len(set(served["passwords"].values())) == 8
     assert (child.returncode, list(tmp_path.iterdir())) == (0, [])
 
 

@@ -13,7 +13,7 @@ from equipoise.errors import Conflict
 from equipoise.service.accounts import Accounts
 from equipoise.service.home import Home, open_home
 from equipoise.service.permissions import Grant
-from equipoise.service.store.trial_log import Clock
+from equipoise.service.store.clock import Clock
 from equipoise.service.trial import Trial
 
 TRIAL = "demo"
@@ -31,6 +31,7 @@ ACCOUNTS = {
     "statistician": Grant("statistician", TRIAL),
     "committee": Grant("committee", TRIAL),
     "auditor": Grant("auditor", TRIAL),
+    "safety": Grant("safety", TRIAL),
     "admin": Grant("admin"),
 }
 
@@ -52,6 +53,10 @@ def open_demo_home(folder: Path, clock: Clock | None = None, interface: str = "d
     )
 
 
+def design_text() -> str:
+    return (resources.files(__package__) / "demo.toml").read_text(encoding="utf-8")
+
+
 def is_vacant(folder: Path) -> bool:
     return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
 
@@ -63,12 +68,14 @@ def populate(folder: Path) -> Demo:
     """
     if not is_vacant(folder):
         raise Conflict(f"{folder} is not empty. The demo needs a new or an empty folder.")
-    design = parse_design((resources.files(__package__) / "demo.toml").read_text(encoding="utf-8"))
+    design = parse_design(design_text())
     chance, ids = random.Random(), [f"P-{number:03d}" for number in range(1, PARTICIPANTS + 1)]
     start = now = datetime.now(UTC) - PARTICIPANTS * BETWEEN_ARRIVALS - timedelta(hours=2)
     reports: list[tuple[datetime, str, str, int]] = []
     with open_demo_home(folder, lambda: now) as home:
         trial = home.start_trial(design)
+        for site in design.sites:
+            trial.set_site_zone(site, "Europe/London")
         arm_of_kit = _stock_kits(trial, design, chance)
         for number, participant in enumerate(ids, 1):
             arrival = start + number * BETWEEN_ARRIVALS
@@ -88,10 +95,12 @@ def populate(folder: Path) -> Demo:
 
 
 def add_accounts(home: Home) -> dict[str, str]:
-    """An account for each role. Gives each one's fresh password."""
+    """Add an account for each role, with no second factor. Returns each one's fresh password."""
     accounts, passwords = Accounts(home), {name: secrets.token_urlsafe(12) for name in ACCOUNTS}
     for name, grant in ACCOUNTS.items():
-        accounts.add_user(home.owner, name, [grant], password=passwords[name])
+        accounts.add_user(
+            home.owner, name, [grant], full_name=f"Demo {name}", password=passwords[name], waive_second_factor=True
+        )
     return passwords
 
 

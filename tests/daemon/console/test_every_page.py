@@ -1,4 +1,4 @@
-"""Every page, with every role. A new page fails here until it is given an expectation."""
+"""Every page, with every role."""
 
 import re
 from itertools import pairwise
@@ -6,49 +6,28 @@ from urllib.parse import unquote
 
 import pytest
 
-from equipoise.daemon.console import PAGES
+from equipoise.daemon.console.pages import PAGES
+from equipoise.service.permissions import ROLES
+from tests.daemon.console.roles import EXPECTED
 from tests.daemon.console.visitors import TRIAL, Visitor
-from tests.daemon.serving import ARMS, ROLES, enrolment
+from tests.daemon.serving import ARMS, enrolment
 from tests.daemon.twins import assert_twins_look_alike
 from tests.trials import records
 
 MARKUP = "<b id=x>'\"/..&?#%41"
-EVERYONE = " ".join(ROLES)
-READERS = "statistician committee auditor"
-OVERSEERS = f"coordinator {READERS}"
-OPEN_TO = {
-    EVERYONE: "/sign-in /sign-out / /trials /account /account/password /account/token /account/revoke-token",
-    f"site pharmacist {OVERSEERS}": TRIAL,
-    "site": "randomize randomize/review assignment unblind",
-    f"site {OVERSEERS}": "participants participant due",
-    "site coordinator": "participant/outcomes participant/missing participant/retract participant/withdraw "
-    "participant/in-error participant/duplicate participant/strata",
-    "site pharmacist": "replace-kit",
-    "pharmacist statistician": "look-up kits kits/codes kits/retire upload/kits manual",
-    OVERSEERS: "progress sites checks",
-    "coordinator statistician": "sites/add sites/suspend sites/reinstate pause resume upload/outcomes",
-    "statistician": "end-recruitment close reopen looks/take upload/draws",
-    READERS: "results weights.svg looks design log decision audit audit/staff audit/report",
-    "committee": "verdict",
-    "statistician auditor": "audit/bundle audit/table",
-    "admin": "/accounts /accounts/add /accounts/show /accounts/grant /accounts/revoke /accounts/disable "
-    "/accounts/enable /accounts/password /accounts/token",
-}
-EXPECTED = {
-    path if path.startswith("/") else f"{TRIAL}/{path}": set(roles.split())
-    for roles, paths in OPEN_TO.items()
-    for path in paths.split()
-}
 FORMS = [page.path.format(trial="masked") for page in PAGES if "POST" in page.methods]
 BLINDED = {"site", "coordinator", "admin"}
 
 
 def visit(api, visitor, role, path, participant=MARKUP):
     query = {"id": participant, "number": participant, "site": "leeds", "name": "auditor", "role": "auditor"}
+    query |= {"in": "masked", "flag": "withdrawn"}
     if path.endswith("review"):
-        query |= {"participant": f"new{MARKUP}", "stratum.stage": "1"}
+        query |= {"participant": f"new{MARKUP}", "strata.stage": "1"}
     elif path.endswith("verdict"):
         query["id"] = 1
+    elif path.endswith(("arms", "details")):
+        query = {}
     elif path.endswith("revoke-token"):
         query["id"] = api.accounts.tokens(api.home.owner, role)[0].id
     return visitor.open(path, **query)
@@ -81,7 +60,7 @@ def test_a_role_gets_its_own_pages_and_each_is_guarded_and_labelled(api, trial, 
         assert page.headers["cache-control"] == "no-store"
         policy = page.headers["content-security-policy"]
         assert policy.startswith("default-src 'none'") and "frame-ancestors 'none'" in policy
-        assert not re.search(r"unsafe|\*|http|data:", policy)
+        assert not re.search(r"unsafe|\*|http|data:", policy.replace("img-src 'self' data:", ""))
         if role in BLINDED:
             assert not [arm for arm in ARMS if arm in page.text], path
         if page.says and "content-disposition" not in page.headers:
@@ -117,7 +96,7 @@ def test_a_stranger_is_sent_to_sign_in(api, trial):
     stranger = Visitor(api.client.app)
     for path in EXPECTED:
         assert stranger.open(path).url.path == "/sign-in"
-    for path in set(FORMS) - {"/sign-in"}:
+    for path in set(FORMS) - {"/sign-in", "/sign-out"}:
         assert stranger.client.post(path).url.params["why"] == "unsaved"
 
 
@@ -153,7 +132,7 @@ def test_trials_that_differ_only_in_their_key_look_alike_on_every_page(tmp_path,
                     page = visit(twin.api, visitor, role, path, "P-01")
                     headers = [pair for pair in page.headers.multi_items() if pair[0] != "set-cookie"]
                     twin.see(
-                        re.sub(r"\b[0-9a-f]{32}\b", "KEY", f"{page.status_code} {unquote(str(headers))} {page.text}")
+                        re.sub(r"\b[0-9a-f]{32}\b", "KEY", f"{page.status_code} {unquote(f'{headers} {page.text}')}")
                     )
 
     assert_twins_look_alike(tmp_path, masking, tour)

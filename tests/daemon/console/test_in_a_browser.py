@@ -1,13 +1,16 @@
 """Each role's main job, in Chromium, against a real daemon on the demo's trial."""
 
 import re
+from io import BytesIO
 from types import SimpleNamespace
 
 import pytest
+from pypdf import PdfReader
 
 from equipoise.audit.bundle import audit_bundle
 from equipoise.service import demo
-from tests.browser import browser, page  # noqa: F401
+from tests.browser import browser, follow, page, press  # noqa: F401
+from tests.browser import sign_in as sign_in_at
 from tests.daemon.serving import Daemon
 from tests.trials import csv, facts
 
@@ -30,19 +33,7 @@ def no_breach_of_the_policy(page):
 
 
 def sign_in(page, served, name, password=None):
-    page.goto(served.url)
-    page.get_by_label("Account name").fill(name)
-    page.get_by_label("Password").fill(password or served.passwords[name])
-    press(page, "Sign in")
-
-
-def press(page, name, role="button"):
-    with page.expect_navigation():
-        page.get_by_role(role, name=name).first.click()
-
-
-def follow(page, name):
-    press(page, name, "link")
+    sign_in_at(page, served.url, name, password or served.passwords[name])
 
 
 def test_a_nurse_randomizes_once_by_keyboard_on_a_phone_without_script(browser, served):
@@ -76,7 +67,6 @@ def test_a_nurse_enters_an_outcome_and_unblinds_in_an_emergency(page, served):
     page.get_by_label("Reason").fill("Anaphylaxis")
     page.get_by_label("Your password").fill(served.passwords["nurse-leeds"])
     press(page, "Sign and show")
-    page.reload()
     assert page.inner_text("#answer") == served.trial.replay("<i>N</i>").arm
     assert len(facts(served.home, served.trial, "ParticipantUnblinded")) == 1
 
@@ -126,6 +116,28 @@ def test_a_statistician_prints_a_past_look_and_no_page_overflows_a_phone(page, s
         assert page.evaluate("document.documentElement.scrollWidth") == 320, path
 
 
+def test_every_printed_sheet_of_the_closed_report_is_marked_and_none_of_the_open_one(page, served):
+    def sheets():
+        return [sheet.extract_text() for sheet in PdfReader(BytesIO(page.pdf())).pages]
+
+    sign_in(page, served, "committee")
+    follow(page, "Open report")
+    assert not re.search("Unblinded|placebo|-dose", " ".join(sheets()))
+    follow(page, "Results")
+    follow(page, "Closed report")
+    closed = sheets()
+    assert len(closed) > 2 and all("Unblinded." in sheet for sheet in closed)
+
+
+def test_the_unblinding_tab_stays_on_a_phones_screen_at_large_text(page, served):
+    sign_in(page, served, "nurse-leeds")
+    page.set_viewport_size({"width": 320, "height": 640})
+    page.evaluate("document.documentElement.style.fontSize = '200%'")
+    box = page.get_by_role("link", name="Emergency unblinding").bounding_box()
+    assert box["x"] >= 0 and box["x"] + box["width"] <= 320
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
+
+
 def test_the_committee_signs_its_decision(page, served):
     sign_in(page, served, "committee")
     follow(page, "Results")
@@ -135,7 +147,7 @@ def test_the_committee_signs_its_decision(page, served):
     page.get_by_label("Your password").fill(served.passwords["committee"])
     press(page, "Sign the decision")
     assert served.trial.status().verdicts[0].fate == "overruled"
-    assert served.trial.events("VerdictDecided").events[0].actor.signature.name == "committee"
+    assert served.trial.events("VerdictDecided").events[0].actor.signature.name == "Demo committee"
 
 
 def test_an_auditor_verifies_a_decision_and_takes_a_bundle_that_passes(page, served):
@@ -153,17 +165,19 @@ def test_an_auditor_verifies_a_decision_and_takes_a_bundle_that_passes(page, ser
 
 def test_an_administrator_adds_a_nurse_who_then_chooses_a_password(page, served):
     sign_in(page, served, "admin")
-    follow(page, "Add an account")
+    follow(page, "Add a person")
     given = {
         "Account name": "nurse-york",
         "Temporary password": "for one day only",
-        "Trial id": "demo",
-        "Sites": "york",
+        "Full name": "The nurse at York",
     }
     for label, value in given.items():
         page.get_by_label(label).fill(value)
-    page.get_by_label("Site: randomizes").check()
     press(page, "Add account")
+    press(page, "Choose the role")
+    page.get_by_label("Site: randomizes").check()
+    page.get_by_label("york").check()
+    press(page, "Give a role")
     press(page, "Sign out")
     sign_in(page, served, "nurse-york", "for one day only")
     page.get_by_label("Present password").fill("for one day only")

@@ -41,7 +41,9 @@ def test_an_idle_session_ends_and_signing_in_returns_to_the_page(api, as_, clock
         clock.advance(minutes=14)
         page = as_("site").open("participants", q="a/b c")
         assert page.url.path == f"{TRIAL}/participants"
-    assert page.headers["refresh"].startswith("900; url=/sign-in?why=idle")
+    (without_script,) = page.document.having("http-equiv")
+    assert without_script["content"].startswith("900; url=/sign-in?why=idle")
+    assert not as_("site").open("randomize").document.having("http-equiv")
     clock.advance(minutes=16)
     ended = as_("site").open("participants", q="a/b c")
     assert "session has ended" in ended.says
@@ -56,6 +58,16 @@ def test_signing_out_ends_the_session_on_the_server(api, as_):
     assert copy.open("/accounts").url.path == "/sign-in"
 
 
+def test_a_tab_that_is_older_than_the_session_can_sign_out_but_another_site_cannot(api, as_):
+    older = as_("site").open("/sign-out").document.fields
+    sign_in(as_("site"))
+    assert as_("site").client.post("/sign-out", data=older, headers={"Sec-Fetch-Site": "cross-site"}).status_code == 403
+    for _ in range(2):
+        page = as_("site").client.post("/sign-out", data=older, headers={"Sec-Fetch-Site": "same-origin"})
+        assert "You are signed out" in page.text
+    assert as_("site").open("/account").url.path == "/sign-in"
+
+
 def test_a_wrong_password_keeps_the_name_and_is_not_sent_back(api):
     page = Visitor(api.client.app).fill("/sign-in", name="site", password="not the right one")
     assert "name or the password is wrong" in page.says
@@ -68,9 +80,9 @@ def test_a_temporary_password_must_be_changed_before_anything_else(api, as_):
     nurse = Visitor(api.client.app, "site", "a temporary password")
     page = nurse.open("randomize")
     assert "Choose your own password" in page.says
-    given = {"present": "a temporary password", "new": "my very own words"}
+    given = {"password": "a temporary password", "new_password": "my very own words"}
     assert nurse.send(page, **given, again="my very own word").document.invalid == {"again"}
-    assert nurse.send(page, **given | {"new": "short"}, again="short").document.invalid == {"new"}
+    assert nurse.send(page, **given | {"new_password": "short"}, again="short").document.invalid == {"new_password"}
     assert "password is changed" in nurse.send(page, **given, again="my very own words").says
     assert nurse.open("randomize").url.path == f"{TRIAL}/randomize"
 
@@ -85,22 +97,6 @@ def test_someone_with_several_roles_chooses_a_trial_and_gets_each_roles_pages_th
     assert {f"{TRIAL}/randomize", f"{TRIAL}/progress"} <= links and f"{TRIAL}/results" not in links
     assert as_("site").open("/trials/second/results").is_success
     assert as_("site").open("/trials/second/randomize").status_code == 403
-
-
-def test_an_administrator_manages_roles_and_a_programs_token(api, as_):
-    api.start()
-    admin, form = as_("admin"), as_("admin").open("/accounts/add")
-    assert admin.send(form, name="edc", role="site", trial="masked").document.invalid == {"sites"}
-    admin.send(form, name="edc", role="site", trial="masked", sites="leeds\r\nyork\r\n")
-    admin.fill("/accounts/revoke?name=edc&role=site&trial=masked", sites="york")
-    assert api.accounts.user(api.home.owner, "edc").grants == (Grant("site", "masked", ("leeds",)),)
-    form = admin.open("/accounts/token", name="edc")
-    token = next(word for word in admin.send(form).says.split() if word.startswith("equipoise_"))
-    assert "cannot be shown again" in admin.send(form).says
-    (issued,) = api.accounts.tokens(api.home.owner, "edc")
-    assert api.get(token, "participants").is_success
-    admin.fill(f"/account/revoke-token?id={issued.id}")
-    assert api.get(token, "participants").status_code == 401
 
 
 @pytest.mark.parametrize(

@@ -26,11 +26,16 @@ class Document(HTMLParser):
         if self._main and tag == "textarea":
             self._area = given["name"]
             self.fields[self._area] = ""
-        elif self._main and tag == "input" and (given.get("type") not in ("file", "radio") or "checked" in given):
+        elif (
+            self._main
+            and tag == "input"
+            and (given.get("type") not in ("file", "radio", "checkbox") or "checked" in given)
+        ):
             self.fields[given["name"]] = given.get("value") or ""
 
     def handle_endtag(self, tag):
         self._area = None
+        self._main &= tag != "main"
 
     def handle_data(self, data):
         if self._area:
@@ -58,14 +63,15 @@ class Visitor:
         return _read(self.client.get(f"{path}?{urlencode(query)}" if query else path))
 
     def send(self, page, file=None, /, **fields):
-        files = None if file is None else {"file": ("upload.csv", file)}
+        """`file` is the content of the form's file, or each file's (name, content) by its field."""
+        files = {"file": ("upload.csv", file)} if isinstance(file, bytes) else file
         return _read(self.client.post(page.url, data=page.document.fields | fields, files=files))
 
     def fill(self, path, file=None, /, **fields):
         return self.send(self.open(path), file, **fields)
 
     def review(self, participant, site="leeds", **more):
-        return self.open("randomize/review", participant=participant, site=site, **{"stratum.stage": "1"}, **more)
+        return self.open("randomize/review", participant=participant, site=site, **{"strata.stage": "1"} | more)
 
 
 def _read(response):

@@ -3,30 +3,31 @@
 from itertools import accumulate
 
 from equipoise.allocation.ppb import PPB
-from equipoise.daemon.api import evidence as api
-from equipoise.daemon.api.routing import Call
+from equipoise.daemon import downloads
 from equipoise.daemon.console.pages.oversight import nightly_runs
 from equipoise.daemon.console.web.paging import ROWS, matches, paged
 from equipoise.daemon.console.web.routing import Answer, PageRequest, Pages, View
-from equipoise.service.operations.exporting import EVENT_TYPES
+from equipoise.service.operations.browsing import EVENT_TYPES
 from equipoise.service.permissions import Action
 
 pages = Pages()
 
 
-@pages.view("/log", Action.READ_UNBLINDED, slow=True)
+@pages.view("/log", Action.READ_UNBLINDED, pool="slow")
 def log(request: PageRequest) -> Answer:
     kind, participant, actor = (request.query(name) or None for name in ("type", "participant", "actor"))
     found = request.trial.events(kind, participant, actor, request.number("before"), ROWS)
     return View("audit/log.html", "Event log", {"found": found, "types": sorted(EVENT_TYPES)})
 
 
-@pages.view("/decision", Action.READ_UNBLINDED, under="audit", slow=True)
+@pages.view("/decision", Action.READ_UNBLINDED, under="audit", pool="slow")
 def decision(request: PageRequest) -> Answer:
     replay = request.trial.replay(request.query("id"))
     context = {"replay": replay, "ends": list(accumulate(replay.weights.values())), "whole": PPB}
     return View(
-        "audit/decision.html", f"The decision for {replay.participant}", context | {"design": request.trial.design()}
+        "audit/decision.html",
+        f"The decision for {replay.participant}",
+        context,
     )
 
 
@@ -42,20 +43,16 @@ def staff(request: PageRequest) -> Answer:
     return View("audit/staff.html", "Changes to staff accounts", {"listed": listed})
 
 
-@pages.view("/audit/report", Action.READ_UNBLINDED, under="audit", slow=True)
+@pages.view("/audit/report", Action.READ_UNBLINDED, under="audit", pool="slow")
 def report(request: PageRequest) -> Answer:
-    return api.audit_report(_call(request))
+    return downloads.audit_report(request.trial)
 
 
-@pages.view("/audit/bundle", Action.EXPORT, under="audit", slow=True)
+@pages.view("/audit/bundle", Action.EXPORT, under="audit", pool="slow")
 def bundle(request: PageRequest) -> Answer:
-    return api.export_bundle(_call(request), api.AsOf(as_of=None))
+    return downloads.bundle(request.trial)
 
 
-@pages.view("/audit/table", Action.EXPORT, under="audit", slow=True)
+@pages.view("/audit/table", Action.EXPORT, under="audit", pool="slow")
 def table(request: PageRequest) -> Answer:
-    return api.export_csv(_call(request), api.AsOf(as_of=None))
-
-
-def _call(request: PageRequest) -> Call:
-    return Call(request.http.app.state, request.caller, request.http.path_params)
+    return downloads.table(request.trial)

@@ -1,32 +1,35 @@
-"""Blinded oversight: recruitment, completeness, sites and the nightly checks; and pausing, ending and closing."""
+"""Blinded oversight: recruitment, completeness, the open report, sites and the nightly checks."""
 
 from collections import Counter
 from collections.abc import Callable
+from functools import cache
+from typing import Any
+from zoneinfo import available_timezones
 
 from equipoise.daemon.console.web.charts import monthly_columns
-from equipoise.daemon.console.web.forms import Field, Form, done, reason
+from equipoise.daemon.console.web.fields import Field, Values, reason
+from equipoise.daemon.console.web.forms import Form, done
 from equipoise.daemon.console.web.paging import matches, paged
 from equipoise.daemon.console.web.routing import Answer, PageRequest, Pages, View
 from equipoise.service.nightly.runs import PastRun, recent_runs
-from equipoise.service.permissions import MEANINGS, Action
+from equipoise.service.permissions import Action
 from equipoise.service.store.pending_write import Stored
 
 pages = Pages()
 
-TOP_SITES = 5
+BUSIEST_SITES = 5
 
 
 @pages.view("/progress", Action.OVERSEE)
 def progress(request: PageRequest) -> Answer:
-    found = request.trial.progress()
-    context = {
-        "progress": found,
-        "totals": sum(map(Counter, found.outcomes.values()), Counter[str]()),
-        "months": monthly_columns(found.by_month, request.home.clock()),
-        "sites": sorted(found.sites.items(), key=lambda site: -site[1].participants)[:TOP_SITES],
-        "check": next(iter(nightly_runs(request, 1)), None),
-    }
+    context = _progress(request, BUSIEST_SITES) | {"short_of_kits": request.trial.stock_warnings()}
     return View("oversight/progress.html", "Progress", context)
+
+
+@pages.view("/open-report", Action.OVERSEE, under="progress")
+def open_report(request: PageRequest) -> Answer:
+    """For the open session of a committee's meeting. It is built from blinded data only."""
+    return View("oversight/open_report.html", "Open report", _progress(request, None))
 
 
 @pages.view("/sites", Action.OVERSEE)
@@ -47,97 +50,79 @@ def checks(request: PageRequest) -> Answer:
 
 @pages.form("/sites/add", Action.MANAGE_SITES, under="sites")
 def add_site(request: PageRequest) -> Answer:
+    def write(values: Values) -> Stored:
+        return request.trial.add_site(values["site"], values["zone"] or None)
+
     return Form(
         "Add a site",
-        [Field("site", "Name of the site", hint="It cannot be changed later.", clue="^The site")],
+        [Field("site", "Name of the site", hint="It cannot be changed later."), _zone_field("", required=False)],
         "Add site",
-        lambda values: done(request, request.trial.add_site(values["site"]), "saved", "sites", q=values["site"]),
+        lambda values: done(request, write(values), "saved", "sites", q=values["site"]),
         "An administrator then gives the site's staff their roles there.",
         cancel=request.url("sites"),
+    )
+
+
+@pages.form("/sites/zone", Action.MANAGE_SITES, under="sites")
+def set_zone(request: PageRequest) -> Answer:
+    zone = request.about.zones.get(request.query("site"), "")
+    return _site_form(
+        request,
+        "Set the time zone",
+        "Times at this site are then shown in its own zone, beside UTC.",
+        _zone_field(zone, required=True),
+        lambda site, chosen: request.trial.set_site_zone(site, chosen),
     )
 
 
 @pages.form("/sites/suspend", Action.MANAGE_SITES, under="sites")
 def suspend_site(request: PageRequest) -> Answer:
     intro = "The site cannot randomize, and can still enter outcomes."
-    return _about_site(request, "Suspend", intro, lambda site, why: request.trial.suspend_site(site, why))
+    return _site_form(request, "Suspend the site", intro, reason(), lambda *given: request.trial.suspend_site(*given))
 
 
 @pages.form("/sites/reinstate", Action.MANAGE_SITES, under="sites")
 def reinstate_site(request: PageRequest) -> Answer:
     intro = "The site can randomize again."
-    return _about_site(request, "Reinstate", intro, lambda site, why: request.trial.reinstate_site(site, why))
-
-
-@pages.form("/pause", Action.PAUSE, under="progress")
-def pause(request: PageRequest) -> Answer:
-    intro = "No site can randomize until the trial is resumed. Outcomes and emergency unblinding go on."
-    return _step(request, "Pause randomization", intro, Action.PAUSE, lambda why: request.trial.pause(why))
-
-
-@pages.form("/resume", Action.PAUSE, under="progress")
-def resume(request: PageRequest) -> Answer:
-    action, intro = Action.PAUSE, "Every site that is not suspended can randomize again."
-    if halted := request.trial.progress().halted:
-        action, intro = Action.LIFT_HALT, f"Randomization is halted. {halted}"
-    elif request.about.phase == "follow-up":
-        action, intro = Action.RESTART, "This undoes an end of recruitment that a statistician ordered."
-    return _step(request, "Resume randomization", intro, action, lambda why: request.trial.resume(why))
-
-
-@pages.form("/end-recruitment", Action.END_RECRUITMENT, under="progress")
-def end_recruitment(request: PageRequest) -> Answer:
-    intro = "The trial goes into follow-up. Nobody else is randomized, and outcomes are still accepted."
-    return _step(
-        request, "End recruitment", intro, Action.END_RECRUITMENT, lambda why: request.trial.end_recruitment(why)
+    return _site_form(
+        request, "Reinstate the site", intro, reason(), lambda *given: request.trial.reinstate_site(*given)
     )
-
-
-@pages.form("/close", Action.CLOSE, under="progress")
-def close(request: PageRequest) -> Answer:
-    intro = "This takes the final look and locks the data."
-    why = reason("Needed only while outcomes are outstanding.", required=False)
-    return _step(request, "Close the trial", intro, Action.CLOSE, lambda given: request.trial.close(given or None), why)
-
-
-@pages.form("/reopen", Action.REOPEN, under="progress")
-def reopen(request: PageRequest) -> Answer:
-    intro = "The trial goes back into follow-up. The final look stays in the log."
-    return _step(request, "Reopen the trial", intro, Action.REOPEN, lambda why: request.trial.reopen(why))
 
 
 def nightly_runs(request: PageRequest, limit: int) -> list[PastRun]:
     return recent_runs(request.home, limit, trial=request.about.id, caller=request.caller)
 
 
-def _about_site(request: PageRequest, verb: str, intro: str, write: Callable[[str, str], Stored]) -> Form:
-    site = request.query("site")
-    return Form(
-        f"{verb} a site",
-        [reason()],
-        f"{verb} the site",
-        lambda values: done(request, write(site, values["reason"]), "saved", "sites", q=site),
-        intro,
-        {"Site": site},
-        cancel=request.url("sites"),
-    )
+def _progress(request: PageRequest, most_sites: int | None) -> dict[str, Any]:
+    found = request.trial.progress()
+    return {
+        "progress": found,
+        "totals": sum(map(Counter, found.outcomes.values()), Counter[str]()),
+        "months": monthly_columns(found.by_month, request.home.clock()),
+        "sites": sorted(found.sites.items(), key=lambda site: -site[1].participants)[:most_sites],
+        "check": next(iter(nightly_runs(request, 1)), None),
+    }
 
 
-def _step(
-    request: PageRequest,
-    title: str,
-    intro: str,
-    action: Action,
-    write: Callable[[str], Stored],
-    why: Field | None = None,
-) -> Form:
-    signed = action in MEANINGS
+def _site_form(request: PageRequest, title: str, intro: str, field: Field, write: Callable[[str, str], Stored]) -> Form:
+    site, trial = request.query("site"), request.about
+    state = "Suspended" if site in trial.suspended_sites else "Not suspended"
     return Form(
         title,
-        [why or reason()],
-        f"Sign and {title.lower()}" if signed else title,
-        lambda values: done(request, write(values["reason"]), "signed" if signed else "saved", "progress"),
+        [field],
+        title,
+        lambda values: done(request, write(site, values[field.name]), "saved", "sites", q=site),
         intro,
-        signs=action if signed else None,
-        cancel=request.url("progress"),
+        facts={"Site": site, "State": state, "Time zone": trial.zones.get(site, "Not set")},
+        cancel=request.url("sites", q=site),
     )
+
+
+def _zone_field(initial: str, *, required: bool) -> Field:
+    return Field("zone", "Time zone", "choice", choices=_zones(), initial=initial, required=required)
+
+
+@cache
+def _zones() -> dict[str, str]:
+    """The zones that are named for a place. The others are old aliases."""
+    return {zone: zone for zone in sorted(available_timezones()) if "/" in zone and not zone.startswith("Etc/")}

@@ -1,23 +1,22 @@
 """Randomizing in three steps: the details, a review, and the answer. Only the review's button writes."""
 
-import json
 from dataclasses import replace
 
 from starlette.responses import Response
 
-from equipoise.daemon.console.web import forms
-from equipoise.daemon.console.web.forms import Field, Form, Values, choice
-from equipoise.daemon.console.web.rendering import label
+from equipoise.daemon.console.pages.enrolment import eligible_of, enrolment_fields, site_field
+from equipoise.daemon.console.web import fields, forms
+from equipoise.daemon.console.web.fields import Values, under
+from equipoise.daemon.console.web.forms import Form
 from equipoise.daemon.console.web.routing import Answer, PageRequest, Pages, View
 from equipoise.errors import NotFound, Refused
-from equipoise.service.blinded import Overview
+from equipoise.service.blinded import ParticipantRecord
 from equipoise.service.permissions import Action
+from equipoise.service.store.doubt import RECORD_DAMAGED
 from equipoise.trial.requests import Enrolment
 from equipoise.trial.text import clean_name
 
 pages = Pages()
-
-STRATUM = "stratum."
 
 
 @pages.view("/randomize", Action.RANDOMIZE)
@@ -28,63 +27,71 @@ def details(request: PageRequest) -> Answer:
 
 @pages.form("/randomize/review", Action.RANDOMIZE, under="randomize")
 def review(request: PageRequest) -> Answer:
-    """What is randomized is what the address says, which is what the page showed."""
+    """The details are in the address, so what is randomized is what the page showed."""
     form = _details_form(request)
-    values = {field.name: request.query(field.name) for field in form.fields}
-    if errors := forms.unanswered(form.fields, values):
+    values = fields.read(form.fields, request.http.query_params)
+    if errors := fields.errors_in(form.fields, values):
         return forms.shown(request, form, values, errors)
     try:
-        clean_name("participant id", values["participant"])
+        clean_name("participant id", values["participant"], field="participant")
         if request.posted is not None:
             return form.act(values)
     except Refused as refusal:
         return forms.refused(request, form, values, refusal)
+    entered = {field.label: field.choices.get(values[field.name], values[field.name]) for field in form.fields}
     try:
-        return request.go("assignment", id=request.trial.participant(values["participant"]).participant, repeat=1)
+        record = request.trial.participant(values["participant"])
     except NotFound:
-        facts = {field.label: field.choices.get(values[field.name], values[field.name]) for field in form.fields}
-        return replace(form, title="Check before you randomize", facts=facts, template="site/review.html")
+        context = {"entered": entered, "site": values["site"]}
+        return replace(form, title="Check before you randomize", template="site/review.html", context=context)
+    labels = {field.name: field.label for field in form.fields}
+    if differing := [(labels[name], was, entered[labels[name]]) for name, was in _differences(record, values).items()]:
+        context = {"record": record, "differing": differing}
+        return View("site/other_details.html", "Already randomized, with other details", context, 409)
+    return request.go("assignment", id=record.participant, repeat=1)
 
 
 @pages.view("/assignment", Action.RANDOMIZE, under="randomize")
 def assignment(request: PageRequest) -> Answer:
-    """The kit is the one that they hold now, so a replaced one is never given again."""
+    """Shows the kit that the participant holds now, so a replaced one is never given again."""
     record, repeat = request.trial.participant(request.query("id")), bool(request.query("repeat"))
-    context = {"record": record, "repeat": repeat, "receipt": request.trial.assignment(record.participant).receipt}
+    given = request.trial.assignment(record.participant)
+    warning = given.warning if given.warning == RECORD_DAMAGED else None
+    context = {"record": record, "repeat": repeat, "receipt": given.receipt, "warning": warning}
     return View("site/assignment.html", "Already randomized" if repeat else "Randomized", context)
 
 
-def site_field(request: PageRequest, action: str) -> Field:
-    sites = [site for site in request.about.sites if request.may(action, site)]
-    return choice("site", "Site", sites, clue="^Site .* is suspended")
-
-
-def strata_fields(about: Overview, present: Values | None = None) -> list[Field]:
-    return [
-        choice(STRATUM + factor, label(factor), levels, initial=(present or {}).get(factor, ""))
-        for factor, levels in about.strata.items()
-    ]
-
-
-def strata_of(about: Overview, values: Values) -> dict[str, str]:
-    return {factor: values[STRATUM + factor] for factor in about.strata}
-
-
 def _details_form(request: PageRequest) -> Form:
-    about, site = request.about, site_field(request, "RANDOMIZE")
-    hint = "The id that the trial gave them. Never their name."
-    fields = [Field("participant", "Participant id", "code", hint, clue="^(The p|P)articipant "), site]
-    fields += strata_fields(about)
-    if about.eligibility:
-        subsets = {json.dumps(arms): "Only " + ", ".join(arms) for arms in about.eligibility}
-        fields.append(Field("eligible", "Eligible for", "choice", choices={"null": "Every arm", **subsets}))
-
     def act(values: Values) -> Response:
-        eligible = json.loads(values.get("eligible", "null"))
-        given, new = request.trial.enrol(
-            Enrolment(values["participant"], values["site"], strata_of(about, values), eligible)
+        enrolment = Enrolment(
+            values["participant"],
+            values["site"],
+            strata=under("strata", values),
+            eligible=eligible_of(values),
+            covariates=under("covariates", values),
         )
+        given, new = request.trial.enrol(enrolment)
         return request.go("assignment", id=given.participant, repeat=None if new else 1)
 
-    context = {"sites": list(site.choices)}
-    return Form("Randomize a participant", fields, "Continue", act, template="site/randomize.html", context=context)
+    context = {"sites": list(site_field(request, "RANDOMIZE").choices)}
+    asked = enrolment_fields(request, "RANDOMIZE")
+    return Form("Randomize a participant", asked, "Continue", act, template="site/randomize.html", context=context)
+
+
+def _differences(record: ParticipantRecord, values: Values) -> dict[str, str]:
+    """What the record says, for each field in which it differs from the details that were just entered."""
+    recorded = {"site": record.site} | {f"strata.{factor}": level for factor, level in record.strata.items()}
+    found = {name: was for name, was in recorded.items() if values[name] != was}
+    if "eligible" in values and set(eligible_of(values) or ()) != set(record.eligible or ()):
+        found["eligible"] = "Only " + ", ".join(record.eligible) if record.eligible else "Every arm"
+    for name, given in under("covariates", values).items():
+        if name in record.covariates and not _is_number(given, record.covariates[name]):
+            found[f"covariates.{name}"] = f"{record.covariates[name]:.10g}"
+    return found
+
+
+def _is_number(text: str, number: float) -> bool:
+    try:
+        return float(text) == number
+    except ValueError:
+        return False

@@ -1,47 +1,59 @@
-"""What the statistician and the monitoring committee see: posteriors, weights, safety and verdicts."""
+"""What the statistician and the monitoring committee read: results, looks, the closed report and the final analysis."""
 
+import base64
 from functools import lru_cache
+from typing import Any
 
 import msgspec
 from starlette.responses import Response
 
 from equipoise.audit.timeline import Timeline
-from equipoise.daemon.console.web.forms import Field, Form, Values, done, reason
+from equipoise.daemon.console.web.fields import reason
+from equipoise.daemon.console.web.forms import Form, done
 from equipoise.daemon.console.web.paging import ROWS
 from equipoise.daemon.console.web.routing import Answer, PageRequest, Pages, View
-from equipoise.design import describe, utility_table
-from equipoise.errors import NotFound
+from equipoise.design import describe
+from equipoise.reports.regression import regression_plots
 from equipoise.reports.weights import weights_plot
 from equipoise.service.permissions import Action
+from equipoise.trial.views.status import target_report
 
 pages = Pages()
 
 NAMESPACES = 'xmlns="http://www.w3.org/2000/svg" xmlns:xlink="http://www.w3.org/1999/xlink"'
 
 
-@pages.view("/results", Action.READ_UNBLINDED, slow=True)
+@pages.view("/results", Action.READ_UNBLINDED, pool="slow")
 def results(request: PageRequest) -> Answer:
-    trial, as_of = request.trial, request.number("as_of")
-    context = {"status": trial.status(as_of, curves=True), "design": trial.design(), "as_of": as_of}
-    return View("results/results.html", "Results" if as_of is None else f"Results as of event {as_of:,}", context)
-
-
-@pages.view("/weights.svg", Action.READ_UNBLINDED, slow=True)
-def weights(request: PageRequest) -> Answer:
-    """An image of its own, so that the results do not wait for it."""
-    timeline = request.trial.weights_over_time(request.number("as_of"))
-    return Response(_plot(msgspec.json.encode(timeline)), media_type="image/svg+xml")
-
-
-@pages.view("/looks", Action.READ_UNBLINDED, slow=True)
-def looks(request: PageRequest) -> Answer:
-    found = request.trial.events("LookTaken", before=request.number("before"), limit=ROWS)
+    as_of = request.number("as_of")
     return View(
-        "results/looks.html", "Looks", {"found": found, "external": request.trial.design().allocation.posterior}
+        "results/results.html", "Results" if as_of is None else f"Results as of event {as_of:,}", _results(request)
     )
 
 
-@pages.form("/looks/take", Action.STEER, under="looks")
+@pages.view("/closed-report", Action.READ_UNBLINDED, under="results", pool="slow")
+def closed_report(request: PageRequest) -> Answer:
+    """For the closed session of a committee's meeting: the results, and the design of the same moment."""
+    context = _results(request)
+    sections = describe(request.trial.design(context["status"].seq))
+    return View("results/closed_report.html", "Closed report", context | {"sections": sections})
+
+
+@pages.view("/weights.svg", Action.READ_UNBLINDED, pool="slow")
+def weights(request: PageRequest) -> Answer:
+    """An image with its own address, so that the results do not wait for it."""
+    timeline = request.trial.weights_over_time(request.number("as_of"))
+    return Response(_weights_image(msgspec.json.encode(timeline)), media_type="image/svg+xml")
+
+
+@pages.view("/looks", Action.READ_UNBLINDED, pool="slow")
+def looks(request: PageRequest) -> Answer:
+    found = request.trial.events("LookTaken", before=request.number("before"), limit=ROWS)
+    context = {"found": found, "external": request.trial.design().allocation.posterior}
+    return View("results/looks.html", "Looks", context)
+
+
+@pages.form("/looks/take", Action.STEER, under="looks", pool="slow")
 def take_look(request: PageRequest) -> Answer:
     return Form(
         "Take an unscheduled look",
@@ -53,36 +65,37 @@ def take_look(request: PageRequest) -> Answer:
     )
 
 
-@pages.form("/verdict", Action.DECIDE, under="results")
-def decide(request: PageRequest) -> Answer:
-    number = request.number("id")
-    verdict = next((each for each in request.trial.status().verdicts if each.id == number), None)
-    if verdict is None:
-        raise NotFound("There is no such verdict.")
-
-    def act(values: Values) -> Response:
-        stored = request.trial.decide(verdict.id, accept=values["decision"] == "accept", reason=values["reason"])
-        return done(request, stored, "signed", "results")
-
-    options = {"accept": "Accept: it takes effect now", "overrule": "Overrule: nothing changes"}
-    return Form(
-        f"Decide verdict {verdict.id}",
-        [Field("decision", "The committee's decision", "choice", choices=options), reason()],
-        "Sign the decision",
-        act,
-        signs=Action.DECIDE,
-        cancel=request.url("results"),
-        template="results/verdict.html",
-        context={"verdict": verdict},
-    )
+@pages.view("/analysis", Action.READ_UNBLINDED, pool="slow")
+def analysis(request: PageRequest) -> Answer:
+    """It re-runs the trial many times, so it starts only when it is asked for."""
+    design, found = request.trial.design(), None
+    if request.query("run"):
+        found = request.trial.analyze(request.query("target") or None, workers=1)
+    targets = {name: target_report(target) for name, target in design.targets.items()}
+    return View("results/analysis.html", "Final analysis", {"analysis": found, "targets": targets})
 
 
-@pages.view("/design", Action.READ_UNBLINDED)
-def design(request: PageRequest) -> Answer:
-    found = request.trial.design()
-    return View("results/design.html", "Design", {"sections": describe(found), "utilities": utility_table(found)})
+def _results(request: PageRequest) -> dict[str, Any]:
+    as_of = request.number("as_of")
+    status = request.trial.status(as_of, curves=True)
+    plots = regression_plots(status.model) if status.model else []
+    return {
+        "status": status,
+        "as_of": as_of,
+        "histories": request.trial.rule_history(as_of),
+        "plots": [(caption, _data_url(plot)) for caption, plot in plots],
+    }
 
 
 @lru_cache(maxsize=16)
-def _plot(timeline: bytes) -> str:
-    return str(weights_plot(msgspec.json.decode(timeline, type=Timeline))).replace("<svg ", f"<svg {NAMESPACES} ", 1)
+def _weights_image(timeline: bytes) -> str:
+    return _standalone(weights_plot(msgspec.json.decode(timeline, type=Timeline)))
+
+
+def _data_url(plot: str) -> str:
+    """A plot has styles of its own, which the content security policy allows only inside an image."""
+    return "data:image/svg+xml;base64," + base64.b64encode(_standalone(plot).encode()).decode()
+
+
+def _standalone(plot: str) -> str:
+    return str(plot).replace("<svg ", f"<svg {NAMESPACES} ", 1)

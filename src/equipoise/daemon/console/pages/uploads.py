@@ -1,25 +1,25 @@
 """Uploads in two steps: a preview that stores nothing, and a confirmation that imports what was previewed.
 
-No node keeps the file in between. The preview carries it back to the browser, or, if it is large, asks for it
-again. The confirmation checks its digest, and checks that the trial would still change in the same way.
+No node keeps the file in between. The preview page carries it, or, if it is large, asks for it again.
+The confirmation makes the preview afresh, and imports the file only if that is the one that the user saw.
 """
 
 import base64
 import re
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
+from typing import Any
 
-import msgspec
-from starlette.datastructures import UploadFile
 from starlette.responses import Response
 
-from equipoise.daemon.console.web import forms
-from equipoise.daemon.console.web.forms import Field, Form, Values, lines
+from equipoise.daemon.console.pages.steering import with_consequences
+from equipoise.daemon.console.web import fields, forms
+from equipoise.daemon.console.web.fields import Field, Values, lines
+from equipoise.daemon.console.web.forms import Form
 from equipoise.daemon.console.web.routing import Answer, PageRequest, Pages, View, whole_number
-from equipoise.errors import Conflict, Refused
+from equipoise.errors import Refused
 from equipoise.intake import MAX_BYTES, Reading
 from equipoise.intake.options import reading_from
 from equipoise.service.operations.importing import PREVIEWED, Imported
@@ -28,168 +28,187 @@ from equipoise.service.permissions import Action
 pages = Pages()
 
 CARRIED_BYTES = 4_000_000
-FILE = Field("file", "File", "file", "CSV or Excel (.xlsx), with a row of headers.", checked=False, clue="^Choose ")
+FILE = Field("file", "File", "file", "CSV or Excel (.xlsx), with a row of headers.", accept=".csv,.tsv,.txt,.xlsx")
+AS_SHOWN = {"": "As the file shows"}
 OPTIONS = [
     replace(option, required=False, folded=True)
     for option in (
+        Field("where", "Where", "lines", "To read only some rows. One HEADER=VALUE or HEADER!=VALUE a line."),
         Field("column", "Column", "lines", "If a header differs. One FIELD=HEADER a line: participant=record_id"),
         Field("recode", "Recode", "lines", "One FIELD:OLD=NEW a line: response:2=0"),
-        Field("decimal", "Decimal", "choice", choices={"": "As the file shows", ".": "Point", ",": "Comma"}),
+        Field("decimal", "Decimal", "choice", choices={**AS_SHOWN, ".": "Point", ",": "Comma"}),
+        Field("dates", "Dates", "choice", choices={**AS_SHOWN, "dmy": "Day first", "mdy": "Month first"}),
         Field("sheet", "Sheet", hint="If a workbook has several that fit."),
         Field("encoding", "Encoding", "code", "If a CSV file is not UTF-8: cp1252 or utf-16"),
     )
 ]
+COMMAND_LINE_OPTION = re.compile(rf"--({'|'.join(option.name for option in OPTIONS)})\b")
 
 
 @dataclass(frozen=True)
-class Kind:
-    """`run` takes the file, how to read it, the form's values, and whether it is only a preview."""
+class Step:
+    """One call of an import. With no `plan` it is a preview, whose list of changes begins at `offset`."""
 
-    name: str
+    content: bytes
+    reading: Reading
+    values: Values
+    plan: str | None = None
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Upload:
+    """One kind of upload. `afterwards` is the page that shows its effect."""
+
     title: str
     intro: str
-    run: Callable[[bytes, Reading, Values, bool], Imported]
+    run: Callable[[Step], Imported]
     afterwards: str
     extra: Sequence[Field] = ()
 
 
-@pages.form("/upload/outcomes", Action.UPLOAD_OUTCOMES, slow=True, upload=True)
+@pages.form("/upload/outcomes", Action.UPLOAD_OUTCOMES, pool="slow", files=1)
 def upload_outcomes(request: PageRequest) -> Answer:
-    def run(content: bytes, reading: Reading, values: Values, preview: bool) -> Imported:
-        why = "A preview" if preview else values.get("reason")
-        return request.trial.import_outcomes(content, reading, reason=why, dry_run=preview)
+    def run(step: Step) -> Imported:
+        if step.plan is None:
+            return request.trial.import_outcomes(
+                step.content, step.reading, reason="A preview", dry_run=True, preview_offset=step.offset
+            )
+        why = step.values.get("reason")
+        return request.trial.import_outcomes(step.content, step.reading, reason=why, plan=step.plan)
 
-    intro = (
-        f"The columns are participant, and any of: {', '.join(request.about.outcomes)}. An empty cell erases nothing."
-    )
-    return _upload(request, Kind("outcomes", "Upload outcomes", intro, run, "progress"))
+    names = ", ".join(request.about.outcomes)
+    intro = f"The columns are participant, and any of: {names}. An empty cell erases nothing."
+    return _upload(request, Upload("Upload outcomes", intro, run, "progress"))
 
 
-@pages.form("/upload/kits", Action.DISPENSE, under="kits", slow=True, upload=True)
+@pages.form("/upload/kits", Action.DISPENSE, under="kits", pool="slow", files=1)
 def upload_kits(request: PageRequest) -> Answer:
-    def run(content: bytes, reading: Reading, _: Values, preview: bool) -> Imported:
-        return request.trial.import_kits(content, reading, dry_run=preview)
+    def run(step: Step) -> Imported:
+        return request.trial.import_kits(step.content, step.reading, dry_run=step.plan is None, plan=step.plan)
 
-    return _upload(request, Kind("kits", "Upload a kit list", "The columns are code, arm and site.", run, "kits"))
+    intro = "The columns are code, arm and site, and optionally lot and expiry."
+    return _upload(request, Upload("Upload a kit list", intro, run, "kits"))
 
 
-@pages.form("/upload/draws", Action.STEER, under="looks", slow=True, upload=True)
+@pages.form("/upload/draws", Action.STEER, under="looks", pool="slow", files=2)
 def upload_draws(request: PageRequest) -> Answer:
-    def run(content: bytes, reading: Reading, values: Values, preview: bool) -> Imported:
-        seq = whole_number(values["data_as_of"]) if values["data_as_of"] else None
-        return request.trial.import_draws(content, reading, data_as_of=seq, dry_run=preview)
+    def run(step: Step) -> Imported:
+        seq = whole_number(step.values["data_as_of"]) if step.values["data_as_of"] else None
+        return request.trial.import_draws(
+            step.content,
+            step.reading,
+            data_as_of=seq,
+            model_file=step.values["model_file"] or None,
+            software=step.values["software"] or None,
+            diagnostics=step.values["diagnostics"] or None,
+            dry_run=step.plan is None,
+            plan=step.plan,
+        )
 
     hint = "The last event in the export that the model was fitted to. By default, the latest."
-    fitted = Field("data_as_of", "Data as of event", "number", hint, required=False, clue="whole number|data_as_of")
+    extra = [
+        Field("data_as_of", "Data as of event", "integer", hint, required=False),
+        Field("model_file", "The model's file", "file", "Only its name and its SHA-256 are kept.", required=False),
+        Field("software", "Software", hint="With its version.", required=False),
+        Field("diagnostics", "Diagnostics", "lines", "Such as the largest R-hat and any divergences.", required=False),
+    ]
     intro = "One row for each draw from the joint posterior, in columns named ARM.OUTCOME. An upload is a look."
-    return _upload(request, Kind("draws", "Upload posterior draws", intro, run, "results", [fitted]))
+    return _upload(request, Upload("Upload posterior draws", intro, run, "results", extra))
 
 
-def _upload(request: PageRequest, kind: Kind) -> Form:
-    if request.sent("digest"):
-        return _confirmation(
-            request, kind, corrects=bool(request.sent("corrects")), carried=bool(request.sent("content"))
-        )
-    return Form(
-        kind.title,
-        [FILE, *kind.extra, *OPTIONS],
-        "Preview",
-        lambda values: _preview(request, kind, _chosen_file(request), values),
-        f"{kind.intro} Nothing is stored until you confirm the preview.",
-    )
+def _upload(request: PageRequest, upload: Upload) -> Form | View:
+    asked = [*upload.extra, *OPTIONS]
+    if request.posted is None or not request.sent("digest"):
+
+        def preview(values: Values) -> View:
+            options = {field.name: values[field.name] for field in asked}
+            for name in (field.name for field in asked if field.kind == "file" and values[field.name]):
+                options[name] += " " + sha256(request.file(name)).hexdigest()
+            return forms.shown(request, _confirmation(request, upload, request.file("file"), options), {})
+
+        intro = f"{upload.intro} Nothing is stored until you confirm the preview."
+        return Form(upload.title, [FILE, *asked], "Preview", preview, intro)
+
+    options = fields.read(asked, request.posted)
+    content = _unpacked(request.sent("content")) if request.sent("content") else request.file("file")
+    if sha256(content).hexdigest() != request.sent("digest"):
+        return _asking_for_the_file(request, upload, options)
+    offset = whole_number(request.sent("offset") or "0")
+    form = _confirmation(request, upload, content, options, offset)
+    return forms.shown(request, form, fields.read(form.fields, request.posted)) if request.sent("offset") else form
 
 
-def _preview(
-    request: PageRequest,
-    kind: Kind,
-    content: bytes,
-    values: Values,
-    refusal: Refused | None = None,
-    errors: Values | None = None,
-) -> View:
-    planned, packed = _run(kind, content, values, preview=True), zlib.compress(content, 1)
-    carried = len(packed) <= CARRIED_BYTES
-    held = {
-        "digest": sha256(content).hexdigest(),
-        "plan": _plan(planned),
-        "corrects": "yes" if planned.corrections else "",
-        "content": base64.b64encode(packed).decode() if carried else "",
-    }
-    form = _confirmation(request, kind, corrects=bool(planned.corrections), carried=carried)
-    context = {
-        "kind": kind.name,
-        "planned": planned,
-        "most": PREVIEWED,
-        "design": planned.status and request.trial.design(),
-    }
-    return forms.shown(
-        request, replace(form, context=context), {**values, **held}, errors, refusal, 409 if refusal else 422
-    )
+def _confirmation(request: PageRequest, upload: Upload, content: bytes, options: Values, offset: int = 0) -> Form:
+    step = Step(content, _reading(options), options, offset=offset)
+    planned, packed = _run(upload, step), zlib.compress(content, 1)
 
+    def act(values: Values) -> Response:
+        imported = _run(upload, replace(step, values={**options, **values}, plan=planned.plan or ""))
+        return request.go(upload.afterwards, done="imported" if imported.changes else "unchanged")
 
-def _confirmation(request: PageRequest, kind: Kind, *, corrects: bool, carried: bool) -> Form:
-    def act(values: Values) -> View | Response:
-        content = _unpacked(values["content"]) if carried else _chosen_file(request)
-        if sha256(content).hexdigest() != values["digest"]:
-            raise Refused("Choose the same file that was previewed.")
-        # Draws change the trial in one way only. With no changes left, this is the same form sent twice.
-        planned = None if kind.name == "draws" else _run(kind, content, values, preview=True)
-        if planned and planned.changes and _plan(planned) != values["plan"]:
-            stale = Conflict("The trial has changed since the preview, so nothing was stored. Here is a new one.")
-            return _preview(request, kind, content, values, stale)
-        if corrects and not values["reason"]:
-            return _preview(request, kind, content, values, errors={"reason": "Say why the recorded values change."})
-        imported = _run(kind, content, values, preview=False)
-        return request.go(kind.afterwards, done="imported" if imported.changes else "unchanged")
-
-    names = ["digest", "plan", "corrects", "content", *(field.name for field in (*kind.extra, *OPTIONS))]
-    fields = [Field(name, name, "hidden", required=False) for name in names]
-    if not carried:
-        fields.append(replace(FILE, hint="It is large, so choose the same file once more."))
-    if corrects:
-        fields.append(
-            Field("reason", "Reason for the corrections", "lines", "It is kept in the trial's log.", checked=False)
-        )
-    return Form(
-        f"{kind.title}: preview",
-        fields,
+    is_small = len(packed) <= CARRIED_BYTES
+    carried = {**options, "digest": sha256(content).hexdigest()}
+    asked = [] if is_small else [replace(FILE, hint="It is large, so choose the same file once more.")]
+    if planned.corrections:
+        asked.append(Field("reason", "Reason for the corrections", "lines", "It is kept in the trial's log."))
+    form = Form(
+        f"{upload.title}: preview",
+        asked,
         "Confirm and import",
         act,
+        basis=planned.plan,
+        carried=carried | {"content": base64.b64encode(packed).decode() if is_small else ""},
         cancel=request.address,
+        current=request.url(upload.afterwards),
         template="uploads/preview.html",
-        context={"planned": None},
+        context={"planned": planned, "offset": offset, "page_size": PREVIEWED},
     )
+    if (consequences := planned.consequences) is None:
+        return form
+    if planned.needs_signature:
+        form = replace(form, signs=Action.ENACT_VERDICT, button="Sign and import")
+    return with_consequences(form, lambda: consequences)
 
 
-def _run(kind: Kind, content: bytes, values: Values, *, preview: bool) -> Imported:
-    with _in_the_forms_words():
-        given = {name: values[name] for name in ("decimal", "sheet", "encoding") if values[name]}
-        reading = reading_from(lines(values["column"]), lines(values["recode"]), **given)
-        return kind.run(content, reading, values, preview)
+def _asking_for_the_file(request: PageRequest, upload: Upload, options: Values) -> View:
+    """A large file was not chosen again, or another was. Choosing the right one shows the preview again."""
+    form = Form(
+        f"{upload.title}: preview",
+        [FILE],
+        "Continue",
+        lambda _: request.go(request.address),
+        carried={**options, "digest": request.sent("digest"), "offset": "0"},
+        cancel=request.address,
+    )
+    return forms.shown(request, form, {}, {FILE.name: "Choose the same file that was previewed."})
 
 
-@contextmanager
-def _in_the_forms_words() -> Iterator[None]:
+def _reading(options: Values) -> Reading:
+    given: Mapping[str, Any] = {
+        name: options[name] for name in ("decimal", "dates", "sheet", "encoding") if options[name]
+    }
+    try:
+        return reading_from(lines(options["column"]), lines(options["recode"]), where=lines(options["where"]), **given)
+    except Refused as refusal:
+        raise _in_the_forms_words(refusal) from None
+
+
+def _run(upload: Upload, step: Step) -> Imported:
+    try:
+        return upload.run(step)
+    except Refused as refusal:
+        raise _in_the_forms_words(refusal) from None
+
+
+def _in_the_forms_words(refusal: Refused) -> Refused:
     """The readers' refusals name the command line's options."""
 
     def reworded(text: str) -> str:
-        return re.sub(r"--(column|recode|decimal|sheet|encoding)\b", lambda m: f"the option “{m[1].title()}”", text)
+        return COMMAND_LINE_OPTION.sub(lambda option: f"the option “{option[1].title()}”", text)
 
-    try:
-        yield
-    except Refused as refusal:
-        raise type(refusal)(reworded(refusal.message), map(reworded, refusal.problems)) from None
-
-
-def _plan(planned: Imported) -> str:
-    return sha256(msgspec.json.encode([planned.changes, planned.corrections, planned.preview])).hexdigest()
-
-
-def _chosen_file(request: PageRequest) -> bytes:
-    chosen = request.posted and request.posted.get(FILE.name)
-    if not isinstance(chosen, UploadFile) or not chosen.filename:
-        raise Refused("Choose a file.")
-    return chosen.file.read()
+    refusal.message, refusal.problems = reworded(refusal.message), tuple(map(reworded, refusal.problems))
+    return refusal
 
 
 def _unpacked(text: str) -> bytes:

@@ -4,10 +4,17 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
+from typing import TypeVar
 
+from equipoise.models.regression.report import Estimate
+from equipoise.trial.views.rules import RuleHistory, RuleReport
 from equipoise.trial.views.summary import ArmSummary
 
+Point = TypeVar("Point")
+
 MOST_MONTHS = 24
+MOST_POINTS = 100
+LEAST_PROBABILITY = 0.0002
 
 
 @dataclass(frozen=True)
@@ -51,3 +58,31 @@ def monthly_columns(by_month: Mapping[str, int], now: datetime) -> list[tuple[da
     last = max(*months, 12 * now.year + now.month - 1)
     shown = range(max(min(months), last - MOST_MONTHS + 1), last + 1)
     return [(date(month // 12, month % 12 + 1, 1), months.get(month, 0)) for month in shown]
+
+
+def probability_height(probability: float) -> float:
+    """A probability's distance from the top of a chart, on the logit scale, which spreads out bounds such as 99%."""
+    widest = math.log(1 / LEAST_PROBABILITY - 1)
+    clipped = min(max(probability, LEAST_PROBABILITY), 1 - LEAST_PROBABILITY)
+    return round(50 - 50 * math.log(clipped / (1 - clipped)) / widest, 2)
+
+
+def thinned(points: Sequence[Point]) -> Sequence[Point]:
+    """At most MOST_POINTS, evenly spread, with the first and the last."""
+    if len(points) <= MOST_POINTS:
+        return points
+    return [points[step * (len(points) - 1) // (MOST_POINTS - 1)] for step in range(MOST_POINTS)]
+
+
+def rules_with_histories(
+    rules: Sequence[RuleReport], histories: Sequence[RuleHistory]
+) -> list[tuple[RuleReport | RuleHistory, RuleReport | None, RuleHistory | None]]:
+    """Each rule, with its present report and its history. One that was amended away has only a history."""
+    now = {(rule.rule, rule.in_words, rule.subgroup): rule for rule in rules}
+    past = {(rule.rule, rule.in_words, rule.subgroup): rule for rule in histories}
+    return [(now.get(key) or past[key], now.get(key), past.get(key)) for key in {**now, **past}]
+
+
+def on_own_scale(estimate: Estimate, is_ratio: bool) -> list[float]:
+    """The estimate and the ends of its interval. A model holds a ratio as its logarithm."""
+    return [math.exp(min(value, 700)) if is_ratio else value for value in (estimate.mean, *estimate.interval)]

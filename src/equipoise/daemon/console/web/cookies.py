@@ -27,12 +27,17 @@ def csrf_token(secret: str) -> str:
     return hmac.new(secret.encode(), b"form", sha256).hexdigest()
 
 
-def require_own_form(request: Request, expected: str, sent: str) -> None:
-    foreign = request.headers.get("sec-fetch-site", "none") not in ("same-origin", "none")
+def require_own_form(request: Request, expected: str, sent: str, *, browsers_word: bool = False) -> None:
+    """With `browsers_word`, an out-of-date token will do if the browser says that the form is one of ours."""
+    origin = request.headers.get("sec-fetch-site", "none")
+    if browsers_word and origin == "same-origin":
+        return
+    foreign = origin not in ("same-origin", "none")
     if foreign or not hmac.compare_digest(expected.encode(), sent.encode(errors="replace")):
         raise Forbidden(
             "That form is out of date, or came from another site, so nothing was saved. Open the page again. "
-            "The console needs cookies, and an https address unless it runs on this computer."
+            "The console needs cookies, and an https address unless it runs on this computer.",
+            code="foreign_form",
         )
 
 

@@ -11,9 +11,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from equipoise.daemon import limits, middleware
-from equipoise.daemon.api.answering import WorkerPool
-from equipoise.daemon.api.routing import Audience
+from equipoise.daemon import admission, limits, middleware
+from equipoise.daemon.admission import Audience
 from equipoise.daemon.console.web import cookies, forms
 from equipoise.daemon.console.web.rendering import render
 from equipoise.daemon.console.web.routing import Page, PageRequest, View
@@ -23,8 +22,8 @@ from equipoise.intake import MAX_BYTES
 from equipoise.service.permissions import Action
 
 HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
-    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "Content-Security-Policy": "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self' data:; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
@@ -37,26 +36,28 @@ TITLES = {
     500: "Something went wrong",
     503: "The service is busy",
 }
-WITH_A_TEMPORARY_PASSWORD = ("/account/password", "/sign-out")
-FAULT = (
+SIGN_OUT, SECOND_FACTOR, NEW_PASSWORD = "/sign-out", "/second-factor", "/account/password"
+MOST_FORM_FIELDS = 10_000
+FAULT = Refused(
     "The fault has been logged. If you were randomizing, enter the same participant again: you will get their "
     "answer, and never a second one."
 )
 
 
-def endpoint(page: Page, lanes: dict[str, WorkerPool]) -> Callable[[Request], Awaitable[Response]]:
+def endpoint(page: Page) -> Callable[[Request], Awaitable[Response]]:
     async def answer(http: Request) -> Response:
-        request = PageRequest(http, page)
+        request, workers, trial = PageRequest(http, page), http.app.state.workers, http.path_params.get("trial")
         if page.unblinded:
             middleware.conceal(http)
+        pool = "emergency" if _leads_to_unblinding(request) else page.pool
         try:
-            response = await lanes["quick"].run(_turned_away, request, page)
+            response = await workers.run("quick" if pool == "slow" else pool, trial, _admit, request, page)
             if response is None:
                 if http.method == "POST":
                     await _read_form(request, page)
-                response = await lanes["slow" if page.slow else "quick"].run(_answer, request, page)
+                response = await workers.run(pool, trial, _answer, request, page)
         except Refused as refusal:
-            response = error_page(request, status_of(refusal), refusal.message)
+            response = error_page(request, status_of(refusal), refusal)
         except ClientDisconnect:
             raise
         except Exception as error:
@@ -65,48 +66,62 @@ def endpoint(page: Page, lanes: dict[str, WorkerPool]) -> Callable[[Request], Aw
             response = error_page(request, 500, FAULT)
         finally:
             await http.close()
-        return _guarded(request, response)
+        return _with_headers(response)
 
     return answer
 
 
-def error_page(request: PageRequest, status: int, message: str) -> Response:
+def error_page(request: PageRequest, status: int, refusal: Refused) -> Response:
     title = TITLES.get(status, "That cannot be done")
-    return _guarded(
-        request, render(request, View("error.html", title, {"message": message, "unblinded": False}, status))
-    )
+    return _with_headers(render(request, View("error.html", title, {"refusal": refusal, "unblinded": False}, status)))
 
 
-def _turned_away(request: PageRequest, page: Page) -> Response | None:
-    """Before the body is looked at. The service checks the permission again, and also checks the site."""
+def _leads_to_unblinding(request: PageRequest) -> bool:
+    """Signing in on the way to an emergency unblinding must not queue behind other work either."""
+    return request.http.scope["path"] == "/sign-in" and request.query("next").partition("?")[0].endswith("/unblind")
+
+
+def _admit(request: PageRequest, page: Page) -> Response | None:
+    """Gives a redirect if the caller must do something else first. The body has not been read yet."""
     http = request.http
     if page.permission is Audience.ANYONE:
         return None
-    secret = cookies.read(http, cookies.SESSION)
     try:
-        request.caller = request.accounts.session(secret)
+        request.caller = request.accounts.session(request.session)
     except Unauthenticated:
-        why = "unsaved" if http.method == "POST" else "ended" if secret else None
-        return request.go("/sign-in", why=why, next=None if page.path in ("/", "/sign-out") else request.address)
+        if page.path == SIGN_OUT:
+            return request.go("/sign-in", why="out")
+        why = "unsaved" if http.method == "POST" else "ended" if request.session else None
+        return request.go("/sign-in", why=why, next=None if page.path == "/" else request.address)
     http.scope[middleware.ACCOUNT] = request.caller.name
-    request.account, request.csrf = (
-        request.accounts.user(request.caller, request.caller.name),
-        cookies.csrf_token(secret),
-    )
-    if request.account.must_change_password and page.path not in WITH_A_TEMPORARY_PASSWORD:
-        return request.go("/account/password")
-    if trial := http.path_params.get("trial"):
-        request.overview = request.trial.overview()
-    if isinstance(page.permission, Action):
-        request.caller.require(page.permission, trial)
+    request.account = request.accounts.user(request.caller, request.caller.name)
+    request.csrf = cookies.csrf_token(request.session)
+    if (first := _owed_step(request, page)) not in (None, page.path):
+        return request.go(str(first), next=request.address)
+    if request.trial_id:
+        with request.optional_in_an_emergency():
+            request.overview = request.trial.overview()
+    admission.require(page.permission, request.caller, http.path_params)
     return None
 
 
+def _owed_step(request: PageRequest, page: Page) -> str | None:
+    """The page that must be completed before any other. A second factor never delays an emergency unblinding."""
+    if page.path in (SIGN_OUT, "/keep-alive"):
+        return None
+    due = None if page.permission is Action.UNBLIND else request.caller.second_factor_due
+    if due != "code" and request.account and request.account.must_change_password:
+        return NEW_PASSWORD
+    return SECOND_FACTOR if due else None
+
+
 async def _read_form(request: PageRequest, page: Page) -> None:
-    if page.upload:
+    if page.files:
         limits.allow_upload(request.http)
     try:
-        request.posted = await request.http.form(max_files=int(page.upload), max_part_size=MAX_BYTES)
+        request.posted = await request.http.form(
+            max_files=page.files, max_fields=MOST_FORM_FIELDS, max_part_size=MAX_BYTES
+        )
     except HTTPException:
         raise Refused("That form could not be read, so nothing was saved. Open the page again.") from None
 
@@ -117,7 +132,8 @@ def _answer(request: PageRequest, page: Page) -> Response:
         visitor = cookies.read(http, cookies.VISITOR) or secrets.token_urlsafe(32)
         request.csrf = cookies.csrf_token(visitor)
     if request.posted is not None:
-        cookies.require_own_form(http, request.csrf, request.sent("csrf"))
+        # A tab that is older than the session must still be able to sign out.
+        cookies.require_own_form(http, request.csrf, request.sent("csrf"), browsers_word=page.path == SIGN_OUT)
     answer = page.handler(request)
     if isinstance(answer, forms.Form):
         answer = forms.answer(request, answer)
@@ -127,12 +143,8 @@ def _answer(request: PageRequest, page: Page) -> Response:
     return response
 
 
-def _guarded(request: PageRequest, response: Response) -> Response:
+def _with_headers(response: Response) -> Response:
     response.headers.update(HEADERS)
     if response.status_code == 503:
         response.headers["Retry-After"] = str(RETRY_SECONDS)
-    if request.account and response.media_type == "text/html":
-        # A screen that is left alone clears itself, by going to a page that does not prolong the session.
-        cleared = request.url("/sign-in", why="idle", next=request.address)
-        response.headers["Refresh"] = f"{request.accounts.idle.total_seconds():.0f}; url={cleared}"
     return response

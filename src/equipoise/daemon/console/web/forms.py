@@ -1,53 +1,42 @@
-"""Every form that writes goes one way:
+"""How every form that writes is handled:
 
-check the fields -> sign -> take the idempotency key -> act -> redirect, or show the form again with its errors
+was it sent before? -> is what it showed still true? -> check the fields -> sign -> act -> redirect
+
+A refusal at any step shows the form again, with the refusal beside the field that it names.
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from hashlib import sha256
+from typing import Any
 
 import msgspec
 from starlette.responses import Response
 
+from equipoise.daemon.console.web.fields import Field, Values, errors_in, read
 from equipoise.daemon.console.web.routing import PageRequest, View, new_key
 from equipoise.daemon.problems import status_of
-from equipoise.errors import Refused
-from equipoise.service.permissions import MEANINGS, Action
+from equipoise.errors import Conflict, Refused
+from equipoise.service.permissions import Action, Caller
 from equipoise.service.store.pending_write import Stored
 
-Values = Mapping[str, str]
-MOST_BUTTONS = 7
-SENT_BEFORE = "This form was sent once already, with other answers. To save these as well, send it again."
-
-
-@dataclass(frozen=True)
-class Field:
-    """`choices` maps values to labels. A refusal that matches the pattern `clue` is shown beside this field."""
-
-    name: str
-    label: str
-    kind: Literal["text", "code", "number", "lines", "password", "choice", "file", "hidden", "datetime-local"] = "text"
-    hint: str = ""
-    choices: Mapping[str, str] = field(default_factory=dict)
-    required: bool = True
-    checked: bool = True
-    """False where the form's `act` sees for itself that a required answer is there."""
-    initial: str = ""
-    clue: str | None = None
-    autocomplete: str = "off"
-    folded: bool = False
-    """Kept under "More options" until it is wanted."""
-
-    @property
-    def as_buttons(self) -> bool:
-        return len(self.choices) <= MOST_BUTTONS
+SIGNATURE = Field("signature", "Your password", "password")
+STALE = (
+    "This has changed since you opened the form, so nothing was saved. The form now shows how things stand. "
+    "Check it, and send it again if it is still right."
+)
 
 
 @dataclass(frozen=True)
 class Form:
-    """`act` gets the checked values, and a request whose caller has signed (if `signs`) and is keyed."""
+    """`act` gets the checked values. By then the caller has an idempotency key, and has signed if the form `signs`.
+
+    A form that was sent before leads to the page `current`, by default `cancel`, which shows how things stand now.
+    A form is not acted on if its `facts`, `warnings` or `basis` have changed since it was shown.
+    `blocked` says why it cannot be sent now, in place of its fields and its button.
+    `carried` goes to the browser and comes back with the form, for the handler to read with `request.sent`.
+    """
 
     title: str
     fields: Sequence[Field]
@@ -55,9 +44,14 @@ class Form:
     act: Callable[[Values], View | Response]
     intro: str = ""
     facts: Mapping[str, str] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+    basis: object = None
+    blocked: str | None = None
+    carried: Mapping[str, str] = field(default_factory=dict)
     signs: Action | None = None
     destructive: bool = False
     cancel: str | None = None
+    current: str | None = None
     template: str = "form.html"
     context: dict[str, Any] = field(default_factory=dict)
 
@@ -65,66 +59,50 @@ class Form:
     def all_fields(self) -> Sequence[Field]:
         return [*self.fields, SIGNATURE] if self.signs else self.fields
 
-
-SIGNATURE = Field("signature", "Your password", "password", clue="password")
-
-
-def reason(hint: str = "It is kept in the trial's log.", *, required: bool = True) -> Field:
-    return Field("reason", "Reason", "lines", hint, required=required, clue=r"\b(A|a|The) reason\b")
-
-
-def choice(name: str, label: str, options: Iterable[str], **more: Any) -> Field:
-    """A lone option is chosen already."""
-    choices = {option: option for option in options}
-    if len(choices) == 1:
-        more["initial"] = next(iter(choices))
-    return Field(name, label, "choice", choices=choices, **more)
-
-
-def lines(text: str) -> list[str]:
-    return [line.strip() for line in text.splitlines() if line.strip()]
+    @property
+    def shown_digest(self) -> str:
+        shown = [dict(self.facts), list(self.warnings), self.basis]
+        return sha256(msgspec.json.encode(shown)).hexdigest()[:32] if any(shown) else ""
 
 
 def done(request: PageRequest, stored: Stored, notice: str, path: str, /, **query: object) -> Response:
+    """Go to `path`, with the notice only if something was stored."""
     return request.go(path, **query, done=notice if stored.changes else "unchanged")
 
 
 def answer(request: PageRequest, form: Form) -> View | Response:
     if request.posted is None:
         return shown(request, form, {field.name: field.initial for field in form.fields})
-    values = {field.name: _tidy(field, request.sent(field.name)) for field in form.all_fields}
-    if errors := unanswered(form.all_fields, values):
-        return shown(request, form, values, errors)
+    values = read(form.all_fields, request.posted)
+    # The digest of what was asked goes into the log, so no password may enter it.
+    asked = {field.name: values[field.name] for field in form.fields if field.kind != "password" and values[field.name]}
+    request.caller = request.caller.keyed(_key(request), msgspec.json.encode([request.address, asked]))
     try:
+        if _already_sent(request, form):
+            raise Conflict("This form was sent before.", code="key_reused")
+        if form.blocked:
+            return shown(request, form, values, refusal=Conflict("Nothing was saved."))
+        if request.sent("shown") != form.shown_digest:
+            raise Conflict(STALE, code="stale")
+        if errors := errors_in(form.all_fields, values):
+            return shown(request, form, values, errors)
         if form.signs:
-            request.caller = request.accounts.sign(request.caller, values[SIGNATURE.name])
-        # The digest goes into the log, so no password may enter it. A field that the first write added is empty.
-        names = [field.name for field in form.fields if field.kind != "password" and values[field.name]]
-        asked = [request.address, {name: values[name] for name in names}]
-        request.caller = request.caller.keyed(_key(request), msgspec.json.encode(asked))
+            request.caller = _signed(request, values[SIGNATURE.name])
         return form.act(values)
     except Refused as refusal:
         return refused(request, form, values, refusal)
 
 
-def unanswered(fields: Sequence[Field], values: Values) -> dict[str, str]:
-    errors = {}
-    for asked in fields:
-        value = values[asked.name]
-        if asked.kind == "choice" and value not in asked.choices and (value or asked.required):
-            errors[asked.name] = "Choose one."
-        elif asked.required and asked.checked and not value:
-            errors[asked.name] = "Fill this in."
-    return errors
-
-
-def refused(request: PageRequest, form: Form, values: Values, refusal: Refused) -> View:
-    if "idempotency key" in refusal.message:
-        return shown(request, form, values, refusal=Refused(SENT_BEFORE), key=new_key())
-    for asked in form.all_fields:
-        if asked.clue and not refusal.problems and re.search(asked.clue, refusal.message):
-            return shown(request, form, values, {asked.name: refusal.message}, status=status_of(refusal))
-    return shown(request, form, values, refusal=refusal, status=status_of(refusal))
+def refused(request: PageRequest, form: Form, values: Values, refusal: Refused) -> View | Response:
+    if refusal.code == "key_reused":
+        return request.go(form.current or form.cancel or "/", done="resent")
+    if refusal.code == "stale" and request.page:
+        # The change may have come after the form was built for this request, so it is built again.
+        fresh = request.page.handler(request)
+        return shown(request, fresh if isinstance(fresh, Form) else form, values, refusal=Conflict(STALE))
+    if not refusal.problems and any(field.name == refusal.field for field in form.all_fields):
+        return shown(request, form, values, {str(refusal.field): refusal.message}, status=status_of(refusal))
+    return shown(request, form, values, refusal=refusal)
 
 
 def shown(
@@ -134,23 +112,38 @@ def shown(
     errors: Values | None = None,
     refusal: Refused | None = None,
     status: int = 422,
-    key: str | None = None,
 ) -> View:
     context = {
         "form": form,
         "values": values,
         "errors": errors or {},
         "refusal": refusal,
-        "once": key or _key(request),
-        "meaning": form.signs and MEANINGS[form.signs],
+        "once": _key(request),
+        "meaning": form.signs and form.signs.meaning,
     }
-    return View(form.template, form.title, context | form.context, status if errors or refusal else 200)
+    status = status_of(refusal) if refusal else status if errors else 200
+    return View(form.template, form.title, context | form.context, status)
+
+
+def _already_sent(request: PageRequest, form: Form) -> bool:
+    if not (form.current or form.cancel) or request.account is None:
+        return False
+    if request.trial_id:
+        with request.optional_in_an_emergency():
+            return request.overview is not None and request.trial.already_sent()
+        return False
+    return request.accounts.already_sent(request.caller)
+
+
+def _signed(request: PageRequest, password: str) -> Caller:
+    try:
+        return request.accounts.sign(request.caller, password)
+    except Refused as refusal:
+        if refusal.field == "password":
+            refusal.field = SIGNATURE.name
+        raise
 
 
 def _key(request: PageRequest) -> str:
     given = request.sent("once") or request.query("once")
     return given if re.fullmatch("[0-9a-f]{32}", given) else new_key()
-
-
-def _tidy(asked: Field, value: str) -> str:
-    return value if asked.kind == "password" else value.strip().replace("\r\n", "\n")

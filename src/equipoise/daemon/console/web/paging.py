@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from equipoise.daemon.console.web.routing import PageRequest
+from equipoise.trial.names import search_key
 
 Row = TypeVar("Row")
 ROWS = 25
@@ -36,4 +37,5 @@ def paged(request: PageRequest, rows: Sequence[Row]) -> Paged[Row]:
 
 def matches(request: PageRequest, *texts: str | None) -> bool:
     """Whether any of the texts holds what was typed in the search box."""
-    return any(request.query("q").casefold() in (text or "").casefold() for text in texts)
+    wanted = search_key(request.query("q"))
+    return any(wanted in search_key(text or "") for text in texts)

@@ -1,31 +1,32 @@
-"""A page is a plain function of a PageRequest, and the permission that it needs."""
+"""A page is a plain function of a PageRequest, registered with its path and the permission that it needs."""
 
 import secrets
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 from urllib.parse import urlencode
 
-from starlette.datastructures import FormData
+from starlette.datastructures import FormData, UploadFile
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from equipoise.daemon.api.routing import NOBODY, Audience
+from equipoise.daemon.admission import NOBODY, Audience
+from equipoise.daemon.console.web import cookies
+from equipoise.daemon.console.web.fields import is_whole_number
 from equipoise.errors import Refused
 from equipoise.service.accounts import Accounts
 from equipoise.service.accounts.log import Account
 from equipoise.service.blinded import Overview
 from equipoise.service.home import Home
-from equipoise.service.permissions import Action, Caller
+from equipoise.service.permissions import Action, Caller, Role
 from equipoise.service.trial import Trial
 
 if TYPE_CHECKING:
     from equipoise.daemon.console.web.forms import Form
 
 TRIAL = "/trials/{trial}"
-UNBLINDING = {Action.READ_UNBLINDED, Action.DECIDE, Action.EXPORT, Action.STEER, Action.DISPENSE, Action.ENTER_MANUAL}
-"""A page that needs one of these carries the banner, and stays out of the logs and the metrics."""
 
 
 @dataclass(frozen=True)
@@ -42,19 +43,23 @@ Handler: TypeAlias = Callable[["PageRequest"], Answer]
 
 @dataclass(frozen=True)
 class Page:
-    """`under` is the menu entry that it belongs to. A `slow` page has threads of its own."""
+    """`under` is the menu entry that the page belongs to, and `pool` names the threads that answer it.
+
+    `files` is how many files its form may carry.
+    """
 
     path: str
     permission: Action | Audience
     handler: Handler
     methods: tuple[str, ...]
     under: str | None = None
-    slow: bool = False
-    upload: bool = False
+    pool: Literal["quick", "slow", "emergency"] = "quick"
+    files: int = 0
 
     @property
     def unblinded(self) -> bool:
-        return self.permission in UNBLINDING
+        """Whether it carries the banner, and stays out of the daemon's log and metrics."""
+        return isinstance(self.permission, Action) and self.permission.unblinded
 
 
 @dataclass
@@ -80,7 +85,10 @@ class Pages:
 
 @dataclass
 class PageRequest:
-    """One request. `posted` is None unless a form was sent, and `overview` unless the page is a trial's."""
+    """One request. `posted` is None unless a form was sent, and `overview` is None unless the page is a trial's.
+
+    An emergency unblinding goes on without the overview if that cannot be had.
+    """
 
     http: Request
     page: Page | None = None
@@ -101,11 +109,22 @@ class PageRequest:
         return accounts
 
     @property
+    def session(self) -> str:
+        """The session's secret, from its cookie."""
+        return cookies.read(self.http, cookies.SESSION)
+
+    @property
+    def trial_id(self) -> str | None:
+        """The trial that the address names."""
+        return self.http.path_params.get("trial")
+
+    @property
     def trial(self) -> Trial:
         return self.home.trial(self.http.path_params["trial"], self.caller)
 
     @property
     def about(self) -> Overview:
+        """The overview, on a page that is a trial's."""
         assert self.overview, "only a trial's pages ask about the trial"
         return self.overview
 
@@ -115,25 +134,48 @@ class PageRequest:
         path, query = self.http.scope["raw_path"].partition(b"?")[0], self.http.scope["query_string"]
         return str((path + b"?" + query if query else path).decode("latin-1"))
 
+    def optional_in_an_emergency(self) -> AbstractContextManager[None]:
+        """For a step that an emergency unblinding can do without: on that page, its refusal is ignored."""
+        return suppress(Refused) if self.page and self.page.pool == "emergency" else nullcontext()
+
     def may(self, action: str, site: str | None = None) -> bool:
-        """For templates, which name an action as RANDOMIZE."""
-        return self.caller.may(Action[action], None if action == "ADMINISTER" else self.about.id, site)
+        """For templates, which name an action as "RANDOMIZE"."""
+        return self.caller.may(Action[action], None if action == "ADMINISTER" else self.trial_id, site)
+
+    def trials_where(self, action: str) -> list[str]:
+        """The trials, started or not, in which the caller may do this."""
+        named = {grant.trial for grant in self.caller.grants or () if grant.trial}
+        return sorted(trial for trial in named if self.caller.may(Action[action], trial))
+
+    def contact(self, role: Role) -> str:
+        """Whom to contact, such as "the trial's coordinator (NAME, PHONE)"."""
+        people = [person for person in self.accounts.contacts(self.caller, self.about.id) if person.role == role]
+        names = [", ".join(filter(None, [person.name, person.contact])) for person in people]
+        return f"the trial's {role}" + (f" ({'; or '.join(names)})" if names else "")
 
     def query(self, name: str) -> str:
         return self.http.query_params.get(name, "").strip()
+
+    def number(self, name: str) -> int | None:
+        return whole_number(self.query(name)) if self.query(name) else None
 
     def sent(self, name: str) -> str:
         value = self.posted.get(name, "") if self.posted else ""
         return value if isinstance(value, str) else ""
 
-    def number(self, name: str) -> int | None:
-        return whole_number(self.query(name)) if self.query(name) else None
+    def file(self, name: str) -> bytes:
+        """The content of a file that was sent, or nothing."""
+        chosen = self.posted.get(name) if self.posted else None
+        if not isinstance(chosen, UploadFile):
+            return b""
+        chosen.file.seek(0)
+        return chosen.file.read()
 
     def url(self, path: str, /, **query: object) -> str:
         """A path that does not begin with a slash is within the trial. Users' text only ever goes in the query."""
-        path = path if path.startswith("/") else f"{TRIAL.format(trial=self.about.id)}/{path}"
+        path = path if path.startswith("/") else f"{TRIAL.format(trial=self.trial_id)}/{path}"
         given = {name: value for name, value in query.items() if value not in (None, "")}
-        return f"{path}?{urlencode(given)}" if given else path
+        return f"{path}{'&' if '?' in path else '?'}{urlencode(given)}" if given else path
 
     def form_url(self, path: str, /, **query: object) -> str:
         """The form's idempotency key is in its address, so that Back returns to the same key."""
@@ -151,7 +193,6 @@ def new_key() -> str:
 
 
 def whole_number(text: str) -> int:
-    digits = text.replace(",", "")
-    if not (digits.isascii() and digits.isdigit() and len(digits) < 10):
+    if not is_whole_number(text):
         raise Refused(f"{text!r:.40} is not a whole number under a billion.")
-    return int(digits)
+    return int(text.replace(",", ""))

@@ -1,0 +1,101 @@
+"""One participant's outcomes: entering and correcting them, declaring them missing, and retracting them."""
+
+from equipoise.daemon.console.pages.enrolment import measurement
+from equipoise.daemon.console.pages.participants import record_form, record_of
+from equipoise.daemon.console.web.fields import Field, Values, reason, under
+from equipoise.daemon.console.web.routing import Answer, PageRequest, Pages
+from equipoise.daemon.console.web.text import codes_of, day, in_words, label, outcome_text
+from equipoise.design import Value
+from equipoise.design.outcomes import YES_NO, label_of
+from equipoise.design.outcomes.time_to_event import days_field
+from equipoise.service.blinded import OutcomeEntry, OutcomeField, ParticipantRecord
+from equipoise.service.permissions import Action
+from equipoise.service.store.pending_write import Stored
+
+pages = Pages()
+
+KNOWN = ("recorded", "missing")
+
+
+@pages.form("/participant/outcomes", Action.ENTER_OUTCOMES, under="participants")
+def enter_outcomes(request: PageRequest) -> Answer:
+    """Recorded values are shown but not filled in, so only what the user enters is sent."""
+    record = record_of(request)
+    zone = request.about.zones.get(record.site)
+    fields = [_value_field(request, name, record.outcomes[name], zone) for name in request.about.outcomes]
+    if any(entry.state in KNOWN for entry in record.outcomes.values()):
+        fields.append(reason("Needed only to correct what is recorded.", required=False))
+
+    def write(values: Values) -> Stored:
+        given, why = under("values", values), values.get("reason")
+        return request.trial.record_outcomes(record.participant, given, why, revision=record.revision)
+
+    return record_form(request, record, "Enter or correct outcomes", fields, "Save outcomes", write, notice="outcomes")
+
+
+@pages.form("/participant/missing", Action.ENTER_OUTCOMES, under="participants")
+def declare_missing(request: PageRequest) -> Answer:
+    record = record_of(request)
+
+    def write(values: Values) -> Stored:
+        names, why = [values["outcome"]], values["reason"]
+        return request.trial.declare_missing(record.participant, names, why, revision=record.revision)
+
+    intro = "For an outcome that will never be known. It is no longer asked for. This replaces any recorded value."
+    fields = [_outcome_choice(request, record), reason()]
+    return record_form(request, record, "Declare an outcome missing", fields, "Declare missing", write, intro=intro)
+
+
+@pages.form("/participant/retract", Action.ENTER_OUTCOMES, under="participants")
+def retract_outcome(request: PageRequest) -> Answer:
+    record = record_of(request)
+
+    def write(values: Values) -> Stored:
+        names, why = [values["outcome"]], values["reason"]
+        return request.trial.retract_outcomes(record.participant, names, why, revision=record.revision)
+
+    intro = "For an outcome that should not have been entered, such as someone else's. It is asked for again."
+    fields = [_outcome_choice(request, record), reason()]
+    return record_form(request, record, "Retract an outcome", fields, "Retract outcome", write, intro=intro)
+
+
+def _outcome_choice(request: PageRequest, record: ParticipantRecord) -> Field:
+    """Each option shows the value that it would replace."""
+    options = {
+        name: f"{label(name)}. {_recorded(entry, request.about.outcomes[name]) or 'Nothing is recorded.'}"
+        for name, entry in record.outcomes.items()
+        if name not in _days_fields(request)
+    }
+    return Field("outcome", "Outcome", "choice", choices=options)
+
+
+def _recorded(entry: OutcomeEntry, outcome: OutcomeField) -> str:
+    return f"Recorded: {outcome_text(entry.value, outcome)}." if entry.state in KNOWN else ""
+
+
+def _days_fields(request: PageRequest) -> set[str]:
+    """A time to event is two fields: whether the event happened, and these days."""
+    return {days_field(name) for name, outcome in request.about.outcomes.items() if outcome.type == "time_to_event"}
+
+
+def _value_field(request: PageRequest, name: str, entry: OutcomeEntry, zone: str | None) -> Field:
+    outcome = request.about.outcomes[name]
+    key, recorded = f"values.{name}", _recorded(entry, outcome)
+    hint = recorded or (f"Due on {day(entry.due_at, zone)}." if entry.due_at else "")
+    if name in _days_fields(request):
+        days = "Days from randomization to the event, or to when they were last seen free of it."
+        return Field(
+            key, in_words(name), "decimal", f"{days} Give it with the answer above. {recorded}", required=False
+        )
+    if outcome.range:
+        return measurement(key, name, outcome.range, outcome.unit, hint)
+    values = outcome.levels or (1, 0)
+    options = {sent: outcome_text(value, outcome) for value in values if (sent := _spelling(value, outcome))}
+    return Field(key, label(name), "choice", hint, {**options, "": "No change" if recorded else "Not yet"}, False)
+
+
+def _spelling(value: Value, outcome: OutcomeField) -> str | None:
+    """What to send so that this value is stored. The design's `codes` may give "1" another meaning."""
+    taken = {label_of(code) for code in outcome.codes}
+    plain = [str(value)] if outcome.levels else [word for word, meant in YES_NO.items() if meant == value]
+    return next(iter([*codes_of(value, outcome), *(word for word in plain if label_of(word) not in taken)]), None)
