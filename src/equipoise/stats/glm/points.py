@@ -75,6 +75,12 @@ def _make(purpose: str, nodes: int, draws: int, dimensions: int, skip: int, tail
 _cached = lru_cache(48)(_make)
 
 
+def forget() -> None:
+    """Empties the caches of points, so that a benchmark can time a first fit."""
+    _cached.cache_clear()
+    node_uniforms.cache_clear()
+
+
 class Histogram(NamedTuple):
     """Densities that are constant between neighbouring edges[..., edge], with mass[..., edge - 1] there."""
 
