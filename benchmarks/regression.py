@@ -67,7 +67,7 @@ def simulation(trials: int = 4000) -> bool:
     for name, truth in (("null", [0.25] * 4), ("staircase", [0.2, 0.25, 0.3, 0.35])):
         scenario = Scenario(name=name, truth={"response": dict(zip(design.arms, truth, strict=True))})
         began = time.perf_counter()
-        simulate(design, [scenario], trials=trials, seed=1, workers=1)
+        simulate(design, [scenario], trials, seed=1, workers=1)
         rates.append(trials / (time.perf_counter() - began))
         print(f"four-arm-time, {name}: {rates[-1]:.0f} trials a second (target {TRIALS_A_SECOND})")
     return min(rates) >= TRIALS_A_SECOND
@@ -84,9 +84,7 @@ def peer() -> bool:
         name, seconds, best = line.split()
         ours = seconds_to_fit(*cases.real_case(name))
         ratios[name] = float(seconds) / ours
-        print(
-            f"{name:12} rstanarm {float(seconds):6.1f} s (P(last arm is best) = {best}), ours {ours:.3f} s: {ratios[name]:.0f}x"
-        )
+        print(f"{name:12} rstanarm {float(seconds):6.1f} s (P = {best}), ours {ours:.3f} s: {ratios[name]:.0f}x")
     return ratios["indo"] >= TIMES_RSTANARM
 
 

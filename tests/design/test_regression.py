@@ -38,7 +38,7 @@ PRIOR = {"mean": 0, "sd": 1}
 def test_a_model_that_cannot_work_is_refused(kind, keys, problem):
     with pytest.raises(Refused) as refused:
         design_of(kind, **keys)
-    assert problem in refused.value.message
+    assert problem in str(refused.value)
 
 
 def test_all_models_share_one_subgroup_factor():

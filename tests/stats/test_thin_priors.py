@@ -35,4 +35,4 @@ def test_29_levels_have_the_right_moments_and_chance_of_being_best(counts):
     second = ((alpha @ scores) ** 2 + alpha @ scores**2) / (total * (total + 1))
     np.testing.assert_allclose(dx @ (2 * x * above), second, atol=1e-7, rtol=0)
     below = prob_below(post, reference.mesh(np.linspace(0, 1, 57))[..., None]).transpose(2, 0, 1)
-    assert prob_best(post)[1] == pytest.approx(reference.stieltjes(below[0], below[1]), abs=accuracy(post))
+    assert prob_best(post)[1] == pytest.approx(reference.stieltjes(below[0], below[1]), abs=float(accuracy(post)))

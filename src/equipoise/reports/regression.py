@@ -6,7 +6,7 @@ import numpy as np
 from markupsafe import Markup
 
 from equipoise.arrays import Floats
-from equipoise.models.regression.report import Estimate, RegressionReport
+from equipoise.models.report import Estimate, RegressionReport
 from equipoise.reports.figures import legend, svg
 from equipoise.reports.palette import INK, MUTED, arm_style
 

@@ -1,18 +1,15 @@
 """Designs with a regression, and their data as a model is given them."""
 
 import csv
-import os
-from pathlib import Path
 
 import numpy as np
-import pytest
 
 from equipoise.design import checked_design, load_design
 from equipoise.models.dataset import Dataset, LookData
 from equipoise.models.regression import Regression
+from tests.trials import SHARED_DATA
 
-SHARED = Path(os.environ.get("EQUIPOISE_SHARED", Path(__file__).parents[4] / "shared"))
-needs_real_data = pytest.mark.skipif(not (SHARED / "data").is_dir(), reason="the real data sets are not in ../shared")
+SHARED = SHARED_DATA.parent
 
 OUTCOMES = {
     "binary": {},

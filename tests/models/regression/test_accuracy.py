@@ -13,9 +13,7 @@ from tests.models.regression.cases import (
     dataset_of,
     design_of,
     everyone,
-    needs_real_data,
     posterior_of,
-    real_case,
     simulated,
 )
 from tests.models.regression.reference import Reference
@@ -39,38 +37,6 @@ def assert_best_agrees(design, dataset, subgroups=(None,), draws=200_000):
             expected, error = reference.probability(benefit == benefit.max(0))
             assert error.max() < 0.008
             assert_accurate(posterior.best(everyone(design), Scope(subgroup))[0], expected, error, exact=exact)
-
-
-PUBLISHED = {
-    "arrest": [([0.0232, 0.9768], 0.0001, [1.648], [0.858])],
-    "indo": [([0.0021, 0.9979], 0.00004, [-0.709], [0.252])],
-    "cdystonia": [([0, 0.0750, 0.9250], 0.0004, [-4.481, -7.274], [1.939, 1.939])],
-    "ist-ordinal": [([0.7506, 0.1417, 0.1077], 0.0005, [-0.220, -0.247], [0.221, 0.219])],
-    "veteran": [
-        ([0.4086, 0.5914], 0.0013, [-0.093], [0.322]),
-        ([0.9531, 0.0469], 0.0006, [0.487], [0.307]),
-        ([0.6239, 0.3761], 0.0013, [0.085], [0.322]),
-        ([0.8589, 0.1411], 0.0010, [0.315], [0.305]),
-    ],
-    "ist-full": [
-        ([0.0510, 0.7119, 0.2371], 0.001, [-0.102, -0.040], [0.081, 0.084]),
-        ([0.1290, 0.7666, 0.1044], 0.001, [-0.077, 0.024], [0.079, 0.079]),
-        ([0.0847, 0.7920, 0.1233], 0.001, [-0.139, 0.031], [0.144, 0.138]),
-    ],
-}
-"""For each subgroup: P(best), its standard error, and the effects' means and sds, from a separate sampler."""
-
-
-@needs_real_data
-@pytest.mark.parametrize("name", PUBLISHED)
-def test_real_trials_give_the_reference_posteriors(name):
-    design, dataset = real_case(name)
-    posterior = posterior_of(design, dataset)
-    for subgroup, (best, error, means, sds) in enumerate(PUBLISHED[name]):
-        assert_accurate(posterior.best(everyone(design), Scope(subgroup))[0], best, error)
-        effects = posterior.effects(Scope(subgroup))
-        np.testing.assert_array_less(abs(effects.mean[0, 1:] - means), 0.02 * np.array(sds))
-        np.testing.assert_allclose(effects.sd[0, 1:], sds, rtol=0.02)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ from scipy import special
 from equipoise.design import checked_design
 from equipoise.design.regression import TimeTrend
 from equipoise.models.dataset import Outlook
-from equipoise.models.regression import describe_fit
 from equipoise.models.regression.participants import periods
 from equipoise.models.seam import Forecast, Margin, Scope
 from tests.models.regression.cases import (
@@ -197,7 +196,7 @@ def test_predicted_win_is_near_what_finishing_the_trial_gives(kind, when, value)
     if kind == "time_to_event":
         so_far.days[so_far.value == 0] = 100
     posterior = posterior_of(design, so_far, outlook=outlook_of([0, 0], [150, 150]))
-    report, quantiles = describe_fit(posterior), special.ndtri((np.arange(trials) + 0.5) / trials)
+    report, quantiles = posterior.report(), special.ndtri((np.arange(trials) + 0.5) / trials)
     baseline, effect = list(report.terms.values()), report.effects[1].effect
     control = random.permutation(quantiles) * effect.sd / np.sqrt(2)
     treated = effect.mean + quantiles * effect.sd / np.sqrt(2)

@@ -16,12 +16,12 @@ from tests.models.regression.cases import (
     dataset_of,
     design_of,
     everyone,
-    needs_real_data,
     posterior_of,
     real_case,
     simulated,
 )
 from tests.models.regression.test_accuracy import assert_accurate
+from tests.trials import needs_real_data
 
 DRAWS, BATCHES = 40_000, 40
 

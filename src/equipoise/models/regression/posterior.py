@@ -11,7 +11,9 @@ from equipoise.design.criteria.base import Forecast, Margin, Scope
 from equipoise.models.dataset import LookData
 from equipoise.models.regression.fitting import Fits, Fitted
 from equipoise.models.regression.prediction import predict
+from equipoise.models.regression.report import report_of
 from equipoise.models.regression.terms import Terms
+from equipoise.models.report import RegressionReport
 from equipoise.models.seam import Estimates, Fit
 from equipoise.stats.glm.integral import LIVE, SIMULATION, Answer, Quantity, Statistic, summary, variance
 from equipoise.stats.glm.problem import Reals
@@ -108,6 +110,9 @@ class RegressionPosterior:
             return np.asarray(((means < np.asarray(values)[..., None]) * weights[:, None]).sum(-1))
 
         return self._statistic("means", scope, share, (self._arms,), on_means=True)
+
+    def report(self) -> RegressionReport | None:
+        return report_of(self.batch, self.batch_rows[:1], self.effects)
 
     def tolerance(self, concurrent_with: Mask | None = None) -> Floats:
         return np.full(len(self.batch_rows), REPEAT_TOLERANCE)

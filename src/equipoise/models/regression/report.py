@@ -1,75 +1,28 @@
-"""A fitted regression as people read it: every term, the effects by subgroup, the time trend and survival curves."""
+"""Works out a `RegressionReport`."""
 
-from typing import Literal
+from collections.abc import Callable
 
 import numpy as np
-from msgspec import Struct
 
 from equipoise.arrays import Floats, Integers
 from equipoise.design.regression import MEASURES
-from equipoise.models.regression.fitting import Fitted
-from equipoise.models.regression.posterior import RegressionPosterior
-from equipoise.models.seam import Scope
+from equipoise.models.regression.fitting import Fits
+from equipoise.models.regression.participants import Participants
+from equipoise.models.regression.terms import Terms
+from equipoise.models.report import Effect, Estimate, SurvivalCurve
+from equipoise.models.report import RegressionReport as RegressionReport
+from equipoise.models.seam import Estimates, Scope
 from equipoise.stats.glm.integral import Quantity, summary
 from equipoise.stats.glm.problem import Reals
 
 CURVE_POINTS = 40
 
 
-class Estimate(Struct, frozen=True):
-    """A posterior mean, standard deviation and central 95% interval."""
-
-    mean: float
-    sd: float
-    interval: tuple[float, float]
-
-
-class Effect(Struct, frozen=True):
-    """An arm's effect on the linear predictor, overall if `subgroup` is None, and the data that it has there."""
-
-    arm: str
-    subgroup: str | None
-    effect: Estimate | None
-    """None for the control."""
-    participants: int
-    events: int | None
-
-
-class SurvivalCurve(Struct, frozen=True):
-    """The chance of being free of the event, for a participant with the arm's mean linear predictor."""
-
-    arm: str
-    days: list[float]
-    chances: list[Estimate]
-
-
-class RegressionReport(Struct, frozen=True):
-    target: str
-    measure: str
-    """What an effect measures: "odds ratio", "hazard ratio" or "difference".
-
-    For a ratio, effects and terms are its logarithm.
-    """
-    benefit: Literal["higher", "lower"]
-    """Which way a good effect points."""
-    arms: list[str]
-    control: str | None
-    participants: int
-    sites: int | None
-    digest: str
-    effects: list[Effect]
-    terms: dict[str, Estimate]
-    """The baseline, the adjustments, and the standard deviations that were learned."""
-    trend: dict[int, Estimate]
-    """The time term in each period that has counted participants. Periods are numbered from 1."""
-    survival: list[SurvivalCurve]
-
-
-def describe_fit(posterior: RegressionPosterior) -> RegressionReport | None:
-    """For a batch of one row, from all counted participants. None if the fit cannot reach its accuracy."""
-    terms, rows = posterior.terms, posterior.batch_rows[:1]
-    fitted, own, _ = next(posterior.batch.fitted(rows, posterior.batch.left_out(rows, None)))
-    names, periods = _term_names(fitted), (fitted.part.step_periods[own[0]] + 1).tolist()
+def report_of(batch: Fits, rows: Integers, effects_in: Callable[[Scope], Estimates]) -> RegressionReport | None:
+    """For one row of the batch, from all counted participants. None if the fit cannot reach its accuracy."""
+    terms, each = batch.terms, batch.participants.take(rows)
+    fitted, own, _ = next(batch.fitted(rows, batch.left_out(rows, None)))
+    names, periods = _term_names(terms), (fitted.part.step_periods[own[0]] + 1).tolist()
     days = np.zeros(0)
     if terms.kind == "time_to_event":
         days = np.union1d(np.linspace(0, terms.target.follow_up_days, CURVE_POINTS + 1), terms.interval_edges)
@@ -86,14 +39,13 @@ def describe_fit(posterior: RegressionPosterior) -> RegressionReport | None:
 
     count = len(names) + len(periods) + len(terms.design.arms) * len(days)
     answer = fitted.integral.statistic(own, Quantity(np.eye(count), draws), summary)
-    effects = _effects(posterior)
+    effects = _effects(terms, each, effects_in)
     if np.isnan(answer.values).any() or effects is None:
         return None
     estimates = iter(_estimates(answer.values[0]))
     drawn, _ = fitted.integral.sample(own, int(answer.effort[0]), draws)
     spreads = _estimates(summary(drawn.spreads.mT, drawn.weights.sum(-1))[0])
     learned = zip(terms.model.spreads, spreads, strict=True)
-    each = posterior.batch.participants.take(rows)
     return RegressionReport(
         target=terms.target.name,
         measure=MEASURES[terms.kind],
@@ -114,8 +66,8 @@ def describe_fit(posterior: RegressionPosterior) -> RegressionReport | None:
     )
 
 
-def _term_names(fitted: Fitted) -> list[str]:
-    terms, baseline = fitted.terms, ["intercept"]
+def _term_names(terms: Terms) -> list[str]:
+    baseline = ["intercept"]
     if terms.kind == "ordinal":
         baseline = [f"cut point above {level}" for (level,) in list(terms.target.cells)[:-1]]
     elif terms.kind == "time_to_event":
@@ -124,11 +76,10 @@ def _term_names(fitted: Fitted) -> list[str]:
     return baseline + terms.adjustment_names
 
 
-def _effects(posterior: RegressionPosterior) -> list[Effect] | None:
-    terms, each = posterior.terms, posterior.batch.participants.take(posterior.batch_rows[:1])
+def _effects(terms: Terms, each: Participants, effects_in: Callable[[Scope], Estimates]) -> list[Effect] | None:
     effects = []
     for subgroup in (None, *range(terms.subgroups)):
-        found = np.array(posterior.effects(Scope(subgroup)))[:, 0]
+        found = np.array(effects_in(Scope(subgroup)))[:, 0]
         if np.isnan(found).any():
             return None
         counted = each.counted
