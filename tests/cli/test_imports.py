@@ -177,3 +177,19 @@ def test_the_dystonia_trial_gives_its_figures(cli):
         SHARED_DATA / "cdystonia.csv",
     )
     carries_on(cli, 109, [36, 35, 35], [0.73008303, 0.23434667, 0.03557030], 1e-8)
+
+
+def test_draws_keep_their_provenance_and_a_plan_guards_an_import(cli):
+    start(cli, ["A", "B"], {"y": BINARY}, more='posterior = "external"')
+    Path("h.csv").write_bytes(csv(("participant", "arm", "y"), *((f"H{n}", "A", 1) for n in range(201))))
+    assert "H200" not in cli("import history t h.csv --dry-run").out
+    assert "H200" in cli("import history t h.csv --dry-run --all").out
+    plan = cli.json("import history t h.csv --dry-run")["plan"]
+    assert cli.json(f"import history t h.csv --plan {plan[::-1]}", status=2)["code"] == "stale"
+    cli(f"import history t h.csv --plan {plan}")
+    Path("d.csv").write_bytes(csv(("A.y", "B.y"), (0.1, 0.2), (0.3, 0.2)))
+    Path("model.stan").write_bytes(b"abc")
+    cli("import draws t d.csv --model-file model.stan --software CmdStan --diagnostics converged")
+    stored = cli.json("events t --type DrawsUploaded")["events"][0]["data"]
+    assert (stored["software"], stored["diagnostics"]) == ("CmdStan", "converged")
+    assert stored["model_file"].startswith("model.stan ba7816bf")  # the published SHA-256 of "abc"

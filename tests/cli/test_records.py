@@ -9,7 +9,7 @@ from pathlib import Path
 import equipoise
 from equipoise.service import home as homes
 from tests.daemon.serving import SURVIVAL
-from tests.trials import ROOT, Clock, csv, design
+from tests.trials import ROOT, Clock, csv, design, import_counts
 
 
 def start(clock=None, **changes):
@@ -88,3 +88,21 @@ def test_a_trial_of_an_earlier_release_moves_to_the_new_algorithm_once(cli, monk
     words = f"trial amend {trial} --upgrade-algorithm --reason agreed"
     assert [cli.json(words)["changes"].get("DesignAmended") for _ in range(2)] == [1, None]
     assert cli.json(f"events {trial} --type DesignAmended")["events"][0]["data"]["algorithm"] == 2
+
+
+def test_a_dry_run_says_what_a_signature_would_do_and_stores_nothing(cli):
+    start(arms=["A", "B", "C"], allocation={"binding": False}, stopping=[{"when": "best", "above": 0.9, "then": "win"}])
+    with equipoise.open_home() as home:
+        import_counts(home.trial("t"), {"A": (19, 20), "B": (1, 20), "C": (1, 20)})
+    cli("trial look t --reason asked")
+    before = cli.events("t")
+
+    def dry_run(words):
+        return " ".join(cli(f"trial {words} --reason minuted --dry-run").out.split())
+
+    assert "Arms that win A" in dry_run("verdict accept t 1")
+    assert "Recruitment ends no" in dry_run("verdict overrule t 1")
+    assert "Arms that close C" in dry_run("amend t --close-arm C")
+    assert "Recruitment ends yes" in dry_run("end-recruitment t")
+    assert "Verdicts that lapse 1. win A" in dry_run("close t")
+    assert cli.events("t") == before

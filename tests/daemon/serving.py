@@ -107,9 +107,9 @@ def answer(response, status=200):
 class Daemon:
     """`equipoise serve` on a loopback port, which it keeps when it is started again."""
 
-    def __init__(self, folder, environment=None):
+    def __init__(self, folder, environment=None, program=("-m", "equipoise")):
         self.folder, self.port, self.process = folder, 0, None
-        self._environment = environment
+        self._environment, self._program = environment, program
         self._log = folder / "daemon.log"
 
     def __enter__(self):
@@ -133,7 +133,7 @@ class Daemon:
         return httpx.Client(base_url=self.url, headers=headers, timeout=60, trust_env=False)
 
     def start(self):
-        command = [sys.executable, "-m", "equipoise", "serve", "--home", self.folder, "--port", str(self.port)]
+        command = [sys.executable, *self._program, "serve", "--home", self.folder, "--port", str(self.port)]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env=self._environment)
 

@@ -79,12 +79,18 @@ WHO_MAY = {
     f"POST {T}/verdicts": "committee",
     f"POST {T}/end-recruitment": "statistician",
     f"POST {T}/close": "statistician",
+    f"POST {T}/previews/amendments": "statistician",
+    f"POST {T}/previews/verdicts": "committee",
+    f"POST {T}/previews/end-recruitment": "statistician",
+    f"POST {T}/previews/close": "statistician",
     f"POST {T}/reopen": "statistician",
     f"POST {T}/imports/outcomes": "coordinator statistician",
     f"POST {T}/imports/history": "statistician",
     f"POST {T}/imports/draws": "statistician",
     f"POST {T}/imports/kits": "pharmacist statistician",
     f"GET {T}/design": UNBLINDED,
+    f"GET {T}/rules": UNBLINDED,
+    f"GET {T}/exports/stan": "statistician auditor",
     f"GET {T}/status": UNBLINDED,
     f"POST {T}/what-if": UNBLINDED,
     f"GET {T}/decisions/{{participant}}": UNBLINDED,
@@ -130,7 +136,7 @@ def test_each_route_admits_exactly_the_roles_in_the_table(api):
             if who in may.split() or (who != "nobody" and "any" in may.split()):
                 expected = (
                     {200}
-                    if method == "GET" and not re.search("analysis|site-arms|redcap", path)
+                    if method == "GET" and not re.search("analysis|stan|site-arms|redcap", path)
                     else {200, 404, 409, 422}
                 )
             else:

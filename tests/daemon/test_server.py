@@ -131,3 +131,25 @@ def test_a_listed_proxy_is_believed_and_sigterm_lets_a_request_finish(tmp_path):
             assert status_on(connection) == 201
         assert daemon.process.wait(60) == 0
         assert daemon.log[-1]["event"] == "stopped"
+
+
+def test_sigterm_does_not_wait_for_an_analysis_that_never_ends(tmp_path):
+    started, program = tmp_path / "started", tmp_path / "endless.py"
+    program.write_text(
+        "import pathlib, sys, threading\n"
+        "from equipoise.cli import main\n"
+        "from equipoise.daemon import server\n"
+        "from equipoise.service.trial import Trial\n"
+        "server.SLOW_GRACE_SECONDS, server.GRACE_SECONDS = 0, 600\n"
+        f"Trial.analyze = lambda *_, **__: pathlib.Path({str(started)!r}).touch() or threading.Event().wait()\n"
+        "sys.exit(main())\n"
+    )
+    with open_home(tmp_path / "home") as home, ThreadPoolExecutor() as threads:
+        home.start_trial(masked("open"))
+        token = add_account(Accounts(home), home, "statistician", "statistician", password=None)
+        with Daemon(home.path, program=[program]) as daemon, daemon.wait().client(token) as client:
+            analysis = threads.submit(client.get, f"{TRIAL}/analysis")
+            eventually(started.exists)
+            daemon.process.terminate()
+            assert answer(analysis.result(), 503)["code"] == "stopping"
+            assert daemon.process.wait(60) == 0

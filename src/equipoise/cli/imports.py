@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Context, Option, Typer
 
 from equipoise.cli.invocation import TrialId, trial_of
+from equipoise.cli.previews import add_consequences
 from equipoise.cli.printing import GOOD, NOTE, Answer, Page, counted, progress_bar
 from equipoise.cli.receipts import UNCHANGED
 from equipoise.cli.status import status_page
@@ -138,15 +139,8 @@ def _import(context: Context, load: "Callable[..., Imported]", file: Path, **opt
     )
     for note in done.notes:
         page.line(note, NOTE)
-    if (follows := done.consequences) and follows.verdicts:
-        page.heading("These draws give a verdict", NOTE).fields(
-            {
-                "Takes effect": "at once" if follows.enacts_a_verdict else "if the committee accepts it",
-                "Arms that win": follows.wins or None,
-                "Arms that close": follows.closes or None,
-                "Recruitment ends": "yes" if follows.ends_recruitment else follows.ends_subgroups or None,
-            }
-        )
+    if done.consequences and done.consequences.verdicts:
+        add_consequences(page, done.consequences)
     if done.kits:
         page.heading("New kits")
         page.table(["Site", "Arm", "Kits"], ([each.site, each.arm, each.count] for each in done.kits), left=2)

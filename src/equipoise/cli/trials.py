@@ -9,6 +9,7 @@ from equipoise.cli import homes, imports
 from equipoise.cli.designs import DesignFile, in_words
 from equipoise.cli.invocation import Reason, Timezone, TrialId, home_of, parse_time, trial_of
 from equipoise.cli.operations import then_alerting
+from equipoise.cli.previews import Preview, previewed
 from equipoise.cli.printing import BAD, GOOD, HEADING, NOTE, Answer, Page, counted
 from equipoise.cli.receipts import acknowledged
 from equipoise.cli.sites import OUTCOME_STATES
@@ -103,6 +104,7 @@ def amend(
     close_arms: Annotated[list[str] | None, Option("--close-arm", metavar="ARM", help="Close this arm.")] = None,
     documents: Documents = None,
     upgrade: Annotated[bool, Option("--upgrade-algorithm", help="Move to this release's algorithm.")] = False,
+    dry_run: Preview = False,
 ) -> Answer:
     """Change the design from now on, close arms, or log new documents."""
     from equipoise.design import changes, load_design
@@ -110,9 +112,12 @@ def amend(
     if not (file or close_arms or documents or upgrade):
         raise Refused("Give the amended design's FILE, or --close-arm, --document or --upgrade-algorithm.")
     handle = trial_of(context, trial)
-    before = handle.design()
+    before, amended = handle.design(), load_design(file) if file else None
+    if dry_run:
+        consequences = handle.preview_amendment(amended, close_arms or (), upgrade_algorithm=upgrade)
+        return previewed(consequences, list(changes(before, amended or before)))
     stored = handle.amend(
-        load_design(file) if file else None,
+        amended,
         reason=reason,
         close_arms=close_arms or (),
         documents=documents or (),
@@ -138,15 +143,19 @@ def list_verdicts(context: Context, trial: TrialId) -> Answer:
 
 
 @verdict.command()
-def accept(context: Context, trial: TrialId, number: VerdictId, reason: Reason) -> Answer:
+def accept(context: Context, trial: TrialId, number: VerdictId, reason: Reason, dry_run: Preview = False) -> Answer:
     """Let a waiting verdict take effect."""
+    if dry_run:
+        return previewed(trial_of(context, trial).preview_decision(number, accept=True))
     stored = trial_of(context, trial).decide(number, accept=True, reason=reason)
     return acknowledged(stored, f"Verdict {number} is accepted.")
 
 
 @verdict.command()
-def overrule(context: Context, trial: TrialId, number: VerdictId, reason: Reason) -> Answer:
+def overrule(context: Context, trial: TrialId, number: VerdictId, reason: Reason, dry_run: Preview = False) -> Answer:
     """Set a waiting verdict aside."""
+    if dry_run:
+        return previewed(trial_of(context, trial).preview_decision(number, accept=False))
     stored = trial_of(context, trial).decide(number, accept=False, reason=reason)
     return acknowledged(stored, f"Verdict {number} is overruled.")
 
@@ -166,8 +175,10 @@ def resume(context: Context, trial: TrialId, reason: Reason) -> Answer:
 
 
 @trials.command()
-def end_recruitment(context: Context, trial: TrialId, reason: Reason) -> Answer:
+def end_recruitment(context: Context, trial: TrialId, reason: Reason, dry_run: Preview = False) -> Answer:
     """Go into follow-up, where outcomes are still accepted."""
+    if dry_run:
+        return previewed(trial_of(context, trial).preview_end_recruitment())
     return acknowledged(trial_of(context, trial).end_recruitment(reason), f"{trial} is in follow-up.")
 
 
@@ -176,9 +187,13 @@ def close(
     context: Context,
     trial: TrialId,
     reason: Annotated[str | None, Option(metavar="TEXT", help="Needed while outcomes are outstanding.")] = None,
+    dry_run: Preview = False,
 ) -> Answer:
     """Take the final look, lock the data and sign a checkpoint."""
-    stored = trial_of(context, trial).close(reason)
+    handle = trial_of(context, trial)
+    if dry_run:
+        return previewed(handle.preview_close(), handle.closing_concerns())
+    stored = handle.close(reason)
     return then_alerting(context, acknowledged(stored, f"{trial} is closed, and its data are locked."))
 
 

@@ -1,8 +1,10 @@
 """Files that the API and the console offer for download."""
 
 from collections.abc import Callable, Iterator
-from tempfile import TemporaryFile
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import IO
+from zipfile import ZIP_DEFLATED, ZipFile
 
 from starlette.responses import Response, StreamingResponse
 
@@ -52,3 +54,13 @@ def bundle(trial: Trial, as_of: int | None = None) -> Response:
 
 def table(trial: Trial, as_of: int | None = None) -> Response:
     return CsvDownload(f"{trial.id}.csv", lambda file: trial.export_csv(file, as_of))
+
+
+def stan_model(trial: Trial, as_of: int | None = None, target: str | None = None) -> Response:
+    def write(file: IO[bytes]) -> None:
+        with TemporaryDirectory() as folder, ZipFile(file, "w", ZIP_DEFLATED) as archive:
+            trial.export_stan(folder, as_of, target)
+            for path in sorted(Path(folder).iterdir()):
+                archive.write(path, path.name)
+
+    return ZipDownload(f"{trial.id}-stan.zip", write)

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import cast
 
 import structlog
 import uvicorn
@@ -22,6 +23,7 @@ from equipoise.service.settings import load_settings
 
 BACKLOG = 2048
 GRACE_SECONDS = 20
+SLOW_GRACE_SECONDS = 3
 SWITCH_SECONDS = 0.001
 """A randomization gives up the interpreter at each call to the database. At Python's own 5 ms, it would
 wait that long each time for a nightly check or an audit to give it back."""
@@ -30,7 +32,7 @@ log = structlog.get_logger()
 
 
 def serve(home: Home, host: str = "127.0.0.1", port: int = 8000) -> None:
-    """Requests that are under way at the signal are answered first. Port 0 takes any free one."""
+    """Requests that are under way at the signal are answered first, except for slow ones. Port 0 takes any free one."""
     settings = load_settings(home.path)
     with _listening(host, port) as listener, logging_to_stderr():
         app = create_app(home, settings)
@@ -46,7 +48,7 @@ def serve(home: Home, host: str = "127.0.0.1", port: int = 8000) -> None:
             forwarded_allow_ips=settings.daemon.trusted_proxies,
             timeout_graceful_shutdown=GRACE_SECONDS,
         )
-        server = uvicorn.Server(config)
+        server = _Server(config)
         sys.setswitchinterval(SWITCH_SECONDS)
         with _stopped_by_signals(server), running(home, settings, app.state.accounts):
             app.state.warming = True
@@ -54,6 +56,13 @@ def serve(home: Home, host: str = "127.0.0.1", port: int = 8000) -> None:
             log.info("serving", host=host, port=listener.getsockname()[1])
             server.run([listener])
         log.info("stopped")
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        app = cast(FastAPI, self.config.app)
+        app.state.workers.abandon_slow_work(SLOW_GRACE_SECONDS)
+        await super().shutdown(sockets)
 
 
 def _listening(host: str, port: int) -> socket.socket:

@@ -42,10 +42,30 @@ class WorkerPools:
         self._pools = {pool: asyncio.Semaphore(limits.threads) for pool, limits in LIMITS.items()}
         self._shares: WeakValueDictionary[tuple[Pool, str | None], asyncio.Semaphore] = WeakValueDictionary()
         self._unlimited = CapacityLimiter(math.inf)
+        self._slow_work: set[asyncio.Timeout] = set()
+
+    def abandon_slow_work(self, seconds: float) -> None:
+        """Refuse the slow requests that have not ended in so many seconds. A write is stored whole or not at all."""
+        for deadline in self._slow_work:
+            deadline.reschedule(asyncio.get_running_loop().time() + seconds)
 
     async def run(self, pool: Pool, trial: str | None, work: Callable[..., T], *arguments: object) -> T:
         """Requests take their turns in order of arrival. One that has queued for too long is refused undone."""
+        if pool != "slow":
+            return await self._run(pool, trial, work, arguments)
+        deadline = asyncio.timeout(None)
+        try:
+            async with deadline:
+                self._slow_work.add(deadline)
+                return await self._run(pool, trial, work, arguments)
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            raise Unavailable("The service is stopping. Send the same request again.", code="stopping") from None
+        finally:
+            self._slow_work.discard(deadline)
 
+    async def _run(self, pool: Pool, trial: str | None, work: Callable[..., T], arguments: tuple[object, ...]) -> T:
         def in_thread() -> T:
             with self._ledger.emergency() if pool == "emergency" else nullcontext():
                 return work(*arguments)
@@ -59,4 +79,4 @@ class WorkerPools:
                     await held.enter_async_context(self._pools[pool])
             except TimeoutError:
                 raise Unavailable("The service is busy. Send the same request again shortly.", code="busy") from None
-            return await to_thread.run_sync(in_thread, limiter=self._unlimited)
+            return await to_thread.run_sync(in_thread, abandon_on_cancel=True, limiter=self._unlimited)

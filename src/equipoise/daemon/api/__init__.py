@@ -4,7 +4,18 @@ from functools import cache
 
 from fastapi import FastAPI
 
-from equipoise.daemon.api import accounts, evidence, monitoring, openapi, oversight, pharmacy, redcap, sites, uploads
+from equipoise.daemon.api import (
+    accounts,
+    evidence,
+    monitoring,
+    openapi,
+    oversight,
+    pharmacy,
+    previews,
+    redcap,
+    sites,
+    uploads,
+)
 from equipoise.daemon.api.routes import QuickRoute
 
 ROUTERS = [
@@ -15,6 +26,7 @@ ROUTERS = [
     pharmacy.router,
     oversight.router,
     oversight.slow_router,
+    previews.router,
     uploads.router,
     redcap.router,
     evidence.router,

@@ -21,6 +21,7 @@ from equipoise.errors import Refused
 from equipoise.ledger.checkpoint import Checkpoint
 from equipoise.service.operations.browsing import EventPage
 from equipoise.service.permissions import Action
+from equipoise.trial.views.rules import RuleHistory
 from equipoise.trial.views.status import Status
 
 router = APIRouter(prefix=TRIAL, tags=["evidence"], route_class=SlowRoute)
@@ -34,6 +35,10 @@ class AsOf(Input):
 
 class WhatIf(AsOf):
     design: DesignSource
+
+
+class ModelChoice(AsOf):
+    target: str | None = None
 
 
 class Sampling(AsOf):
@@ -70,14 +75,22 @@ class Kept(Input):
 
 
 @router.get("/design")
-def show_design(call: Annotated[Call, needs(Action.READ_UNBLINDED)]) -> dict[str, Any]:
+def show_design(call: Annotated[Call, needs(Action.READ_UNBLINDED)], query: Annotated[AsOf, Query()]) -> dict[str, Any]:
     """As amended, with the keys of the design file. An amendment takes it back in this form."""
-    return call.trial.design().document()
+    return call.trial.design(query.as_of).document()
 
 
 @router.get("/status")
 def status(call: Annotated[Call, needs(Action.READ_UNBLINDED)], query: Annotated[AsOf, Query()]) -> Status:
     return call.trial.status(query.as_of)
+
+
+@router.get("/rules")
+def rule_history(
+    call: Annotated[Call, needs(Action.READ_UNBLINDED)], query: Annotated[AsOf, Query()]
+) -> list[RuleHistory]:
+    """Each stopping rule's probability against its bound, at every look."""
+    return call.trial.rule_history(query.as_of)
 
 
 @router.post("/what-if")
@@ -155,3 +168,9 @@ def export_bundle(call: Annotated[Call, needs(Action.EXPORT)], query: Annotated[
 @router.get("/exports/csv", response_class=downloads.CsvDownload)
 def export_csv(call: Annotated[Call, needs(Action.EXPORT)], query: Annotated[AsOf, Query()]) -> Response:
     return downloads.table(call.trial, query.as_of)
+
+
+@router.get("/exports/stan", response_class=downloads.ZipDownload)
+def export_stan(call: Annotated[Call, needs(Action.EXPORT)], query: Annotated[ModelChoice, Query()]) -> Response:
+    """A regression as a Stan program, with its data."""
+    return downloads.stan_model(call.trial, query.as_of, query.target)

@@ -3,7 +3,6 @@
 from typing import Annotated
 
 from fastapi import APIRouter
-from pydantic import StrictBool
 
 from equipoise.daemon.admission import Audience
 from equipoise.daemon.api.dependencies import Call, needs
@@ -19,6 +18,7 @@ from equipoise.daemon.api.inputs import (
     SignedReason,
     design_of,
 )
+from equipoise.daemon.api.previews import Amendment, VerdictChoice
 from equipoise.daemon.api.routes import QuickRoute, SlowRoute
 from equipoise.service.accounts.log import Change
 from equipoise.service.blinded import Overview, Progress
@@ -35,10 +35,7 @@ class StartTrial(Signed):
     documents: Documents = {}
 
 
-class Amend(SignedReason):
-    design: DesignSource | None = None
-    close_arms: list[Name] = []
-    upgrade_algorithm: bool = False
+class Amend(Amendment, SignedReason):
     documents: Documents = {}
 
 
@@ -62,9 +59,8 @@ class CorrectTimes(SignedReason):
     last: Seq | None = None
 
 
-class Decide(SignedReason):
-    verdict: Seq
-    accept: StrictBool
+class Decide(VerdictChoice, SignedReason):
+    pass
 
 
 class Close(Signed):
