@@ -9,6 +9,7 @@ from equipoise.service.home import upgrade_database
 from equipoise.service.nightly.snapshot import encoded_parts
 from equipoise.service.store import snapshots
 from tests.designs import KINDS, kind_of_design
+from tests.service.test_slow_work import with_a_regression
 from tests.trials import ROOT, assert_sound, behind_the_guards, design, run
 
 
@@ -40,9 +41,11 @@ def test_every_past_state_from_a_snapshot_is_that_of_a_full_rebuild(tmp_path, cl
                 assert encoded_parts(log.past.at(seq), clock()) == encoded_parts(log.rebuilt(seq), clock())
 
 
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "blocks"])
+@pytest.mark.parametrize("kind", [*(kind for kind in KINDS if kind != "blocks"), "regression"])
 def test_a_new_process_goes_on_from_a_snapshot_and_the_audit_agrees(home, kind):
-    run(home.start_trial(kind_of_design(kind)), 12, lambda number, arm: {"response": number % 2}, strata={"sex": "f"})
+    changes = {"id": kind, "strata": {"sex": ["f", "m"]}}
+    trial = with_a_regression(home, **changes) if kind == "regression" else home.start_trial(kind_of_design(kind))
+    run(trial, 12, lambda number, arm: {"response": number % 2}, strata={"sex": "f"})
     home.nightly()
     with equipoise.open_home(home.path, clock=home.clock) as later:
         run(later.trial(kind), 3, start=13, strata={"sex": "m"})

@@ -125,8 +125,6 @@ RULES: dict[Action, Rule] = {
 EMERGENCY_ACTIONS = (Action.SEE_TRIAL, Action.SEE_PARTICIPANTS, Action.UNBLIND)
 """What a doctor needs in order to find a participant and unblind them."""
 
-MEANINGS = {action: rule.meaning for action, rule in RULES.items() if rule.meaning}
-
 
 @dataclass(frozen=True)
 class Grant:

@@ -16,8 +16,7 @@ from equipoise.ledger.envelope import encode, new_event
 from equipoise.ledger.store import Ledger, Transaction
 from equipoise.service.permissions import Action, Caller
 from equipoise.service.store.catch_up import Read, records_after
-from equipoise.service.store.clock import Clock as Clock
-from equipoise.service.store.clock import require_steady
+from equipoise.service.store.clock import Clock, require_steady
 from equipoise.service.store.group_commit import GroupCommit
 from equipoise.service.store.head_note import HeadNote, Noted
 from equipoise.service.store.key_file import KeyFile
