@@ -8,7 +8,7 @@ from typer import Context, Option
 from equipoise.cli.audit import add_findings
 from equipoise.cli.invocation import ParticipantId, TrialId, trial_of
 from equipoise.cli.printing import BAD, GOOD, NOTE, Answer, Page, cell, chance, counted
-from equipoise.cli.status import add_counts, add_posteriors, beats_label
+from equipoise.cli.status import add_counts, add_model, add_posteriors, beats_label
 
 if TYPE_CHECKING:
     from equipoise.audit.corrected import CorrectedReplay
@@ -50,6 +50,7 @@ def replay_page(found: "Replay") -> Page:
         page = Page().line(f"Verified. {given}", GOOD) if found.verified else Page().line(given, NOTE)
     page.fields(
         {"Randomized": found.randomized_at, "Site": found.site, "Strata": found.strata or None}
+        | {"Covariates": found.covariates or None}
         | {"Arms available": found.available, "Method": METHODS[found.method]}
         | {"Event": str(found.seq), "Receipt": found.receipt}
     )
@@ -73,10 +74,18 @@ def _add_known(page: Page, found: "Replay", known: "Known") -> None:
         f"The look at event {known.seq} ({cell(known.at)}), after {counted(known.participants, 'participant')}, "
         f"counted these outcomes of {known.target}, where {known.better} is better."
     )
+    if known.subgroup:
+        page.paragraph(f"The counts and probabilities are those of this participant's subgroup, {known.subgroup}.")
     add_counts(page, known.arms).heading("What followed from it")
     if known.draws:
         page.paragraph(f"The posterior is an uploaded one, of {counted(known.draws, 'draw')}.")
     add_posteriors(page, known.arms, {_label(found, known): [f"{p:.9f}" for p in found.probabilities.values()]})
+    if known.model:
+        add_model(page.heading("The model"), known.model)
+    if known.fits:
+        rows = ([fit.question, fit.digest[:16], fit.effort, f"{fit.error:.0%}"] for fit in known.fits)
+        page.heading("The integrator's check")
+        page.table(["Question", "Digest of the data", "Effort", "Error, of that allowed"], rows, left=2)
 
 
 def _label(found: "Replay", known: "Known") -> str:

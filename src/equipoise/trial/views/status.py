@@ -25,6 +25,7 @@ from equipoise.trial.state.roster import Participant
 from equipoise.trial.state.snapshot import Probabilities
 from equipoise.trial.state.trial_state import Phase, TrialState
 from equipoise.trial.views.consequences import Consequences, consequences, rehearse
+from equipoise.trial.views.contrasts import Contrast, contrasts
 from equipoise.trial.views.rules import RuleReport, rule_reports, verdict_report
 from equipoise.trial.views.rules import VerdictReport as VerdictReport
 from equipoise.trial.views.summary import (
@@ -98,6 +99,7 @@ class Status(Struct, frozen=True, kw_only=True, omit_defaults=True):
     algorithm: int
     control: str | None
     targets: dict[str, TargetReport]
+    contrasts: list[Contrast]
     rules: list[RuleReport]
     notes: list[str]
     subgroup_factor: str | None = None
@@ -191,6 +193,7 @@ class _Reading:
             algorithm=state.algorithm.number,
             control=looks.control,
             targets={name: target_report(each) for name, each in design.targets.items()},
+            contrasts=contrasts(state, self.evidence),
             rules=list(rule_reports(state, self.evidence, just_taken)),
             notes=self._notes(),
             subgroup_factor=design.subgroup_factor,
