@@ -38,7 +38,10 @@ def record_outcomes(
     origin: str | None = None,
     revision: int | None = None,
 ) -> Iterator[Step]:
-    """The same value again changes nothing. A different one needs a reason, which is logged with it alone."""
+    """The same value again changes nothing. A different one needs a reason, which is logged with it alone.
+
+    A reason that a person gave with first values only is their remark on those, and is kept.
+    """
     if not given:
         raise Refused("No outcome was given.", code="required", field="values")
     design = state.design
@@ -50,7 +53,7 @@ def record_outcomes(
         require_unlocked(state)
         require_unchanged(participant, revision)
         parts = with_reasons(participant.id, changed, corrected, reason)
-        for part, why in parts if state.guards.exact_records else [(changed, reason)]:
+        for part, why in parts if state.guards.exact_records and (corrected or origin) else [(changed, reason)]:
             yield ev.OutcomesRecorded(participant.id, part, why, origin)
         yield due_analysis
 

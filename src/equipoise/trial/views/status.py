@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 
 from equipoise.allocation import adaptive
 from equipoise.allocation.evidence import Evidence
+from equipoise.allocation.look import evaluate_look
 from equipoise.allocation.ppb import PPB
 from equipoise.allocation.schedule import method_of
 from equipoise.design import Design, Target, check_amendment
@@ -17,7 +18,7 @@ from equipoise.models.regression.report import RegressionReport
 from equipoise.models.seam import Scope
 from equipoise.trial import events as ev
 from equipoise.trial.commands.look_data import snapshot
-from equipoise.trial.commands.looks import evaluate, look_events, look_request
+from equipoise.trial.commands.looks import look_events, look_request
 from equipoise.trial.commands.running import Command
 from equipoise.trial.commands.weights import adaptive_draw, standing_draw
 from equipoise.trial.state.arms import ArmSet, to_mask
@@ -162,7 +163,7 @@ class _Reading:
         data = snapshot(state, self.now, final=self.final, as_of=None if self.final else seq)
         self.evidence = looks.analysis(state).evidence([data], self.logged.fits if self.logged else ())
         self.everyone = list(data.records.participants if data.records else state.roster)
-        self.method, self.weights = _next_weights(state, now)
+        self.method, self.weights = _next_weights(state, now, None if seq else self.evidence)
 
     def status(self, *, curves: bool) -> Status:
         state, design, looks, target = self.state, self.design, self.state.looks, self.design.target
@@ -272,8 +273,11 @@ def _draws_report(state: TrialState) -> DrawsReport | None:
     return DrawsReport(at, upload.data_as_of, upload.rows, state.draws_are_stale)
 
 
-def _next_weights(state: TrialState, now: datetime) -> tuple[str, list[Weights]]:
-    """The method of the next draw, and its weights in each subgroup. A look that is due is run to find them."""
+def _next_weights(state: TrialState, now: datetime, evidence: Evidence | None) -> tuple[str, list[Weights]]:
+    """The method of the next draw, and its weights in each subgroup.
+
+    A look that is due is run to find them, on the `evidence` of this moment if that is at hand.
+    """
     design, looks = state.design, state.looks
     nobody: list[Weights] = [None] * len(design.subgroups)
     if state.phase in ("follow-up", "closed") or looks.final_at:
@@ -282,7 +286,9 @@ def _next_weights(state: TrialState, now: datetime) -> tuple[str, list[Weights]]
     allocation_due = state.enrolled >= looks.schedule.next_allocation or looks.schedule.calendar_due(now)
     if cause := "allocation" if allocation_due else looks.look_due(state, now):
         request = look_request(state, now, cause)
-        result = evaluate([request])
+        result = evaluate_look(
+            evidence or request.analysis.evidence([request.data]), request.status, request.bounds[None]
+        )
         if not (event := look_events([request], result)[0]).failed:
             history = looks.history_after(state, state.seq + 1, event, request.bounds)
             due = result.evidence, event.probabilities_by_subgroup(design.subgroups)
