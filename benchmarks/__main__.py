@@ -6,12 +6,14 @@ import sys
 NAMES = [
     "prob_best",
     "simulation",
+    "regression",
     "live",
     "http_randomize",
     "cli_start",
     "features",
     "console_pages",
     "nightly_load",
+    "redcap",
     "audit_scale",
 ]
 

@@ -11,7 +11,7 @@ from equipoise.cli.invocation import AsOf, TrialId, trial_of
 from equipoise.cli.printing import BAD, HEADING, NOTE, Answer, Page, cell, chance, counted
 
 if TYPE_CHECKING:
-    from equipoise.models.regression.report import RegressionReport
+    from equipoise.models.report import RegressionReport
     from equipoise.trial.views.contrasts import Contrast
     from equipoise.trial.views.rules import RuleReport, VerdictReport
     from equipoise.trial.views.status import ArmReport, Status

@@ -82,6 +82,9 @@ class ConjugatePosterior:
     def below(self, values: Floats, scope: Scope) -> Floats:
         return stats.prob_below(update(self.model.target, self.tally()), values)
 
+    def report(self) -> None:
+        return None
+
     def tolerance(self, concurrent_with: Mask | None = None) -> Floats:
         return 2 * stats.accuracy(update(self.model.target, self.tally(concurrent_with)))
 

@@ -14,6 +14,7 @@ from equipoise.design.criteria.base import Forecast as Forecast
 from equipoise.design.criteria.base import Margin as Margin
 from equipoise.design.criteria.base import Scope as Scope
 from equipoise.models.dataset import LookData
+from equipoise.models.report import RegressionReport
 
 
 class Estimates(NamedTuple):
@@ -72,6 +73,9 @@ class Posterior(Protocol):
 
     def below(self, values: Floats, scope: Scope) -> Floats:
         """P(each arm's rate or mean is under values[arm]), for a plot of its density."""
+
+    def report(self) -> RegressionReport | None:
+        """Every term of the model, for a batch of one row, if it has more than a parameter for each arm."""
 
     def tolerance(self, concurrent_with: Mask | None = None) -> Floats:
         """[B]: how far a logged probability may lie from the one that an audit works out again.

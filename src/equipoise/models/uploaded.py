@@ -75,6 +75,9 @@ class UploadedPosterior:
     def below(self, values: Floats, scope: Scope) -> Floats:
         return self._in_every_row(stats.prob_below(self.draws, values))
 
+    def report(self) -> None:
+        return None
+
     def tolerance(self, concurrent_with: Mask | None = None) -> Floats:
         return np.full(self.batch, 2 * stats.accuracy(self.draws))
 

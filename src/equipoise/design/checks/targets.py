@@ -22,6 +22,7 @@ def target_checks(design: Design) -> Iterator[Problems]:
     yield _utility_priors(design)
     yield _utility_missing(design)
     yield _reward_for_harm(design)
+    yield _lopsided_priors(design)
     for name, outcome in design.outcomes.items():
         key = key_of("outcomes", name)
         yield outcome.problems(key)
@@ -95,6 +96,20 @@ def _dirichlet_prior(key: str, prior: object, cells: int, what: str) -> Problems
         yield f"{key}.alpha: must be one number, or one for each of the {cells} {what}"
     elif sum(prior.parameters(cells)) < 0.5 - 1e-9:
         yield f"{key}.alpha: the weights of the {cells} {what} must total at least 0.5"
+
+
+def _lopsided_priors(design: Design) -> Problems:
+    """A Dirichlet prior with nearly all its weight on one score is too near a point to be integrated."""
+    for name in target_names(design):
+        target, owner = _scale_of(design, name), design.outcomes.get(name) or design.utility
+        if target is None or owner is None or target.model != "dirichlet":
+            continue
+        least = 0.25 if len(set(target.scores)) > 2 else 0.05
+        for key, prior in _priors("utility" if name == "utility" else key_of("outcomes", name), owner):
+            if not any(_dirichlet_prior(key, prior, len(target.cells), "")):
+                weights = list(zip(target.scores, prior.parameters(len(target.cells)), strict=True))
+                if any(sum(w for other, w in weights if other != score) < least - 1e-9 for score in {*target.scores}):
+                    yield f"{key}: puts nearly all its weight on one score; the others need at least {least} in all"
 
 
 def _unknown_variance_prior(key: str, prior: object, why: str) -> Problems:

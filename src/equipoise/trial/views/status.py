@@ -14,7 +14,7 @@ from equipoise.allocation.ppb import PPB
 from equipoise.allocation.schedule import method_of
 from equipoise.design import Design, Target, check_amendment
 from equipoise.errors import CannotRandomize, Refused
-from equipoise.models.regression.report import RegressionReport
+from equipoise.models.report import RegressionReport
 from equipoise.models.seam import Scope
 from equipoise.trial import events as ev
 from equipoise.trial.commands.look_data import snapshot

@@ -10,18 +10,11 @@ from msgspec import Struct
 from equipoise.allocation.evidence import Evidence
 from equipoise.arrays import Floats
 from equipoise.design import Design, Target
-from equipoise.models.regression import RegressionPosterior, RegressionReport, describe_fit
+from equipoise.models.report import Estimate as Estimate
+from equipoise.models.report import RegressionReport
 from equipoise.models.seam import Estimates, Scope
 from equipoise.trial.state.roster import Participant
 from equipoise.trial.state.tallies import DAY, cutoff, is_reported
-
-
-class Estimate(Struct, frozen=True):
-    """A posterior mean and standard deviation, and the central 95% interval."""
-
-    mean: float
-    sd: float
-    interval: tuple[float, float]
 
 
 class ArmSummary(Struct, kw_only=True):
@@ -88,7 +81,7 @@ def add_posterior(arms: list[ArmSummary], evidence: Evidence, target: Target, su
 
 def regression_report(evidence: Evidence, target: Target) -> RegressionReport | None:
     posterior = evidence.posterior(target)
-    return describe_fit(posterior) if isinstance(posterior, RegressionPosterior) else None
+    return posterior.report() if posterior else None
 
 
 def estimates_of(found: Estimates) -> list[Estimate | None]:
