@@ -205,3 +205,10 @@ def test_a_small_share_is_suspended_and_the_rest_are_rescaled():
 def test_each_listed_look_has_its_own_power(enrolled, expected):
     rule = {"update_every": None, "update_at": [20, 60, 100], "power": [0.5, 1, 2]}
     assert shares([0.2, 0.8], enrolled=enrolled, **rule)[0] == approx(expected)
+
+
+def test_suspending_an_arm_keeps_the_controls_fixed_share_and_the_maximum():
+    assert shares([0.1, 0.03, 0.57, 0.3], suspend_below=0.05, control_share=0.4) == approx(
+        [0.4, 0, 0.6 * 57 / 87, 0.6 * 30 / 87]
+    )
+    assert shares([0.02, 0.9, 0.06, 0.02], suspend_below=0.15, max_share=0.5) == approx([0, 0.5, 0.5, 0])

@@ -208,3 +208,26 @@ def test_a_late_arm_needs_a_model_with_time_and_the_refusal_gives_its_lines(home
     run(trial, 1, start=3)
     assert [*trial.replay("P3").probabilities] == THREE
     assert_clean(trial)
+
+
+def test_a_new_arm_restarts_a_platform_that_has_only_its_control_left(home):
+    def platform(arms):
+        blocks = BLOCKS | {"ratio": [1] * len(arms), "block_sizes": [len(arms)], "binding": True}
+        return design(arms=arms, control="A", allocation=blocks, stopping=[BETTER | {"then": "graduate"}])
+
+    trial = home.start_trial(platform(["A", "B"]))
+    import_counts(trial, {"A": (2, 20), "B": (18, 20)})
+    assert trial.status().phase == "follow-up"
+    trial.amend(platform(THREE), reason="The next drug")
+    assert sorted(run(trial, 4)) == ["A", "A", "C", "C"]
+    assert_clean(trial)
+
+
+def test_later_controls_cannot_change_the_prediction_for_an_arm_that_is_full(home):
+    futile = {"when": "predicted_win", "horizon": "max", "below": 0.05, "then": "drop"}
+    allocation = {"max_per_arm": {"B": 40}, "burn_in": 200}
+    trial = start(home, futile, BETTER | {"then": "win", "at": "final"}, control="A", allocation=allocation)
+    import_counts(trial, {"A": (12, 40), "C": (12, 40), "B": (19, 40)})
+    predicted, now = (rule.probabilities for rule in trial.status().rules)
+    assert 0.9 < now["B"] < 0.975
+    assert (predicted["B"], predicted["C"] > 0.01) == (0, True)

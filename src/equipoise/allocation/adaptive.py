@@ -89,8 +89,11 @@ def allocation_weights(
     score, fell_back = _scores(design, logged, available, observed, enrolled, steps)
     shares, relaxed = _shares(design, score, available, observed, control, steps)
     if least := design.allocation.suspend_below:
-        kept = np.where(shares < np.minimum(least, shares.max(-1, keepdims=True)), 0.0, shares)
-        shares = steps["suspend_below"] = kept / kept.sum(-1, keepdims=True)
+        fixed = design.allocation.control_share not in (None, "match")
+        exempt = fixed & (np.arange(len(design.arms)) == control[:, None])
+        kept = available & (exempt | (shares >= np.minimum(least, (shares * ~exempt).max(-1, keepdims=True))))
+        shares, relaxed = _shares(design, score * kept, kept, observed, control, {})
+        steps["suspend_below"] = shares
     return Weighing(apportion(shares), steps, fell_back, relaxed)
 
 

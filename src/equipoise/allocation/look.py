@@ -139,7 +139,7 @@ def _test(
         return []
     judged = stopping.judged_arms(evidence, rule, among, control)
     enough = stopping.has_enough_outcomes(evidence, rule, subgroup, rows, among, control)
-    arms = stopping.qualifying_arms(rule, parts, crossed & judged & enough, judged)
+    arms = stopping.qualifying_arms(evidence.design, rule, parts, crossed & judged & enough, judged)
     acting, binds = arms.any(-1), stopping.binds(evidence, rule, rows)
     return [
         Verdicts(index, subgroup, rows[some], take(arms, some), take(enough, some), binding)

@@ -13,7 +13,8 @@ def predicted_targets(design: Design) -> set[str]:
 def to_recruit(design: Design, assigned: Floats | Integers, weights: Floats | Integers) -> Floats:
     """[B, subgroup, arm]: the places left, split as the subgroups have come so far and by the weights in force.
 
-    Both arguments are [B, subgroup, arm]. A subgroup that is no longer recruiting has no weights.
+    Both arguments are [B, subgroup, arm]. An arm that can no longer be drawn has a weight of zero, and gets
+    no places. Any other has a positive weight, however small.
     """
     total = weights.sum(-1, keepdims=True)
     arrivals = (assigned.sum(-1, keepdims=True) + 1) * (total > 0)

@@ -79,6 +79,13 @@ class ArmStatus:
             return np.asarray((self.open & ~self.ended[..., None]).any(1))
         return self.open[:, subgroup or 0] & ~self.ended[:, subgroup or 0, None]
 
+    def add_arms(self, rows: Integers, arms: Mask) -> None:
+        """Open the new arms[arm] in place. A subgroup that ended with only its control left starts again."""
+        open_arms, control = self.open[rows], self.control[rows]
+        control_alone = (open_arms == (np.arange(len(arms)) == control[:, None, None])).all(-1) & open_arms.any(-1)
+        self.ended[rows] &= ~(control_alone & arms.any())
+        self.open[rows] = open_arms | (arms & ~self.ended[rows][..., None])
+
     def enact(self, rule: StoppingRule, verdicts: Verdicts) -> None:
         """Change the status in place. Recruitment ends in a subgroup that is left with under two open arms.
 
@@ -98,6 +105,8 @@ class ArmStatus:
             open_arms &= ~(np.arange(arms.shape[1]) == self.control[rows, None] if rule.then == "promote" else arms)
             alone = open_arms.sum(-1) < 2
             self.open[rows, subgroup], self.ended[rows, subgroup] = open_arms, alone
+            if rule.then == "promote":  # a subgroup that had dropped the new control cannot go on
+                self.ended[rows, subgroup] |= ~arms.any(-1)
             if rule.then == "drop" and rule.when == "best":
                 self.won[rows, subgroup] |= open_arms & alone[:, None] & verdicts.may_win[going]
         if rule.then == "promote":

@@ -63,9 +63,11 @@ def has_enough_outcomes(
     return enough
 
 
-def qualifying_arms(rule: StoppingRule, parts: Integers, crossed: Mask, judged: Mask) -> Mask:
+def qualifying_arms(design: Design, rule: StoppingRule, parts: Integers, crossed: Mask, judged: Mask) -> Mask:
     """[B, arm]: the arms that the verdict is about, of those that `crossed` the bound. Only one can be promoted."""
     if rule.needs == "all":
+        if rule.wins and rule.arms:  # a win that needs these arms is lost when one of them closes
+            judged = np.isin(design.arms, rule.arms)
         qualifying: Mask = crossed & (crossed == judged).all(-1, keepdims=True)
         return qualifying
     if rule.then == "promote":

@@ -59,6 +59,8 @@ def _forbidden(old: Design, new: Design) -> Iterator[str]:
         key, covariate = key_of("covariates", name), new.covariates.get(name)
         if covariate is None:
             yield f"{key}: a covariate cannot be removed"
+        elif covariate.unit != was_given.unit:
+            yield f"{key}.unit: cannot change, since the recorded values are in {shown(was_given.unit)}"
         elif covariate.range[0] > was_given.range[0] or covariate.range[1] < was_given.range[1]:
             yield f"{key}.range: can only widen; it was {was_given.range[0]:g} to {was_given.range[1]:g}"
     if old.subgroup_factor not in (None, new.subgroup_factor):
@@ -104,6 +106,9 @@ def _is_science(path: Path, old: Design, new: Design) -> bool:
             return _priors_differ("utility", old, new)
         case ("outcomes", _, key, *_):
             return key in OUTCOME_KEYS
+        case ("strata", str(factor)):  # the first level is the one that a regression compares the others with
+            adjusted = any(each.regression and factor in each.regression.adjust for each in new.targets.values())
+            return adjusted and old.strata[factor][0] != new.strata[factor][0]
         case ("outcomes", *_):
             return old.target.name != new.target.name
     return path[0] in ("utility", "stopping", "covariates")

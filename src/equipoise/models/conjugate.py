@@ -9,6 +9,7 @@ from equipoise import stats
 from equipoise.arrays import Floats, Integers, Mask, take
 from equipoise.design import Target
 from equipoise.models.dataset import LookData
+from equipoise.models.forecasts import on_concurrent_future
 from equipoise.models.memo import Memo
 from equipoise.models.seam import Estimates, Fit, Forecast, Margin, Scope
 from equipoise.models.tallies import concurrent_groups, pool
@@ -67,7 +68,8 @@ class ConjugatePosterior:
     def predicted_win(self, forecast: Forecast, scope: Scope) -> Floats:
         from equipoise.models.predictive import predicted_win  # it is built on this module
 
-        return predicted_win(self, forecast, scope)
+        assert self.data.outlook is not None
+        return on_concurrent_future(self.data.outlook, forecast, scope, lambda each: predicted_win(self, each))
 
     def variance(self, scope: Scope) -> Floats:
         return variance_of(update(self.model.target, self.tally()))

@@ -15,7 +15,7 @@ from equipoise.arrays import Floats, Integers, Mask
 from equipoise.design import Target
 from equipoise.models.conjugate import Independent, update, variance_of
 from equipoise.models.dataset import LookData
-from equipoise.models.seam import Forecast, Scope
+from equipoise.models.seam import Forecast
 from equipoise.models.tallies import concurrent_groups, pool
 from equipoise.stats import Beta, DirichletMean, Normal, StudentT
 from equipoise.stats.glm.points import uniforms
@@ -34,7 +34,7 @@ LARGEST_TABLE = 2**23
 """Chances in one table of a beta-binomial distribution. Past it, a Beta with the same moments stands in."""
 
 
-def predicted_win(posterior: "ConjugatePosterior", forecast: Forecast, scope: Scope) -> Floats:
+def predicted_win(posterior: "ConjugatePosterior", forecast: Forecast) -> Floats:
     """[B, arm]"""
     model, data = posterior.model, posterior.data
     assert data.outlook is not None

@@ -58,8 +58,8 @@ def true_margin(rule: "StoppingRule") -> float:
     return math.log(rule.margin_ratio) if rule.margin_ratio else rule.margin or 0.0
 
 
-def ratio_in_words(target: Target, ratio: float) -> str:
-    return f"{'a hazard' if target.time_to_event else 'an odds'} ratio of {number(ratio)}"
+def ratio_name(target: Target) -> str:
+    return "hazard ratio" if target.time_to_event else "odds ratio"
 
 
 def beats_value_in_words(subject: str, target: Target, value: float) -> str:
@@ -69,8 +69,9 @@ def beats_value_in_words(subject: str, target: Target, value: float) -> str:
 
 def beats_control_in_words(design: "Design", target: Target, margin: Margin) -> str:
     if margin.is_ratio:
-        ratio = ratio_in_words(target, margin.amount)
-        return f"an arm's benefit on {target.name} over {design.control} is more than {ratio}"
+        lowers = target.higher == bool(target.time_to_event)
+        side = f"below {number(1 / margin.amount, 4)}" if lowers else f"above {number(margin.amount)}"
+        return f"an arm's {ratio_name(target)} for {target.name} against {design.control} is {side}"
     better, worse = ("higher", "lower") if target.higher else ("lower", "higher")
     start = f"an arm's {target.parameter_in_words} is"
     if margin.amount < 0:

@@ -6,8 +6,9 @@ import numpy as np
 
 from equipoise.arrays import Floats, Mask
 from equipoise.design.criteria.base import Criterion, Question, margin_of
-from equipoise.design.criteria.beats import ratio_in_words, true_margin
+from equipoise.design.criteria.beats import ratio_name, true_margin
 from equipoise.design.criteria.ranks import TIE
+from equipoise.design.phrases import number
 from equipoise.design.problems import Problems
 
 if TYPE_CHECKING:
@@ -29,7 +30,10 @@ class Equivalent(Criterion):
         target = design.target_of(rule)
         what, margin = target.parameter_in_words, target.difference_in_words(rule.margin or 0.0)
         if rule.margin_ratio:
-            what, margin = f"effect on {target.name}", ratio_in_words(target, rule.margin_ratio)
+            what, margin = (
+                f"effect on {target.name}",
+                f"a factor of {number(rule.margin_ratio)} in the {ratio_name(target)}",
+            )
         if design.control:
             return f"an arm's {what} is within {margin} of {design.control}'s"
         return f"the open arms differ in {what} by less than {margin}"

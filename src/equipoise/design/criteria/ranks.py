@@ -21,7 +21,7 @@ class Best(Criterion):
         return posterior.best(question.among, question.scope)
 
     def event_in_words(self, design: "Design", rule: "StoppingRule", subject: str) -> str:
-        return f"{subject} is the best on {design.target_of(rule).name}"
+        return f"{subject} is the best of the open arms on {design.target_of(rule).name}"
 
     def holds(self, design: "Design", rule: "StoppingRule", benefit: Floats) -> Mask:
         return _leads(benefit)

@@ -88,9 +88,10 @@ class TimeToEvent(YesOrNo):
         )
 
     def when_it_counts(self) -> str:
+        every = "day" if self.assess_every_days == 1 else f"{number(self.assess_every_days)} days"
         return (
-            f"Each participant's time counts up to their latest assessment, with one every "
-            f"{number(self.assess_every_days)} days. Follow-up ends at {number(self.follow_up_days)} days."
+            f"Each participant's time counts up to their latest assessment, with one every {every}. "
+            f"Follow-up ends at {number(self.follow_up_days)} days."
         )
 
     def problems(self, key: str) -> Problems:

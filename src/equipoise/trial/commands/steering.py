@@ -59,7 +59,7 @@ def amend(
         raise Conflict("That would leave fewer than two open arms. End recruitment instead.", field="close_arms")
     if new.max_participants < min(state.enrolled, old.max_participants):
         raise Conflict(f"max_participants cannot be under the {state.enrolled:,} who are randomized.", field="design")
-    if state.looks.concluded and new.arms != old.arms:
+    if new.arms != old.arms and state.looks.arms.amended(new, closing).concluded:
         raise Conflict("A verdict has ended recruitment, so a new arm could never be drawn.", field="design")
     check_amended_looks(state, new)
     algorithm = LATEST_ALGORITHM.number if upgrade_algorithm and state.algorithm != LATEST_ALGORITHM else None

@@ -111,12 +111,11 @@ class TrialArms:
         added = every_arm(design) & ~every_arm(self.design)
         before = dict(zip(self.design.subgroups, self.subgroups, strict=True))
         fresh = before.get(None) or SubgroupStatus(self.open, ended=self.concluded)
-        subgroups = (before.get(level, fresh) for level in design.subgroups)
-        return TrialArms(
-            design,
-            tuple(each._replace(open=(each.open if each.ended else each.open | added) & ~closed) for each in subgroups),
-            self.control,
-        )
+        subgroups = tuple(before.get(level, fresh) for level in design.subgroups)
+        row = TrialArms(design, subgroups, self.control).row.copy()
+        row.add_arms(np.array([0]), to_mask(design, [added])[0])
+        row.open[:] &= ~to_mask(design, [closed])
+        return TrialArms.of(design, row)
 
     def _place(self, verdict: Verdict) -> int | None:
         return None if verdict.subgroup is None else self.design.subgroups.index(verdict.subgroup)
