@@ -1,5 +1,6 @@
 """Gathering the data that a look is taken on, now or as of an earlier event."""
 
+from collections.abc import Sequence
 from copy import copy
 from datetime import datetime, timedelta
 
@@ -9,7 +10,8 @@ from msgspec.structs import replace
 from equipoise.allocation import adaptive
 from equipoise.allocation.evidence import Evidence
 from equipoise.allocation.outlook import predicted_targets, to_recruit
-from equipoise.arrays import Floats
+from equipoise.arrays import Floats, Mask
+from equipoise.design import Target
 from equipoise.models.dataset import Outlook
 from equipoise.trial.state.arms import to_mask
 from equipoise.trial.state.roster import Participant
@@ -70,6 +72,16 @@ def standing_evidence(state: TrialState, look: Look) -> Evidence:
     return cache.evidence[1]
 
 
+def is_followed(target: Target, participants: Sequence[Participant], now: datetime) -> Mask:
+    """Whose outcome counts or is declared missing, so that nothing more is to come."""
+    if target.time_to_event:
+        _, happened, at_risk, _ = time_at_risk(target, participants, now)
+        missing = np.array([each.values.get(target.name, 0) is None for each in participants], bool)
+        return happened | missing | (at_risk >= target.follow_up_days)
+    passed = cutoff(target, now)
+    return np.array([each.since <= passed and is_reported(target, each.values) for each in participants], bool)
+
+
 def _participants_as_of(state: TrialState, seq: int) -> list[Participant]:
     earlier = {record.seq: record for change, _, record in reversed(state.looks.journal) if change > seq}
     return [earlier.get(each.seq) or copy(each) for each in state.roster if each.seq <= seq]
@@ -83,14 +95,7 @@ def _outlook(state: TrialState, counting: list[Participant] | None, now: datetim
     arms = np.array([each.arm for each in everyone], np.int64)
     pending = {}
     for name in predicted_targets(design):
-        target = design.targets[name]
-        if target.time_to_event:
-            _, happened, at_risk, _ = time_at_risk(target, everyone, now)
-            missing = np.array([each.values.get(name, 0) is None for each in everyone], bool)
-            followed = happened | missing | (at_risk >= target.follow_up_days)
-        else:
-            passed = cutoff(target, now)
-            followed = np.array([each.since <= passed and is_reported(target, each.values) for each in everyone], bool)
+        followed = is_followed(design.targets[name], everyone, now)
         pending[name] = np.zeros((1, len(places), len(design.arms)))
         np.add.at(pending[name][0], (groups, arms), ~followed)
     assigned = np.zeros((1, len(design.subgroups), len(design.arms)))
