@@ -1,21 +1,23 @@
 """Generated requests, valid and not, against the application in this process."""
 
+from copy import deepcopy
+
 import pytest
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
+from jsonschema_rs import Draft202012Validator
 from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import (
     content_type_conformance,
-    response_schema_conformance,
     status_code_conformance,
 )
 
 from equipoise.service.permissions import Action
 from tests.daemon.serving import PASSWORD, answer, enrolment
 
-CHECKS = [not_a_server_error, status_code_conformance, content_type_conformance, response_schema_conformance]
+CHECKS = [not_a_server_error, status_code_conformance, content_type_conformance]
 KNOWN = {"trial": "masked", "participant": "P-1", "number": "P-1", "account": "auditor", "site": "leeds"}
 
 
@@ -25,7 +27,8 @@ def test_no_request_gets_a_server_error_or_an_answer_outside_the_schema(api, exa
     trial = api.start()
     trial.randomize(**enrolment("P-1"))
     trial.record_outcomes("P-1", {"response": 1})
-    schema = schemathesis.openapi.from_dict(answer(api.get(None, "/openapi.json")))
+    document = answer(api.get(None, "/openapi.json"))
+    schema = schemathesis.openapi.from_dict(deepcopy(document))
     operations = sorted((each.ok() for each in schema.get_all_operations()), key=lambda each: "close" in each.path)
     answered = set()
 
@@ -48,11 +51,21 @@ def test_no_request_gets_a_server_error_or_an_answer_outside_the_schema(api, exa
             headers = {"Authorization": f"Bearer {api.tokens[role_for(case.operation)]}"}
             response = case.call(app=api.client.app, headers=headers)
             case.validate_response(response, checks=CHECKS)
+            assert_as_documented(document, case, response)
             if response.status_code < 300:
                 answered.add(case.operation.label)
 
         send()
     assert len(answered) > len(operations) / 3
+
+
+def assert_as_documented(document, case, response):
+    """Schemathesis's own check cannot read a list of tuples, which JSON Schema 2020-12 writes with prefixItems."""
+    responses = document["paths"][case.path][case.method.lower()]["responses"]
+    content = (responses.get(str(response.status_code)) or responses["4XX"])["content"]
+    for media_type, described in content.items():
+        if media_type.endswith("json"):
+            Draft202012Validator(described["schema"] | {"components": document["components"]}).validate(response.json())
 
 
 def role_for(operation):

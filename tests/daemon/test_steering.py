@@ -65,7 +65,9 @@ def test_a_regression_is_exported_for_stan(api, clock):
     trial.randomize(**enrolment("P-1"))
     clock.advance(days=100)
     trial.record_outcomes("P-1", {"death": 1, "death_days": 12})
-    archive = zipfile.ZipFile(BytesIO(api.get("auditor", "exports/stan", target="death").content))
+    exported = api.get("auditor", "exports/stan", target="death")
+    assert exported.status_code == 200, exported.text
+    archive = zipfile.ZipFile(BytesIO(exported.content))
     assert archive.namelist() == ["data.json", "model.stan"]
     assert b"parameters {" in archive.read("model.stan")
     assert api.get("auditor", "exports/stan").headers["content-type"] == "application/problem+json"
