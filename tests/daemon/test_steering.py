@@ -63,7 +63,7 @@ def test_draws_that_enact_a_verdict_are_signed_in_a_header_and_keep_their_proven
 def test_a_regression_is_exported_for_stan(api, clock):
     trial = api.start("open", **SURVIVAL)
     trial.randomize(**enrolment("P-1"))
-    clock.advance(days=100)
+    clock.advance(days=20)
     trial.record_outcomes("P-1", {"death": 1, "death_days": 12})
     exported = api.get("auditor", "exports/stan", target="death")
     assert exported.status_code == 200, exported.text

@@ -1,7 +1,7 @@
 import numpy as np
 
-from equipoise.allocation.ppb import FAILED
-from equipoise.trial.commands import looks
+import equipoise
+from equipoise.service.store.backups import backup
 from tests.receivers import queued
 from tests.trials import csv, design, import_counts
 
@@ -23,7 +23,7 @@ def test_only_unblinded_recipients_hear_of_a_verdict_and_not_which(home):
 
 def test_only_unblinded_recipients_hear_of_a_failed_look(home, monkeypatch):
     trial = home.start_trial(design())
-    monkeypatch.setattr(looks, "probabilities", lambda *_: {"best": np.full((1, 2), FAILED)})
+    monkeypatch.setattr("equipoise.stats.prob_best", lambda posterior, among: np.full(among.shape, np.nan))
     trial.look("For the committee")
     assert told(home) == [("look-failed", "unblinded", None)]
 
@@ -37,3 +37,14 @@ def test_low_stock_and_an_unblinding_name_the_site_and_neither_arm_nor_participa
     trial.unblind("P-17", "Rash, perhaps from verum")
     assert told(home) == [("low-stock", "pharmacists", "main"), ("unblinding", "operators", "main")]
     assert not any(word in str(queued(home)) for word in [*arms, "P-17"])
+
+
+def test_pharmacists_are_told_to_count_their_shelf_after_a_restore(home, tmp_path):
+    trial = home.start_trial(design(masking="kit"))
+    trial.import_kits(csv(("code", "arm", "site"), *((f"K{i}", "AB"[i % 2], "main") for i in range(10))))
+    backup(home, tmp_path / "backup.db")
+    with equipoise.open_home(
+        home.path, database_url=f"sqlite:///{tmp_path / 'backup.db'}", clock=home.clock
+    ) as restored:
+        restored.trial(trial.id).recover("unknown", "Disk failure")
+        assert ("count-kits", "pharmacists", "main") in told(restored)

@@ -53,7 +53,7 @@ def _run(given: list[str], invocation: Invocation) -> Answer:
         answer: Answer = tree.invoke(context) or Answer(None, Page())
         show(answer, as_json=invocation.json)
         if answer.afterwards:
-            invocation.json = False  # its one value is out
+            invocation.json = False  # the one JSON value has been printed
             answer.afterwards()
     return answer
 

@@ -66,7 +66,7 @@ def parse_time(text: str, timezone: str) -> datetime:
 
 
 def check_output(output: Path | None, *inputs: Path | None) -> None:
-    """Before the work begins. A file may be replaced, but none that the command reads or that a home is made of."""
+    """Refuse an output that cannot be written, or that would replace one of the inputs or one of a home's files."""
     if output is None:
         return
     target = output.resolve()

@@ -1,4 +1,4 @@
-"""A command's answer, as lines for people or as one JSON value. Text is never read as markup or as escapes."""
+"""Printing a command's answer, as lines for people or as one JSON value. Users' text is never read as markup."""
 
 import json
 import os
@@ -67,7 +67,7 @@ class Page:
 class Answer:
     """`value` is for scripts and `page` for people. `fault` says that a check found one.
 
-    `afterwards` is what the answer must not wait for.
+    `afterwards` is work that runs once the answer has been printed.
     """
 
     value: object
@@ -146,7 +146,7 @@ def complain(refusal: Refused, *, as_json: bool) -> None:
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
-    """Gives what to call with (done, total), if standard error is a terminal."""
+    """Yields a function to call with (done, total), or None if standard error is not a terminal."""
     if not sys.stderr.isatty():
         yield None
         return

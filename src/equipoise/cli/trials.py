@@ -1,4 +1,4 @@
-"""A trial's life: from its start, through amendments and verdicts, to its close."""
+"""Commands that start, amend, close and recover a trial, and decide its verdicts."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -61,7 +61,7 @@ def list_trials(context: Context) -> Answer:
 
 
 def _listed(home: "Home", trial: str) -> dict[str, object]:
-    """One trial that is past reading must not hide the others."""
+    """A trial that is too damaged to read is listed as halted, so that it does not hide the others."""
     try:
         title, progress = home.trial(trial).overview().title, home.trial(trial).progress()
     except Conflict as damage:

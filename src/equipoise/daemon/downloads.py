@@ -15,7 +15,10 @@ CHUNK_BYTES = 1 << 20
 
 
 class Download(StreamingResponse):
-    """Written whole to a temporary file first, so that a failure is a refusal and never half a download."""
+    """Written whole to a temporary file first, so that a failure is a refusal and never half a download.
+
+    FastAPI reads the default of `status_code` for the OpenAPI document.
+    """
 
     def __init__(self, name: str, write: Callable[[IO[bytes]], object], status_code: int = 200) -> None:
         headers = {"Content-Disposition": f'attachment; filename="{name}"'}

@@ -33,7 +33,7 @@ def logging_to(write: Callable[[bytes], object]) -> Iterator[None]:
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
         logger_factory=lambda *_: sink,
     )
-    handler = _Libraries(logging.WARNING)
+    handler = _LibraryHandler(logging.WARNING)
     logging.root.addHandler(handler)
     try:
         yield
@@ -44,7 +44,7 @@ def logging_to(write: Callable[[bytes], object]) -> Iterator[None]:
 
 @contextmanager
 def logging_to_stderr() -> Iterator[None]:
-    """Through a thread of its own: if nobody reads the log, its oldest lines are lost, and requests go on."""
+    """Log through a thread. If nothing reads standard error, the oldest lines are lost and requests go on."""
     lines: deque[bytes] = deque(maxlen=WAITING_LINES)
     stopping = threading.Event()
 
@@ -67,7 +67,7 @@ def logging_to_stderr() -> Iterator[None]:
 
 
 def _without_exception_text(_: object, __: str, line: EventDict) -> EventDict:
-    """An exception is told by its type and its place in the code. Its text or its locals could hold an arm."""
+    """Log an exception by its type and its place in the code, since its text could name an arm."""
     given = line.pop("exc_info", None)
     error = sys.exception() if given is True else given[1] if isinstance(given, tuple) else given
     if isinstance(error, BaseException):
@@ -76,7 +76,7 @@ def _without_exception_text(_: object, __: str, line: EventDict) -> EventDict:
     return line
 
 
-class _Libraries(logging.Handler):
+class _LibraryHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         """Only the first line of the message's template, without the values that would fill it."""
         event = record.msg.partition("\n")[0] if isinstance(record.msg, str) else type(record.msg).__name__

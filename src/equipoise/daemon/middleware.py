@@ -20,12 +20,12 @@ _CONCEALED = "equipoise.concealed"
 
 
 def conceal(request: Request) -> None:
-    """Keep the route out of the log and the metrics: that someone decides a verdict says that there is one."""
+    """Keep the route out of the log and the metrics: a request to decide a verdict shows that there is one."""
     request.scope[_CONCEALED] = True
 
 
 class RequestMiddleware:
-    """No path, query, body, size or cause of a refusal is recorded, since each of them can tell of an arm."""
+    """No path, query, body, size or cause of a refusal is recorded, since each of them can reveal an arm."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self._app, self._metrics = app, metrics

@@ -26,7 +26,7 @@ STATUSES: dict[type, int] = {
 }
 
 
-class Problem(msgspec.Struct, frozen=True):
+class ProblemDocument(msgspec.Struct, frozen=True):
     """`detail` names the cause for people, and `code` for programs.
 
     `field` is the input at fault, if there is one. `problems` lists each bad field or row.
@@ -60,7 +60,7 @@ def refusal_response(refusal: errors.Refused) -> Response:
 def problem_response(
     status: int, detail: str, code: str, problems: list[str] | None = None, field: str | None = None
 ) -> Response:
-    problem = Problem("about:blank", HTTPStatus(status).phrase, status, detail, problems or [], code, field)
+    problem = ProblemDocument("about:blank", HTTPStatus(status).phrase, status, detail, problems or [], code, field)
     return Response(msgspec.json.encode(problem), status, media_type=MEDIA_TYPE)
 
 

@@ -68,7 +68,7 @@ class Jobs:
         run_upkeep(self.home)
 
     def snapshots(self) -> None:
-        """So that a replay, or a view of a past look, finds an earlier state ready."""
+        """Save earlier states, so that a replay or a view of a past look need not start from the first event."""
         for trial_log in map(self.home.log, self.home.trial_ids()):
             trial_log.past.update()
 
@@ -160,7 +160,7 @@ def _run(job: Callable[[], None]) -> None:
 
 @contextmanager
 def _logging_failure(job: str) -> Iterator[None]:
-    """The job's next turn tries again. An unforeseen error's message could be unblinded, so only its type is told."""
+    """The job's next turn tries again. An unexpected error's text could be unblinded, so only its type is logged."""
     try:
         yield
     except Interrupted:

@@ -93,7 +93,7 @@ def _stopped_by_signals(server: uvicorn.Server) -> Iterator[None]:
 
 
 def _warm(app: FastAPI, home: Home) -> None:
-    """So that the first randomization does not wait for its trial's log to be read."""
+    """Load every trial, so that the first randomization does not wait for its log to be read."""
     try:
         for trial in home.trial_ids():
             try:

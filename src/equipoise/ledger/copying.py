@@ -41,17 +41,17 @@ def copy(source: Ledger, target: Ledger) -> None:
             streams = stream_names(partial(fetch, reader), "")
             heads = {stream: head_of(stream, fetch(reader, sql.LAST, {"stream": stream})) for stream in streams}
             hashes = reader.scalars(select(sql.uploads.c.hash)).all()
-            _set_aside(reader, [name for name in tables if name not in ("events", "uploads")], spool)
+            _spool_tables(reader, [name for name in tables if name not in ("events", "uploads")], spool)
 
         for digest in hashes:
             writer.execute(sql.STORE, {"hash": digest, "content": source.upload(digest)})
         for stream, head in heads.items():
             _copy_stream(writer, stream, source.read(stream, upto=head.seq))
-        for name, rows in _take_back(spool):
+        for name, rows in _spooled_rows(spool):
             writer.execute(tables[name].insert(), rows)
         if writer.dialect.name == "postgresql":
             for table in tables.values():
-                _continue_numbering(writer, table)
+                _advance_sequence(writer, table)
 
 
 def _copy_stream(writer: Connection, stream: str, records: Iterator[Record]) -> None:
@@ -71,7 +71,7 @@ def _tables(connection: Connection) -> dict[str, Table]:
     return {table.name: table for table in metadata.sorted_tables}
 
 
-def _set_aside(connection: Connection, names: list[str], spool: IO[bytes]) -> None:
+def _spool_tables(connection: Connection, names: list[str], spool: IO[bytes]) -> None:
     tables = _tables(connection)
     for name in names:
         query = select(tables[name]).execution_options(yield_per=sql.PAGE_ROWS)
@@ -79,14 +79,14 @@ def _set_aside(connection: Connection, names: list[str], spool: IO[bytes]) -> No
             pickle.dump((name, [dict(row) for row in rows]), spool)
 
 
-def _take_back(spool: IO[bytes]) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+def _spooled_rows(spool: IO[bytes]) -> Iterator[tuple[str, list[dict[str, Any]]]]:
     end = spool.tell()
     spool.seek(0)
     while spool.tell() < end:
         yield pickle.load(spool)
 
 
-def _continue_numbering(connection: Connection, table: Table) -> None:
+def _advance_sequence(connection: Connection, table: Table) -> None:
     """PostgreSQL does not move a serial column's counter past rows that bring their own numbers."""
     if (serial := table.autoincrement_column) is not None:
         counter = func.pg_get_serial_sequence(table.name, serial.name)

@@ -85,7 +85,7 @@ def allowing_gaps(connection: Connection) -> Iterator[None]:
 
 
 def missing(connection: Connection) -> list[str]:
-    """A sentence for each trigger that is absent, disabled, altered, or no part of the schema."""
+    """Returns a sentence for each trigger that is absent, disabled, altered, or not part of the schema."""
     if connection.dialect.name == "sqlite":
         query, expected = _FOUND_IN_SQLITE, _SQLITE
     else:

@@ -19,7 +19,7 @@ _KEY = {
     "schema": {"type": "string", "minLength": 1, "maxLength": LONGEST_KEY},
 }
 _FILE = {"required": True, "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
-_PROBLEM = {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+_PROBLEM = {problems.MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/ProblemDocument"}}}
 REFUSALS: dict[int | str, dict[str, Any]] = {
     "4XX": {"description": "The request was refused, and nothing was stored.", "content": _PROBLEM},
     503: {"description": "The same request can safely be sent again.", "content": _PROBLEM},
@@ -30,7 +30,7 @@ def document(app: FastAPI, routes: Sequence[QuickRoute]) -> dict[str, Any]:
     described = app.openapi()
     returned = [bytes if route.hints["return"] is Response else route.hints["return"] for route in routes]
     (_, *answers), schemas = msgspec.json.schema_components(
-        [problems.Problem, *returned], ref_template="#/components/schemas/{name}"
+        [problems.ProblemDocument, *returned], ref_template="#/components/schemas/{name}"
     )
     assert not schemas.keys() & described["components"]["schemas"].keys(), "an input and an answer share a name"
     described["components"]["schemas"] |= schemas

@@ -1,4 +1,4 @@
-"""What someone must be told, worded so that it holds nothing unblinded, and queued with the event itself."""
+"""Raising alerts. Each is worded so that it holds nothing unblinded, and is queued with the event that causes it."""
 
 import secrets
 from collections.abc import Iterable, Iterator
