@@ -31,6 +31,7 @@ def test_any_kit_that_a_participant_was_given_finds_them_at_their_own_site_only(
         assert [record.participant for record in nurse.find_participants(kit)] == ["P1"]
         assert [record.participant for record in nurse.participants(search=kit).participants] == ["P1"]
         assert nurse.unblind(kit, "Anaphylaxis").arm == "AB"[int(first[1:]) % 2]
+    assert (nurse.participant("P1").first_kit, nurse.participant("P1").kit) == (first, second)
     assert second in nurse.randomize("P1", "St Mary").warning
     assert nurse.participants(search=elsewhere).total == 0
     for refused in (nurse.find_participants, nurse.find_for_unblinding):

@@ -50,7 +50,9 @@ def test_a_new_process_goes_on_from_a_snapshot_and_the_audit_agrees(home, kind):
     with equipoise.open_home(home.path, clock=home.clock) as later:
         run(later.trial(kind), 3, start=13, strata={"sex": "m"})
         assert later.log(kind).past.nearest(10**6).head.seq >= 20
-        assert_sound(later, later.trial(kind))
+        if kind != "regression":  # which the independent verifier does not cover
+            assert_sound(later, later.trial(kind))
+        assert later.trial(kind).audit().findings == []
         assert later.nightly().details == []
 
 

@@ -80,6 +80,7 @@ class Overview(Struct, frozen=True):
     halted: HaltCause | None
     paused: Pause | None
     can_restart: bool
+    redcap: bool
 
 
 class OutcomeEntry(Struct, frozen=True):
@@ -89,7 +90,10 @@ class OutcomeEntry(Struct, frozen=True):
 
 
 class ParticipantRecord(Struct, frozen=True, omit_defaults=True):
-    """`kit` is the one that they hold now, and `strata` are as corrected. `revision` rises with every change."""
+    """`strata` are as corrected, and `revision` rises with every change.
+
+    `kit` is the one that they hold now. If it is a replacement, `first_kit` is the one given at randomization.
+    """
 
     participant: str
     site: str
@@ -102,6 +106,7 @@ class ParticipantRecord(Struct, frozen=True, omit_defaults=True):
     arm: str | None = None
     number: str | None = None
     kit: str | None = None
+    first_kit: str | None = None
     covariates: dict[str, float] = {}
     eligible: list[str] | None = None
 
@@ -194,6 +199,7 @@ def overview(state: TrialState, sites: list[str], may: Callable[[Action], bool])
         halted=next(iter(state.halts), None),
         paused=paused,
         can_restart=state.can_restart and may(Action.RESTART),
+        redcap=state.redcap is not None,
     )
 
 
@@ -215,6 +221,7 @@ def record_of(design: Design, participant: Participant, clock: OutcomeClock, *, 
         arm=design.arms[participant.arm] if treats and design.masking == "open" else None,
         number=participant.number,
         kit=participant.replacement_kit or participant.kit,
+        first_kit=participant.kit if participant.replacement_kit else None,
         covariates=dict(participant.covariates),
         eligible=arm_names(design, participant.eligible) if treats and participant.eligible else None,
     )
