@@ -96,6 +96,7 @@ def test_a_trial_is_started_from_a_file_after_it_is_read_back(api, as_):
     page = statistician.fill("/start", {"file": ("d.toml", design_file()), "document": ("protocol.pdf", b"abc")})
     assert "I approve this design" in page.says and api.home.trial_ids() == []
     assert "Signed and saved." in statistician.send(page, signature=PASSWORD).says
+    assert "Signed by Statistician on 4 Jan 2027, 09:00 UTC: I approve this design" in statistician.open("design").says
     (started,) = facts(api.home, api.home.trial("masked"), "TrialStarted")
     assert started["documents"] == {"protocol.pdf": sha256(b"abc").hexdigest()}
     assert "has started already" in statistician.send(page, signature=PASSWORD).says
