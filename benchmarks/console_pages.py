@@ -23,14 +23,14 @@ from benchmarks.trials import enrol, large_design
 from equipoise.daemon.console.pages import PAGES
 from equipoise.design import checked_design
 from equipoise.service.accounts import Accounts
-from equipoise.service.accounts.roles import ROLES
 from equipoise.service.nightly import run_nightly
-from equipoise.service.permissions import SITE_ROLES, Grant
+from equipoise.service.permissions import SITE_ROLES, UNBLINDED_ROLES, Action, Grant
 
 BUDGET_MS = 300
 SETTLING_SECONDS = 8
 """For the daemon to make the kept states that past looks and replays start from."""
-TRIAL, ACCOUNT, PASSWORD = "large", "every-role", "a password for timing"
+TRIAL, PASSWORD = "large", "a password for timing"
+ACCOUNTS = {"blinded": ("site", "coordinator"), "unblinded": UNBLINDED_ROLES}
 SITES = [f"hospital-{number:03d}" for number in range(1, 467)]
 DOWNLOADS = ("/audit/report", "/audit/bundle", "/audit/table")
 
@@ -52,9 +52,10 @@ def build(folder, participants):
             enrol(home, trial, participants // 50, with_outcomes=batch < 49, seed=batch)
             now += timedelta(days=14)
         accounts = Accounts(home)
-        grants = [Grant(role, TRIAL, tuple(SITES) if role in SITE_ROLES else ()) for role in ROLES]
-        accounts.add_user(home.owner, ACCOUNT, grants, password=PASSWORD)
-        accounts.create_token(home.owner, ACCOUNT)
+        for name, roles in ACCOUNTS.items():
+            grants = [Grant("admin"), *(Grant(role, TRIAL, tuple(SITES) * (role in SITE_ROLES)) for role in roles)]
+            accounts.add_user(home.owner, name, grants, full_name=name, password=PASSWORD, waive_second_factor=True)
+        accounts.create_token(home.owner, "blinded")
         for site in SITES:
             accounts.add_user(home.owner, f"nurse-{site}", [Grant("site", TRIAL, (site,))])
     with equipoise.open_home(folder) as home:
@@ -74,13 +75,15 @@ def addresses(folder):
         "/log": ["", "actor=nobody"],
         "/verdict": ["id=1"] if status.verdicts else [],
         "/account/revoke-token": [f"id={token}"],
+        "/arms": [""],
     }
-    usual = [f"id={last}&site={SITES[0]}&name=nurse-{SITES[0]}&role=site&trial={TRIAL}"]
+    usual = [f"id={last}&site={SITES[0]}&name=nurse-{SITES[0]}&role=site&trial={TRIAL}&in={TRIAL}"]
     for page in PAGES:
         short = page.path.removeprefix("/trials/{trial}")
         for query in queries.get(short, [""] if short == "/due" else usual):
             name = f"{short or '(the trial)'} {query if len(queries.get(short, ())) > 1 else ''}"
-            yield name.strip(), f"{page.path.format(trial=TRIAL)}?{query}"
+            blinded = not isinstance(page.permission, Action) or {"site", "admin"} & set(page.permission.roles)
+            yield "blinded" if blinded else "unblinded", name.strip(), f"{page.path.format(trial=TRIAL)}?{query}"
 
 
 @contextmanager
@@ -115,7 +118,7 @@ def timed(request):
 
 
 def measure(folder, rounds, only):
-    chosen = [(name, address) for name, address in addresses(folder) if re.search(only, name)]
+    chosen = [page for page in addresses(folder) if re.search(only, page[1])]
     slow = []
     with serving(folder) as url, httpx.Client(base_url=url, timeout=300, trust_env=False) as client:
 
@@ -126,10 +129,11 @@ def measure(folder, rounds, only):
 
         time.sleep(SETTLING_SECONDS)
         print(f"{'page, in ms':42} {'first':>8} {'median':>8}")
-        report("signing in", [send(client, "/sign-in", name=ACCOUNT, password=PASSWORD)])
-        for name, address in chosen:
-            times = range(1 if name in DOWNLOADS else rounds)
-            report(name, [timed(lambda address=address: client.get(address)) for _ in times])
+        for account in ("unblinded", "blinded"):
+            report("signing in", [send(client, "/sign-in", name=account, password=PASSWORD)])
+            for name, address in (page[1:] for page in chosen if page[0] == account):
+                times = range(1 if name in DOWNLOADS else rounds)
+                report(name, [timed(lambda address=address: client.get(address)) for _ in times])
         review = f"/trials/{TRIAL}/randomize/review?site={SITES[0]}&strata.severity=mild&participant=T-"
         report("randomizing", [send(client, f"{review}{time.time_ns()}") for _ in range(rounds)])
     print(f"Over {BUDGET_MS} ms: {', '.join(slow) or 'none'}")

@@ -38,7 +38,7 @@ ACCOUNTS = {
 
 @dataclass(frozen=True)
 class Demo:
-    """One outcome of the participant `corrected` was put right, and `latest` was randomized last."""
+    """One outcome of the participant `corrected` was corrected, and `latest` was randomized last."""
 
     participants: int
     days: int
@@ -105,11 +105,14 @@ def add_accounts(home: Home) -> dict[str, str]:
 
 
 def _stock_kits(trial: Trial, design: Design, chance: random.Random) -> dict[str, str]:
-    """Gives each code's arm. The codes are in random order, so that they say nothing of it."""
+    """Returns each code's arm. Codes and lots are random, so they say nothing of it. One lot expires soon."""
     shelves = [(arm, site) for arm in design.arms for site in design.sites] * KITS_A_SHELF
     codes = [f"K{number}" for number in chance.sample(range(10_000, 100_000), len(shelves))]
     kits = sorted(zip(codes, shelves, strict=True))
-    trial.import_kits("\n".join(["code,arm,site", *(f"{code},{arm},{site}" for code, (arm, site) in kits)]).encode())
+    today = datetime.now(UTC).date()
+    lots = [f"LOT-1,{today + timedelta(days=20)}", *[f"LOT-2,{today + timedelta(days=700)}"] * 9]
+    rows = (f"{code},{arm},{site},{chance.choice(lots)}" for code, (arm, site) in kits)
+    trial.import_kits("\n".join(["code,arm,site,lot,expiry", *rows]).encode())
     return {code: arm for code, (arm, _) in kits}
 
 

@@ -1,8 +1,11 @@
 """What the committee and the statistician read."""
 
+import base64
+from xml.etree import ElementTree
+
 import pytest
 
-from tests.daemon.serving import ARMS
+from tests.daemon.serving import ARMS, enrolment, masked
 from tests.designs import KINDS, VALUES, kind_of_design
 from tests.trials import csv
 
@@ -32,3 +35,74 @@ def test_each_kind_of_design_can_be_read(api, as_, clock, kind):
         assert as_("auditor").open(path, id="P5").is_success, path
     says = as_("auditor").open("decision", id="P5").says
     assert "Verified just now" in says and says.count("Holds this ticket") == 1
+
+
+def with_history(trial, counts):
+    rows = [
+        (f"{arm}-{n + 1}", "leeds", "1", arm, int(n < k)) for arm, (k, total) in counts.items() for n in range(total)
+    ]
+    trial.import_history(csv(("participant", "site", "stage", "arm", "response"), *rows))
+
+
+def test_each_rule_is_shown_against_its_bound_over_the_looks(api, as_):
+    """Beta(2, 1) against Beta(1, 2) gives P(best) = 5/6, and Beta(2, 1) against Beta(2, 1) gives 1/2."""
+    stopping = [{"when": "best", "above": 0.8, "then": "win"}]
+    trial = api.start("open", arms=["A", "B"], allocation={"binding": False, "update_every": 100}, stopping=stopping)
+    with_history(trial, {"A": (1, 1), "B": (0, 1)})
+    trial.look("a meeting")
+    trial.record_outcomes("B-1", {"response": 1}, "misread")
+    page = as_("committee").open("results")
+    assert "The probability was 83.33% for A, against a bound of 80.00%." in page.says
+    assert "which are not a look 2 80.00% 50.00% 50.00%" in page.says
+    assert "Look of 4 Jan 2027 2 80.00% 83.33% Past the bound 16.67%" in page.says
+    bound, first, second = (
+        float(line["points"].split()[-1].split(",")[1]) for line in page.document.having("points")[-3:]
+    )
+    assert first < bound < 50 < second and first + second == pytest.approx(100)
+
+
+def test_past_looks_and_decisions_are_shown_under_the_design_of_their_time(api, as_):
+    toxicity = {"type": "binary", "better": "lower", "follow_up_days": 0, "prior": {"alpha": 1, "beta": 1}}
+    utility = {"population": "Everyone", "weights": {"response": 10, "toxicity": -10}, "prior": {"alpha": 0.25}}
+    outcomes = {"response": {"if_missing": 0}, "toxicity": toxicity | {"if_missing": 1}}
+    trial = api.start("open", outcomes=outcomes, utility=utility, allocation={"target": "utility"})
+    for participant in ("P-1", "P-2", "P-3"):
+        trial.randomize(**enrolment(participant))
+        trial.record_outcomes(participant, {"response": 1, "toxicity": 0})
+    look, auditor = trial.status().last_look, as_("auditor")
+    pages = [("results", {"as_of": look}), ("closed-report", {"as_of": look}), ("decision", {"id": "P-3"})]
+    before = [auditor.open(path, **query).says for path, query in pages]
+    flipped = {"toxicity": toxicity, "response": {"better": "lower"}}
+    trial.amend(masked("open", outcomes=flipped, allocation={"target": "response"}), reason="a new question")
+    assert [auditor.open(path, **query).says for path, query in pages] == before
+    assert "Utility the target" in before[0] and "Response higher is better" in before[0]
+    assert "Response the target; lower is better" in auditor.open("results").says
+
+
+def test_a_survival_model_is_entered_by_its_two_values_and_shown_by_subgroup(api, as_, clock):
+    model = {"intercept": {"mean": -5, "sd": 2}, "effect": {"mean": 0, "sd": 1}, "adjust": {"stage": 1}}
+    model |= {"subgroups": {"by": "stage", "sd": 0.5}, "time": {"participants": 2, "sd": 0.1}}
+    death = {"type": "time_to_event", "better": "higher", "follow_up_days": 90, "assess_every_days": 1, "model": model}
+    rule = {"target": "death", "burn_in": 4, "block_sizes": [2], "update_every": 100}
+    trial = api.start("open", control=ARMS[1], outcomes={"response": None, "death": death}, allocation=rule)
+    for number in range(4):
+        trial.randomize(f"P-{number}", "leeds", {"stage": "12"[number % 2]})
+    clock.advance(days=60)
+    nurse = as_("site")
+    half = nurse.fill("participant/outcomes?id=P-0", **{"values.death": "1"})
+    assert half.document.invalid == {"values.death_days"}
+    assert "Death Yes Death_days 45 days" in nurse.send(half, **{"values.death_days": "45"}).says
+    trial.record_outcomes("P-3", {"death": 0, "death_days": 60})
+    page = as_("committee").open("results")
+    assert "Subgroup: stage 2" in page.says and f"Hazard ratio against {ARMS[1]}" in page.says
+    plots = [
+        base64.b64decode(tag["src"].partition(",")[2]) for tag in page.document.having("src") if "base64" in tag["src"]
+    ]
+    assert [ElementTree.fromstring(plot).get("aria-label").split()[1] for plot in plots] == ["plot", "fitted", "arm's"]
+    trial.randomize(**enrolment("P-4"))
+    assert "in the subgroup 1" in as_("auditor").open("decision", id="P-4").says
+
+
+def test_the_logs_account_filter_ignores_letter_case(api, trial, as_):
+    as_("coordinator").fill("pause", reason="a drill")
+    assert "a drill" in as_("auditor").open("log", actor="COORDINATOR").says

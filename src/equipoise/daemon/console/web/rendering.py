@@ -47,7 +47,8 @@ NOTICES = {
     "unchanged": ("", "That was already recorded, so nothing changed."),
     "resent": (
         "warn",
-        "That form was already sent, so nothing was done this time. This page shows how things stand now.",
+        "That form was already sent, so nothing was done this time. This page shows how things stand now. "
+        "To make another change, start the form afresh.",
     ),
 }
 """Each notice's tone and words. An address names one after a redirect, so a link cannot put its own words on a page."""
@@ -104,7 +105,6 @@ def _environment() -> Environment:
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
-        lstrip_blocks=True,
         auto_reload=False,
     )
     filters = (text.when, text.day, text.outcome_text, text.in_words, text.label, text.padded, text.key_lines)
