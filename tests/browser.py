@@ -71,6 +71,14 @@ def unreachable(page):
     return left
 
 
+def assert_accessible(page):
+    assert accessibility_faults(page) == [], page.url
+    assert unreachable(page) == [], page.url
+    page.set_viewport_size({"width": 320, "height": 640})
+    assert page.evaluate("document.documentElement.scrollWidth") == 320, page.url
+    page.set_viewport_size({"width": 1100, "height": 900})
+
+
 @pytest.fixture
 def page(browser):
     """A fresh profile. `page.problems` gathers script errors and breaches of the content security policy."""

@@ -8,7 +8,7 @@ import pytest
 from equipoise.service import demo
 from equipoise.service.accounts import Accounts
 from equipoise.service.permissions import Grant
-from tests.browser import accessibility_faults, browser, follow, page, press, sign_in, unreachable  # noqa: F401
+from tests.browser import assert_accessible, browser, follow, page, press, sign_in  # noqa: F401
 from tests.daemon.console.roles import EXPECTED
 from tests.daemon.serving import PASSWORD, Daemon
 from tests.trials import csv
@@ -17,7 +17,7 @@ from tests.trials import csv
 
 ACCOUNT_OF = {grant.role: name for name, grant in demo.ACCOUNTS.items()}
 NOT_PAGES = ("keep-alive", ".svg", "audit/report", "audit/bundle", "audit/table")
-MOST_USED = ("/randomize", "/participant", "/unblind", "/results")
+pytestmark = pytest.mark.campaign
 
 
 @pytest.fixture(scope="module")
@@ -30,15 +30,8 @@ def served(tmp_path_factory):
         yield home
 
 
-def assert_accessible(page):
-    assert accessibility_faults(page) == [], page.url
-    assert unreachable(page) == [], page.url
-    page.set_viewport_size({"width": 320, "height": 640})
-    assert page.evaluate("document.documentElement.scrollWidth") == 320, page.url
-    page.set_viewport_size({"width": 1100, "height": 900})
-
-
-def tour(page, served, paths):
+def test_every_page_that_has_an_address(page, served):
+    paths = [path for path in EXPECTED if not path.endswith(NOT_PAGES)]
     participant = served.trial("demo").participants("leeds").participants[-1].participant
     token = Accounts(served).create_token(served.owner, "admin").id
     by_role = {}
@@ -56,23 +49,6 @@ def tour(page, served, paths):
     assert page.problems == []
 
 
-def test_the_most_used_pages(page, served):
-    tour(page, served, [path for path in EXPECTED if path.endswith(MOST_USED)])
-
-
-def test_the_checks_notice_a_field_with_no_label_and_a_link_that_tab_skips(page, served):
-    page.goto(f"{served.url}/sign-in")
-    page.evaluate("document.querySelector('label').remove(); document.querySelector('.brand').tabIndex = -1")
-    assert [fault.split()[0] for fault in accessibility_faults(page)] == ["label"]
-    assert len(unreachable(page)) == 1
-
-
-@pytest.mark.campaign
-def test_every_page_that_has_an_address(page, served):
-    tour(page, served, [path for path in EXPECTED if not path.endswith(NOT_PAGES)])
-
-
-@pytest.mark.campaign
 def test_the_pages_that_only_a_form_leads_to(page, served):
     def send(button, **labelled):
         for label, value in labelled.items():

@@ -14,7 +14,7 @@ from tests.trials import facts
 # ruff: noqa: F811
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+@pytest.fixture(scope="module", params=[pytest.param("sqlite", marks=pytest.mark.campaign), "postgres"])
 def served(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("console")
     url = f"sqlite:///{folder / 'ledger.db'}"

@@ -9,7 +9,7 @@ from pypdf import PdfReader
 
 from equipoise.audit.bundle import audit_bundle
 from equipoise.service import demo
-from tests.browser import browser, follow, page, press  # noqa: F401
+from tests.browser import accessibility_faults, assert_accessible, browser, follow, page, press, unreachable  # noqa: F401
 from tests.browser import sign_in as sign_in_at
 from tests.daemon.serving import Daemon
 from tests.trials import csv, facts
@@ -136,6 +136,21 @@ def test_the_unblinding_tab_stays_on_a_phones_screen_at_large_text(page, served)
     box = page.get_by_role("link", name="Emergency unblinding").bounding_box()
     assert box["x"] >= 0 and box["x"] + box["width"] <= 320
     assert page.evaluate("document.documentElement.scrollWidth") == 320
+
+
+def test_a_sites_most_used_pages_are_accessible(page, served):
+    sign_in(page, served, "nurse-leeds")
+    assert_accessible(page)
+    follow(page, "Emergency unblinding")
+    press(page, "Sign and show")
+    assert_accessible(page)
+
+
+def test_the_checks_notice_a_field_with_no_label_and_a_link_that_tab_skips(page, served):
+    page.goto(f"{served.url}/sign-in")
+    page.evaluate("document.querySelector('label').remove(); document.querySelector('.brand').tabIndex = -1")
+    assert [fault.split()[0] for fault in accessibility_faults(page)] == ["label"]
+    assert len(unreachable(page)) == 1
 
 
 def test_the_committee_signs_its_decision(page, served):

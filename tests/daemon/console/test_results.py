@@ -1,6 +1,7 @@
 """What the committee and the statistician read."""
 
 import base64
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -19,6 +20,8 @@ def test_results_put_each_probability_under_its_own_name(api, as_):
     says = as_("committee").open("results").says
     assert "Posterior mean 95% interval P(best) P(beats 0.5)" in says
     assert f"{ARMS[0]} 66.7% 15.8% to 98.7% 83.3% 75.0%" in says
+    # The difference between the two is the sum of two Beta(2, 1) less 1, whose median is 0.358.
+    assert re.search(r"Risk difference: -?35\.8 \(.*?\) percentage points", says)
     assert f"{ARMS[0]} 50.0% 2.5% to 97.5% 50.0% 50.0%" in as_("committee").open("results", as_of=1).says
 
 

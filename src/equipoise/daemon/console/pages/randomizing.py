@@ -46,8 +46,12 @@ def review(request: PageRequest) -> Answer:
         return replace(form, title="Check before you randomize", template="site/review.html", context=context)
     labels = {field.name: field.label for field in form.fields}
     if differing := [(labels[name], was, entered[labels[name]]) for name, was in _differences(record, values).items()]:
-        context = {"record": record, "differing": differing}
-        return View("site/other_details.html", "Already randomized, with other details", context, 409)
+        return View(
+            "site/other_details.html",
+            "Already randomized, with other details",
+            {"record": record, "differing": differing},
+            409,
+        )
     return request.go("assignment", id=record.participant, repeat=1)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from typing import TypeVar
 
-from equipoise.models.regression.report import Estimate
+from equipoise.models.report import Estimate
 from equipoise.trial.views.rules import RuleHistory, RuleReport
 from equipoise.trial.views.summary import ArmSummary
 

@@ -107,7 +107,16 @@ def _environment() -> Environment:
         trim_blocks=True,
         auto_reload=False,
     )
-    filters = (text.when, text.day, text.outcome_text, text.in_words, text.label, text.padded, text.key_lines)
+    filters = (
+        text.when,
+        text.day,
+        text.figure,
+        text.outcome_text,
+        text.in_words,
+        text.label,
+        text.padded,
+        text.key_lines,
+    )
     environment.filters.update({each.__name__: each for each in (number, percent, counted, *filters)})
     environment.globals.update(arm_style=arm_style, charts=charts, new_key=new_key)
     environment.globals["static"] = {

@@ -12,7 +12,7 @@ from starlette.datastructures import FormData, UploadFile
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
-from equipoise.daemon.admission import NOBODY, Audience
+from equipoise.daemon.admission import NOBODY, Permission, is_concealed
 from equipoise.daemon.console.web import cookies
 from equipoise.daemon.console.web.fields import is_whole_number
 from equipoise.errors import Refused
@@ -49,7 +49,7 @@ class Page:
     """
 
     path: str
-    permission: Action | Audience
+    permission: Permission
     handler: Handler
     methods: tuple[str, ...]
     under: str | None = None
@@ -59,7 +59,7 @@ class Page:
     @property
     def unblinded(self) -> bool:
         """Whether it carries the banner, and stays out of the daemon's log and metrics."""
-        return isinstance(self.permission, Action) and self.permission.unblinded
+        return is_concealed(self.permission)
 
 
 @dataclass
@@ -67,14 +67,14 @@ class Pages:
     prefix: str = TRIAL
     pages: list[Page] = field(default_factory=list)
 
-    def view(self, path: str, permission: Action | Audience, **options: Any) -> Callable[[Handler], Handler]:
+    def view(self, path: str, permission: Permission, **options: Any) -> Callable[[Handler], Handler]:
         return self._adding(path, permission, ("GET",), options)
 
-    def form(self, path: str, permission: Action | Audience, **options: Any) -> Callable[[Handler], Handler]:
+    def form(self, path: str, permission: Permission, **options: Any) -> Callable[[Handler], Handler]:
         return self._adding(path, permission, ("GET", "POST"), options)
 
     def _adding(
-        self, path: str, permission: Action | Audience, methods: tuple[str, ...], options: dict[str, Any]
+        self, path: str, permission: Permission, methods: tuple[str, ...], options: dict[str, Any]
     ) -> Callable[[Handler], Handler]:
         def add(handler: Handler) -> Handler:
             self.pages.append(Page(self.prefix + path, permission, handler, methods, **options))

@@ -36,6 +36,11 @@ def day(at: date | None, zone: str | None = None) -> str:
     return f"{at:%d\N{NO-BREAK SPACE}%b\N{NO-BREAK SPACE}%Y}".lstrip("0") if at else NOTHING
 
 
+def figure(value: float) -> str:
+    """An estimate to three significant figures, or to the nearest whole number if it is larger."""
+    return f"{value:,.0f}" if 99.95 <= abs(value) < 1e9 else f"{value:z#.3g}"
+
+
 def outcome_text(value: Value | None, outcome: OutcomeField | None) -> str:
     """A value of an outcome, or with no `outcome`, of a covariate."""
     if value is None:
