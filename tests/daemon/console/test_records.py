@@ -68,7 +68,7 @@ def test_declaring_missing_shows_the_value_that_it_replaces(api, trial, as_):
 def test_the_record_has_its_history_and_a_flag_can_be_lifted(api, trial, as_):
     trial.record_outcomes("P-1", {"response": 1})
     trial.record_outcomes("P-1", {"response": 0}, "misread")
-    kit = trial.replace_kit("P-1", "dropped").kit
+    first, kit = trial.participant("P-1").kit, trial.replace_kit("P-1", "dropped").kit
     trial.withdraw("P-1", "moved away")
     trial.unblind("P-1", "a rash")
     assert "Lift the flag “Withdrawn”" in as_("coordinator").open("participant", id="P-1").says
@@ -81,6 +81,7 @@ def test_the_record_has_its_history_and_a_flag_can_be_lifted(api, trial, as_):
         "Response: No misread",
         "Response: Yes",
     ]
+    assert f"First kit {first} Replaced" in says
     places = [says.index(words) for words in told]
     assert places == sorted(places) and trial.participant("P-1").flags == ["unblinded"]
 
@@ -101,6 +102,14 @@ def test_a_doctor_with_only_the_box_finds_and_unblinds_the_participant(api, tria
     assert "P-2" in says and "P-1" not in says
     shown = as_("site").fill("unblind", participant=box, reason="collapse", signature=PASSWORD)
     assert f"Participant P-2 Treatment {trial.replay('P-2').arm}" in shown.says
+
+
+def test_a_code_that_is_also_someone_elses_id_unblinds_nobody_until_the_doctor_chooses(api, trial, as_):
+    box = trial.participant("P-2").kit
+    trial.randomize(**enrolment(box))
+    page = as_("site").fill("unblind", participant=box, reason="collapse", signature=PASSWORD)
+    assert page.document.invalid == {"meant"} and not facts(api.home, trial, "ParticipantUnblinded")
+    assert "Participant P-2 Treatment" in as_("site").send(page, meant="P-2", signature=PASSWORD).says
 
 
 def test_a_site_gets_its_own_arms_only_once_the_trial_has_closed(api, trial, as_):

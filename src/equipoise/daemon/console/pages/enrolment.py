@@ -1,10 +1,12 @@
 """The fields that describe a participant, which randomizing, an assignment by hand and corrections share."""
 
 import json
+from contextlib import suppress
 
 from equipoise.daemon.console.web.fields import Field, Values, choice
 from equipoise.daemon.console.web.routing import PageRequest
 from equipoise.daemon.console.web.text import label
+from equipoise.errors import Refused
 
 
 def enrolment_fields(request: PageRequest, action: str) -> list[Field]:
@@ -44,3 +46,20 @@ def participant_field(request: PageRequest) -> Field:
     masking = request.overview.masking if request.overview else "open"
     other = {"kit": " or kit code", "pharmacist": " or randomization number"}.get(masking, "")
     return Field("participant", f"Participant id{other}", "code", initial=request.query("id"))
+
+
+def participant_fields(request: PageRequest) -> list[Field]:
+    """`participant_field`, and a further question if what was typed is one person's id and another's kit or number."""
+    asked, named = participant_field(request), []
+    if typed := request.sent(asked.name).strip():
+        with suppress(Refused):  # the form's own action gives the refusal
+            find = request.trial.find_for_unblinding if request.may("UNBLIND") else request.trial.find_participants
+            named = [found.participant for found in find(typed)]
+    if len(named) < 2:
+        return [asked]
+    hint = f"{typed} is the id, the number or the kit of each of these. Check the participant's own id."
+    return [asked, choice("meant", "Which participant", named, hint=hint)]
+
+
+def participant_of(values: Values) -> str:
+    return values.get("meant") or values["participant"]

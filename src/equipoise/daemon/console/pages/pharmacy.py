@@ -5,7 +5,14 @@ from itertools import groupby
 
 from starlette.responses import Response
 
-from equipoise.daemon.console.pages.enrolment import eligible_of, enrolment_fields, participant_field, site_field
+from equipoise.daemon.console.pages.enrolment import (
+    eligible_of,
+    enrolment_fields,
+    participant_field,
+    participant_fields,
+    participant_of,
+    site_field,
+)
 from equipoise.daemon.console.pages.participants import NO_ARM
 from equipoise.daemon.console.web import forms
 from equipoise.daemon.console.web.fields import Field, Values, choice, confirmation, instant, lines, reason, under
@@ -85,7 +92,7 @@ def replace_kit(request: PageRequest) -> Answer:
     def act(values: Values) -> View | Response:
         despite = bool(values.get(DESPITE_WITHDRAWAL.name))
         try:
-            replaced = request.trial.replace_kit(values["participant"], values["reason"], despite_withdrawal=despite)
+            replaced = request.trial.replace_kit(participant_of(values), values["reason"], despite_withdrawal=despite)
         except Refused as refusal:
             if refusal.code != "withdrawn":
                 raise
@@ -98,7 +105,7 @@ def replace_kit(request: PageRequest) -> Answer:
     confirmed = [DESPITE_WITHDRAWAL] if request.sent(DESPITE_WITHDRAWAL.name) else []
     form = Form(
         "Replace a kit",
-        [participant_field(request), reason(NO_ARM), *confirmed],
+        [*participant_fields(request), reason(NO_ARM), *confirmed],
         "Replace the kit",
         act,
         "For a kit that was lost or damaged after it was given. The new kit holds the same treatment.",
@@ -121,10 +128,10 @@ def count_kits(request: PageRequest) -> Answer:
 @pages.form("/kits/given", Action.DISPENSE, under="kits")
 def record_replacement(request: PageRequest) -> Answer:
     def act(values: Values) -> Response:
-        replaced = request.trial.replace_kit(values["participant"], values["reason"], kit=values["kit"])
+        replaced = request.trial.replace_kit(participant_of(values), values["reason"], kit=values["kit"])
         return request.go("look-up", id=replaced.participant, done="replaced")
 
-    fields = [participant_field(request), Field("kit", "The kit that they were given", "code"), reason(NO_ARM)]
+    fields = [*participant_fields(request), Field("kit", "The kit that they were given", "code"), reason(NO_ARM)]
     intro = "For a replacement kit that was given during an outage, or that a restore of the database has lost."
     return Form("Record a replacement made by hand", fields, "Save replacement", act, intro, cancel=request.url("kits"))
 

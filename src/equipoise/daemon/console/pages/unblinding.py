@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from equipoise.daemon.console.pages.enrolment import participant_field
+from equipoise.daemon.console.pages.enrolment import participant_fields, participant_of
 from equipoise.daemon.console.web.fields import Values, reason
 from equipoise.daemon.console.web.forms import Form
 from equipoise.daemon.console.web.routing import Answer, PageRequest, Pages, View
@@ -56,7 +56,7 @@ def _unblinding(
     """The arm has no address of its own. Each signature shows it once, and a resent form asks for a new one."""
 
     def act(values: Values) -> View:
-        context = {"found": unblind(values["participant"], values["reason"]), "unblinded": True}
+        context = {"found": unblind(participant_of(values), values["reason"]), "unblinded": True}
         return View("site/unblinded.html", "The blind is broken", context)
 
     if request.overview and request.overview.masking == "open":
@@ -65,7 +65,7 @@ def _unblinding(
         intro = "The treatment is shown once for each signature. To see it again, sign again."
     return Form(
         title,
-        [participant_field(request), reason(hint)],
+        [*participant_fields(request), reason(hint)],
         "Sign and show the treatment",
         act,
         intro,

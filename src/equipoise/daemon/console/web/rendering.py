@@ -89,6 +89,7 @@ def _menu(request: PageRequest) -> list[tuple[str, str, str]]:
     applies = {
         "unblind": trial.masking != "open",
         "safety-unblind": trial.masking != "open",
+        "redcap": trial.redcap,
         "kits": trial.masking == "kit",
         "analysis": trial.phase in ("follow-up", "closed"),
         "arms": trial.phase == "closed" and trial.masking != "open",
