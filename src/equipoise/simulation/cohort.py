@@ -3,36 +3,60 @@
 Arrays are [participant, trial], in order of arrival. One that is the same in every trial has one column.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from equipoise.allocation.ppb import PPB, Floats, Integers, Mask
+from equipoise.allocation.ppb import PPB
+from equipoise.arrays import Floats, Integers, Mask
 from equipoise.design import Design, Target
 
 Numbers = NDArray[Any]
 """Of the narrowest type that holds them, since there is one for each participant of each trial."""
-Observe = Callable[[Target, slice, Integers], tuple[Numbers, Mask | None]]
-"""(target, some participants, their arms) -> their cells or scores, and who has one (None: everyone)."""
+
+
+class Observed(NamedTuple):
+    """Some participants' outcomes, as they will stand once follow-up is over."""
+
+    values: Numbers
+    """The cell of a categorical target, the score of a continuous one, or 1 for an event."""
+    present: Mask | None = None
+    """Who has a value that counts. None stands for everyone."""
+    days: Floats | None = None
+    """For a time to event, the day of the event or else the last day of follow-up."""
+
+
+Observe = Callable[[Target, slice, Integers], Observed]
+"""(a target, some participants, their arms) -> their outcomes."""
+Redraw = Callable[[Integers, Integers, Floats, Mask], None]
+"""(some trials, their next places, today, recruiting[row, subgroup]) changes who arrives from then on, and when."""
 
 
 @dataclass(frozen=True)
 class Cohort:
-    """`size_tickets` start over if they run out. `days` may be None where no outcome has follow-up.
-
-    `levels` numbers the levels of each stratum factor, and then the sites if the design stratifies by site.
-    `groups` are rows of `eligibility_groups`.
-    """
-
     tickets: Numbers
     size_tickets: Numbers
-    observe: Observe
+    """For the sizes of blocks. They start over if they run out."""
+    observe: Observe | None = None
+    """None if the outcomes are given one by one, with `Trials.record`."""
     days: Floats | None = None
+    """The days of arrival. None stands for one participant a day."""
     levels: tuple[Numbers, ...] = ()
+    """For each of the design's stratification factors, the place of the participant's level in its list."""
     groups: Numbers | None = None
+    """Rows of `eligibility_groups`. None if nobody is restricted."""
+    sites: Numbers | None = None
+    covariates: Mapping[str, Floats] = field(default_factory=dict)
+    lags: Mapping[str, Floats] = field(default_factory=dict)
+    """For each target that is reported late, the days from when a report is due until it comes."""
+    redraw: Redraw | None = None
+    """Called when the subgroups that recruit have changed. Without it, people who cannot join use up their places."""
+
+    def subgroups(self, design: Design) -> Numbers | None:
+        return self.levels[list(design.strata).index(design.subgroup_factor)] if design.subgroup_factor else None
 
 
 def eligibility_groups(design: Design) -> Mask:
@@ -43,24 +67,6 @@ def eligibility_groups(design: Design) -> Mask:
 def random_tickets(design: Design, rng: np.random.Generator, participants: int, trials: int) -> tuple[Numbers, Numbers]:
     """Tickets for the draws, and for the sizes of the blocks that the design expects to open."""
     in_blocks = participants if design.allocation.rule == "blocks" else design.allocation.burn_in or 1
-    return _tickets(rng, (participants, trials)), _tickets(rng, (in_blocks, trials))
-
-
-def uniform(rng: np.random.Generator, shape: tuple[int, int]) -> Numbers:
-    """From 0 up to 1, in steps of 2^-24."""
-    bits = _bits(rng, shape)
-    bits >>= 8
-    return np.multiply(bits.view(np.int32), np.float32(2**-24), dtype=np.float32)
-
-
-def _tickets(rng: np.random.Generator, shape: tuple[int, int]) -> Numbers:
-    """The chance of a ticket under any weight is right to 2^-32, which is less than a part."""
-    tickets = np.empty(shape, np.int32)
-    np.multiply(_bits(rng, shape), PPB / 2**32, out=tickets, casting="unsafe")
-    return tickets
-
-
-def _bits(rng: np.random.Generator, shape: tuple[int, int]) -> Numbers:
-    """32 random bits each, several times faster than the generator's own methods give them."""
-    size = shape[0] * shape[1]
-    return rng.bit_generator.random_raw((size + 1) // 2).view(np.uint32)[:size].reshape(shape)
+    return rng.integers(PPB, size=(participants, trials), dtype=np.int32), rng.integers(
+        PPB, size=(in_blocks, trials), dtype=np.int32
+    )

@@ -1,0 +1,90 @@
+"""Who has been assigned to which arm in a batch of trials, and which arms they could have had."""
+
+import numpy as np
+
+from equipoise.arrays import Integers, Mask
+from equipoise.design import Design
+from equipoise.simulation.cohort import Cohort, Numbers
+
+NOBODY = -1
+AT_ONCE = 2**15
+"""Participants in one array operation: few enough to stay in the processor's cache."""
+
+
+def stretches(start: int, stop: int, trials: int) -> list[slice]:
+    step = max(AT_ONCE // trials, 1)
+    return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
+
+
+def between(some: slice, start: Integers, stop: Integers) -> Mask | None:
+    """Which of some[participant, trial] are from start[trial] up to stop[trial]. None stands for all."""
+    if start.max() <= some.start and some.stop <= stop.min():
+        return None
+    index = np.arange(some.start, some.stop)[:, None]
+    return (start <= index) & (index < stop)
+
+
+class Roster:
+    """A participant's place is their position in the cohort. A group is as in `LookData`."""
+
+    def __init__(self, design: Design, cohort: Cohort) -> None:
+        self.design, self.cohort = design, cohort
+        self.size, self.trials = cohort.tickets.shape
+        self.days = np.arange(self.size, dtype=float)[:, None] if cohort.days is None else cohort.days
+        self.arms = np.full((self.size, self.trials), NOBODY, np.int8)
+        self.groups = np.zeros((self.size, self.trials), np.int16)
+        self.duplicates = np.zeros(self.size, bool)
+        self.next_place = np.zeros(self.trials, np.int64)
+        self.enrolled = np.zeros(self.trials, np.int64)
+        """Those who count, which leaves out duplicates and people who were turned away."""
+        self.arms_added: list[int] = []
+        """The places before which arms were added."""
+        self.offered = np.ones((1, len(design.arms)), bool)
+        """[group, arm]"""
+        self.subgroups = np.zeros(1, np.int64)
+        """[group]"""
+
+    def groups_of(self, subgroup: int, offered: Mask) -> Integers:
+        """The group[row] of those who are offered[row, arm]. One that is new is added."""
+        groups = np.zeros(len(offered), np.int64)
+        if subgroup == 0 and offered.all():
+            return groups
+        distinct, which = np.unique(offered, axis=0, return_inverse=True)
+        for index, arms in enumerate(distinct):
+            known = np.flatnonzero((self.offered == arms).all(-1) & (self.subgroups == subgroup))
+            groups[which.ravel() == index] = known[0] if len(known) else len(self.offered)
+            if not len(known):
+                self.offered, self.subgroups = np.vstack([self.offered, arms]), np.append(self.subgroups, subgroup)
+        return groups
+
+    def keep(self, some: slice, arms: Numbers, groups: Numbers, joining: Mask | None) -> None:
+        """Store the assignments of those who are joining[participant, trial]. None stands for all."""
+        where = True if joining is None else joining
+        np.copyto(self.arms[some], arms, "unsafe", where)
+        if len(self.offered) > 1:
+            np.copyto(self.groups[some], groups, "unsafe", where)
+        self.enrolled += some.stop - some.start if joining is None else joining.sum(0)
+
+    def counts(self, some: slice | Integers) -> Mask:
+        """[participant, trial]: who is enrolled."""
+        enrolled: Mask = (self.arms[some] != NOBODY) & ~self.duplicates[some, None]
+        return enrolled
+
+    def so_far(self) -> slice:
+        return slice(0, int(self.next_place.max()))
+
+    def arms_of(self, some: slice | Integers) -> Integers:
+        """Arms that can serve as indices. Someone without an arm has the first."""
+        arms: Integers = np.maximum(self.arms[some], 0).astype(np.int64)
+        return arms
+
+    def by_group(self, chosen: Mask, some: slice | Integers) -> Integers:
+        """[trial, group, arm]: the number of some participants who are chosen[participant, trial]."""
+        shape = len(self.offered), len(self.design.arms), self.trials
+        where = (self.groups[some] * np.int64(shape[1]) + self.arms[some]) * self.trials + np.arange(self.trials)
+        return np.bincount(where[chosen], minlength=np.prod(shape)).reshape(shape).transpose(2, 0, 1)
+
+    def by_subgroup(self) -> Integers:
+        """[trial, subgroup, arm]: the number who are enrolled."""
+        some, members = self.so_far(), np.arange(len(self.design.subgroups))[:, None] == self.subgroups
+        return members @ self.by_group(self.counts(some), some)
