@@ -1,8 +1,10 @@
-"""Live trials, and then the engine on one batch of their tickets and participants."""
+"""A batch is simulated on the tickets of live trials. Its participants then come to those trials, day by day."""
 
+import heapq
+import itertools
 import random
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
@@ -10,10 +12,13 @@ import pytest
 
 from equipoise import open_home
 from equipoise.allocation.draw import ticket
+from equipoise.design import checked_design
 from equipoise.errors import CannotRandomize
-from equipoise.simulation.cohort import Cohort
-from equipoise.simulation.engine import NOBODY, run_trials
-from equipoise.trial.commands.looks import due_analysis
+from equipoise.simulation import Scenario
+from equipoise.simulation.population import draw_cohort
+from equipoise.simulation.trials import NOBODY, Trials, run_to_end
+from equipoise.trial.commands.look_data import snapshot
+from equipoise.trial.commands.looks import take_look
 from tests.allocation.designs import BEST, BINARY, CONTINUOUS, KNOWN_SD, ORDINAL, design
 from tests.trials import Clock
 
@@ -24,8 +29,10 @@ BALANCED = {"ratio": [2, 1, 1], "binding": True}
 THRESHOLD = ADAPTIVE | {"rule": "threshold", "threshold": 0.6, "fallback": {"below": 0.3, "use": "best"}}
 DROP = {"when": "best", "below": 0.1, "then": "drop"}
 WIN = {"when": "beats_control", "margin": 0, "above": 0.97, "then": "win"}
+FUTILE = {"when": "beats_control", "margin": 0, "below": 0.3, "then": "drop"}
 OWN_LOOKS = [DROP | {"looks": [9, 17, 30], "below": [0.15, 0.2, 0.3]}, WIN | {"looks": [14, 33]}]
 HARM = {"when": "beats_value", "target": "harm", "value": 0.3, "below": 0.2, "then": "drop", "looks": [7, 21]}
+PREDICTED = {"when": "predicted_win", "at": "interim"}
 LATE = {"follow_up_days": 3.5}
 TWO = {
     "y": BINARY | LATE | {"if_missing": 0},
@@ -33,6 +40,21 @@ TWO = {
 }
 UTILITY = {"population": "all", "weights": {"y": 10, "harm": -3}, "prior": {"alpha": 1}}
 RESTRICTED = {"eligibility": [["A", "B"], ["B", "C"]]}
+MODEL = {"intercept": {"mean": 0, "sd": 2}, "effect": {"mean": 0, "sd": 1.5}}
+BY_SEX = MODEL | {"adjust": {"sex": 1}, "subgroups": {"by": "sex", "sd": 1}}
+SLOWER = ADAPTIVE | {"burn_in": 10, "update_every": 10}
+SURVIVAL = {
+    "type": "time_to_event",
+    "better": "lower",
+    "follow_up_days": 6,
+    "assess_every_days": 2,
+    "model": MODEL | {"intervals": [2]},
+}
+
+
+def modelled(outcome, model):
+    return outcome | {"prior": None, "model": model}
+
 
 DESIGNS = {
     "thompson": {"allocation": BEST},
@@ -74,120 +96,259 @@ DESIGNS = {
         "stopping": OWN_LOOKS,
         **RESTRICTED,
     },
+    "listed looks, information, suspension and full arms": {
+        "allocation": ADAPTIVE
+        | {"update_every": None, "update_at": [6, 15, 28], "power": [0.5, 1, 2], "weighting": "information"}
+        | {"suspend_below": 0.1, "max_per_arm": {"B": 8, "C": 13}},
+        "stopping": [WIN | {"looks": [15, 28], "count": "followed", "above": 0.9}],
+    },
+    "calendar": {
+        "allocation": ADAPTIVE | {"update_every": None, "update_every_days": 3},
+        "outcome": BINARY | {"follow_up_days": 0.3},
+        "stopping": [DROP, WIN],
+    },
+    "graduate": {"allocation": ADAPTIVE, "stopping": [WIN | {"above": 0.85, "then": "graduate"}]},
+    "a committee that promotes": {
+        "allocation": ADAPTIVE | {"binding": False, "control_share": 0.4},
+        "stopping": [FUTILE | {"below": 0.1}, WIN | {"above": 0.85, "then": "promote"}],
+        "scenario": {"committee_days": 2.2},
+    },
+    "a committee, with a hold": {
+        "allocation": ADAPTIVE | {"binding": False, "while_waiting": "hold"},
+        "outcome": BINARY | {"follow_up_days": 1},
+        "stopping": [DROP | {"below": 0.15}, WIN | {"looks": [12, 20, 30], "above": 0.9}],
+        "scenario": {"committee_days": 3.1},
+    },
+    "late reports": {
+        "allocation": ADAPTIVE,
+        "outcome": CONTINUOUS | {"follow_up_days": 1},
+        "stopping": [DROP, WIN | {"looks": [14, 25], "count": "followed"}],
+        "scenario": {"reporting_days": {"y": 2}, "committee_days": 1.3, "dropout": 0.1},
+    },
+    "predictions": {
+        "allocation": ADAPTIVE | {"update_every": 10},
+        "outcome": BINARY | {"follow_up_days": 2},
+        "stopping": [
+            PREDICTED | {"horizon": "now", "above": 0.7, "then": "stop", "needs": "any"},
+            PREDICTED | {"horizon": "max", "below": 0.2, "then": "drop"},
+            WIN | {"at": "final", "above": 0.9},
+        ],
+    },
+    "a late arm in blocks": {
+        "allocation": {"rule": "blocks", "ratio": [1, 1, 1], "block_sizes": [6], "binding": True}
+        | {"burn_in": 8, "update_every": 8},
+        "stopping": [FUTILE | {"below": 0.15}, WIN | {"above": 0.9}],
+        "scenario": {"joins": {"C": 11}},
+    },
+    "regression on covariates, sites and days": {
+        "allocation": SLOWER,
+        "outcome": modelled(
+            KNOWN_SD | {"sd": None},
+            MODEL
+            | {
+                "adjust": {"weight": 1, "age": 1},
+                "site": {"sd": 1},
+                "time": {"days": 5, "sd": 0.3},
+                "residual": {"sd": 2},
+            },
+        ),
+        "covariates": {"weight": {"unit": "kg", "range": [0, 200], "centre": 70, "scale": 10}},
+        "stopping": [DROP],
+        "scenario": {"covariate_effects": {"y": {"weight": 1}}},
+    },
+    "regression with a late arm": {
+        "allocation": SLOWER,
+        "outcome": modelled(BINARY, MODEL | {"time": {"participants": 10, "sd": 0.3}}),
+        "stopping": [WIN | {"above": 0.8, "at": "final"}],
+        "scenario": {"joins": {"C": 5}},
+    },
+    "subgroups": {
+        "allocation": SLOWER,
+        "outcome": modelled(BINARY | {"follow_up_days": 0.5}, BY_SEX),
+        "stopping": [FUTILE, WIN | {"above": 0.88}],
+        "scenario": {"strata_effects": {"y": {"sex": {"m": {"C": -2}}}}},
+    },
+    "subgroups in blocks": {
+        "allocation": BALANCED | {"rule": "blocks", "block_sizes": [4]},
+        "outcome": modelled(BINARY, BY_SEX),
+        "stopping": [WIN | {"above": 0.8, "looks": [10, 20]}, FUTILE | {"scope": "overall", "looks": [25]}],
+    },
+    "time to event": {
+        "allocation": SLOWER,
+        "outcome": SURVIVAL,
+        "stopping": [FUTILE | {"looks": [8, 14]}, WIN | {"looks": [20], "count": "followed", "above": 0.9}],
+        "scenario": {"reporting_days": {"y": 0.4}, "dropout": 0.15, "committee_days": 0.7},
+    },
+}
+TRUTH = {
+    "binary": [0.45, 0.25, 0.8],
+    "time_to_event": [0.55, 0.3, 0.9],
+    "continuous": [{"mean": mean, "sd": 2} for mean in (0, -1.2, 1.6)],
+    "ordinal": [[0.3, 0.4, 0.3], [0.55, 0.3, 0.15], [0.1, 0.3, 0.6]],
 }
 
 
-@dataclass
-class Person:
-    day: float
-    levels: list[int]
-    group: int
-    outcomes: list[dict]
-    tickets: list[int] = field(default_factory=lambda: [0, 0])
-    arm: int = NOBODY
-
-
-def people_for(made, rng):
-    def value(outcome, arm):
-        score = rng.normal([0, -0.6, 0.8][arm])
-        if rng.random() < 0.12:
-            return None
-        if outcome.type == "ordinal":
-            return outcome.levels[np.digitize(score, [-0.5, 0.5])]
-        return int(score > 0) if outcome.type == "binary" else 2 * score
-
-    return [
-        Person(
-            round(day, 5),
-            [rng.integers(len(levels)) for levels in [*STRATA.values(), SITES]],
-            rng.integers(1 + len(made.eligibility)),
-            [{name: value(outcome, arm) for name, outcome in made.outcomes.items()} for arm in range(len(ARMS))],
-        )
-        for day in rng.exponential(0.5, SIZE).cumsum()
-    ]
-
-
-def run_live(made, people, folder):
-    """Outcomes are entered at once, and the clock stops at each arrival and each end of follow-up."""
-    clock = Clock()
-    start, waits = clock.now, {outcome.follow_up_days for outcome in made.outcomes.values()} - {0}
-    calendar = [(each.day, index) for index, each in enumerate(people)]
-    calendar += [(each.day + wait, -1) for each in people for wait in waits]
-    with open_home(folder, clock=clock) as home:
-        trial, log = home.start_trial(made), home.log(made.id)
-        for day, index in sorted(calendar):
-            clock.now = start + timedelta(seconds=round(day * 86_400, 3))
-            if index < 0:
-                log.write(home.owner, None, due_analysis)
-            else:
-                enrol(trial, log, made, f"P{index}", people[index])
-        trial.close()
-        with log.current() as state:
-            return state.course, state.tallies_at(clock.now, final=True)
-
-
-def enrol(trial, log, made, name, person):
-    strata = {factor: levels[level] for (factor, levels), level in zip(STRATA.items(), person.levels[:-1], strict=True)}
-    for eligible in ([None, *made.eligibility][person.group], None):
-        try:
-            person.arm = ARMS.index(trial.randomize(name, SITES[person.levels[-1]], strata, eligible).arm)
-        except CannotRandomize:
-            continue
-        with log.current() as state:
-            link = state.link
-        person.tickets = [ticket(link), ticket(link, b"block")]
-        values = person.outcomes[person.arm]
-        if lost := [outcome for outcome, value in values.items() if value is None]:
-            trial.declare_missing(name, lost, "lost to follow-up")
-        if known := {outcome: value for outcome, value in values.items() if value is not None}:
-            trial.record_outcomes(name, known)
-        return
-
-
-def cohort_of(made, trials):
-    def column(read):
-        return np.array([[read(person) for person in people] for people in trials]).swapaxes(0, 1)
-
-    def observe(target, some, arms):
-        under_each = column(lambda person: [target.observe(values) for values in person.outcomes]).astype(float)
-        values = np.take_along_axis(under_each[some], arms[..., None], -1)[..., 0]
-        return np.nan_to_num(values).astype(int if target.categorical else float), ~np.isnan(values)
-
-    levels = np.moveaxis(column(lambda person: person.levels), -1, 0)
-    return Cohort(
-        column(lambda person: person.tickets[0]),
-        column(lambda person: person.tickets[1]),
-        observe,
-        column(lambda person: person.day),
-        tuple(levels if made.allocation.stratify_by_site else levels[:-1]),
-        column(lambda person: person.group) if made.eligibility else None,
+def scenario_for(made, keys):
+    return Scenario(
+        name="any",
+        truth={name: dict(zip(ARMS, TRUTH[each.type], strict=True)) for name, each in made.outcomes.items()},
+        accrual_per_day=2,
+        missing=dict.fromkeys(made.outcomes, 0.12),
+        eligibility=[{"arms": arms, "share": 0.3} for arms in made.eligibility],
+        **keys,
     )
+
+
+class Replay:
+    """One row of a simulated cohort, entered in a live trial. The clock stops whenever a look could fall due."""
+
+    def __init__(self, home, clock, made, scenario):
+        self.home, self.clock, self.made, self.scenario = home, clock, made, scenario
+        early = made.document() | {"arms": [arm for arm in made.arms if arm not in scenario.joins]}
+        if made.allocation.ratio:
+            early["allocation"] |= {"ratio": [1, 1], "block_sizes": [4]}
+        self.trial = home.start_trial(checked_design(early) if scenario.joins else made)
+        self.log, self.arms, self.diary, self.order, self.noted = home.log(made.id), [], [], itertools.count(), 0
+
+    def tickets(self, label):
+        with self.log.current() as state:
+            chain = self.trial._context.keys.keyring().chain(state.chain)
+            return [ticket(chain.link(place + 1), label) for place in range(SIZE)]
+
+    def run(self, cohort, row, turned_away):
+        self.cohort, self.row, start = cohort, row, self.clock.now
+        for place, day in enumerate(cohort.days[:, row]):
+            self.plan(day, self.enrol, place)
+        for day in turned_away:
+            self.plan(day, self.turn_someone_away)
+        while self.diary:
+            self.today, _, action, arguments = heapq.heappop(self.diary)
+            self.clock.now = start + timedelta(days=self.today)
+            action(*arguments)
+            self.follow_up()
+        self.clock.now += timedelta(days=30)
+        self.trial.close()
+        self.follow_up()
+        while self.diary:
+            _, _, action, arguments = heapq.heappop(self.diary)
+            action(*arguments)
+
+    def plan(self, day, action, *arguments):
+        if np.isfinite(day):
+            heapq.heappush(self.diary, (day, next(self.order), action, arguments))
+
+    def follow_up(self):
+        """Take the look that the daemon would, and put new verdicts before the committee."""
+        self.log.write(self.home.owner, None, self.ready_look)
+        with self.log.current() as state:
+            verdicts, self.noted = state.looks.verdicts[self.noted :], len(state.looks.verdicts)
+            calendar = state.looks.schedule.next_day - self.clock.now.timestamp() / 86_400
+            if state.phase == "recruiting" and not any(each[2] is int for each in self.diary) and self.diary:
+                self.plan(self.today + calendar + 1e-9, int)
+        for verdict in verdicts:
+            self.plan(self.today + (self.scenario.committee_days or 0), self.accept, verdict.id)
+
+    def ready_look(self, state, now):
+        return [take_look(state, now, cause)] if (cause := state.looks.look_ready(state, now)) else []
+
+    def turn_someone_away(self):
+        self.log.write(self.home.owner, None, lambda state, now: [take_look(state, now, "allocation")])
+
+    def accept(self, number):
+        with self.log.current() as state:
+            waiting = state.looks.verdicts[number - 1].fate == "waiting"
+        if waiting:
+            self.trial.decide(number, accept=True, reason="as the protocol says")
+
+    def enrol(self, place):
+        made, cohort, at = self.made, self.cohort, (place, self.row)
+        strata = {factor: STRATA[factor][levels[at]] for factor, levels in zip(STRATA, cohort.levels, strict=True)}
+        site = SITES[0 if cohort.sites is None else cohort.sites[at]]
+        covariates = {name: float(values[at]) for name, values in cohort.covariates.items()}
+        for eligible in ([None, *made.eligibility][0 if cohort.groups is None else cohort.groups[at]], None):
+            try:
+                arm = ARMS.index(self.trial.randomize(f"P{place}", site, strata, eligible, covariates).arm)
+            except CannotRandomize:
+                continue
+            self.arms.append(arm)
+            if place + 1 in self.scenario.joins.values():
+                self.trial.amend(made, reason="a new arm")
+            for name in made.outcomes:
+                self.plan_reports(place, name, arm)
+            return
+
+    def plan_reports(self, place, name, arm):
+        outcome, arms = self.made.outcomes[name], np.full((1, self.cohort.tickets.shape[1]), arm)
+        value, present, days = (
+            None if each is None else each[0, self.row]
+            for each in self.cohort.observe(self.made.targets[name], slice(place, place + 1), arms)
+        )
+        since = self.today + (self.cohort.lags[name][place, self.row] if name in self.cohort.lags else 0)
+        waits = [outcome.follow_up_days] if days is None else [2, 4, 6]
+        for wait in waits:
+            if present is not None and not present:
+                report = None
+            elif days is None:
+                report = {name: list(outcome.scale)[value] if outcome.scale else float(value)}
+            else:
+                report = {name: int(value and days <= wait), f"{name}_days": float(min(days, wait))}
+            if name in self.cohort.lags:
+                self.plan(since + wait + 1e-10 * bool(wait), self.report, place, name, report)
+            else:
+                self.report(place, name, report)
+            self.plan(self.today + wait + 1e-10, float)
+
+    def report(self, place, name, values):
+        if values is None:
+            self.trial.declare_missing(f"P{place}", [name], "lost to follow-up")
+        else:
+            self.trial.record_outcomes(f"P{place}", values)
 
 
 def bits(mask):
     return sum(2**arm for arm in np.flatnonzero(mask).tolist())
 
 
-@pytest.mark.parametrize("count", [2, pytest.param(25, marks=pytest.mark.campaign)])
+@pytest.mark.parametrize("count", [2, pytest.param(15, marks=pytest.mark.campaign)])
 @pytest.mark.parametrize("name", DESIGNS)
-def test_the_engine_assigns_and_judges_as_a_live_trial_does(name, count, tmp_path, monkeypatch):
+def test_a_simulated_trial_equals_the_live_one(name, count, tmp_path, monkeypatch):
     monkeypatch.setattr(secrets, "token_bytes", random.Random(1).randbytes)
-    made = design(ARMS, control="A", max_participants=SIZE, strata=STRATA, sites=SITES, **DESIGNS[name])
-    rng = np.random.default_rng(1)
-    trials = [people_for(made, rng) for _ in range(count)]
-    live = [
-        run_live(made.model_copy(update={"id": f"trial-{row}"}), people, tmp_path) for row, people in enumerate(trials)
-    ]
+    keys = {key: value for key, value in DESIGNS[name].items() if key != "scenario"}
+    made = design(ARMS, control="A", max_participants=SIZE, strata=STRATA, sites=SITES, **keys)
+    scenario, clock = scenario_for(made, DESIGNS[name].get("scenario", {})), Clock()
+    drawn, turned_away = draw_cohort(made, scenario, count, np.random.default_rng(1)), [[] for _ in range(count)]
+    if drawn.sites is not None:
+        drawn.sites[0] = 0  # a live trial numbers its sites as they first appear
 
-    simulated = run_trials(made, cohort_of(made, trials))
+    def redraw(rows, start, today, recruiting):
+        """An arrival that calls for a look has done so, even if the look's verdict then turns that person away."""
+        for row, place, day in zip(rows, start, today, strict=True):
+            turned_away[row] += [day] * int(day == drawn.days[place, row])
+        drawn.redraw(rows, start, today, recruiting)
 
-    assert simulated.arms.T.tolist() == [[person.arm for person in people] for people in trials]
-    assert simulated.acted.any() == bool(made.stopping)
-    for row, (course, tallies) in enumerate(live):
-        assert (bits(simulated.open[row]), bits(simulated.won[row])) == (course.open, course.won)
-        assert simulated.ended[row] == course.concluded
-        for number, arms in enumerate(simulated.acted[row], 1):
-            assert bits(arms) == sum(ruling.arms for ruling in course.rulings if ruling.rule_number == number)
-        for target, tally in simulated.tallies.items():
-            cells = slice(None if tally.target.categorical else 1)
-            assert (tally.cells[row].sum(0)[:, cells] == np.sum(tallies[target], 0)[:, cells]).all()
+    with open_home(tmp_path, clock=clock) as home:
+        live = [Replay(home, clock, made.model_copy(update={"id": f"trial-{row}"}), scenario) for row in range(count)]
+        tickets, size_tickets = (np.array([each.tickets(label) for each in live]).T for label in (b"draw", b"block"))
+        cohort = replace(drawn, tickets=tickets, size_tickets=size_tickets, redraw=redraw)
+        simulated = run_to_end(
+            Trials(made, cohort, late_arms=scenario.joins), scenario.joins, scenario.committee_days or 0
+        )
+
+        assert simulated.acted.any() == bool(made.stopping)
+        for row, each in enumerate(live):
+            each.run(cohort, row, turned_away[row])
+            assert simulated.arms[:, row].tolist() == each.arms + [NOBODY] * (SIZE - len(each.arms))
+            with each.log.current() as state:
+                looks, tallies = state.looks, snapshot(state, clock.now, final=True).tallies
+            status = simulated.status
+            found = zip(map(bits, status.open[row]), map(bits, status.won[row]), status.ended[row], strict=True)
+            assert list(found) == [subgroup[:3] for subgroup in looks.arms.subgroups]
+            assert status.control[row] == looks.arms.control
+            assert simulated.looks[row] == len(looks.look_seqs) - 1
+            for number, arms in enumerate(simulated.acted[row], 1):
+                given = [verdict.arms for verdict in looks.verdicts if verdict.rule_number == number]
+                assert bits(arms) == np.bitwise_or.reduce([0, *given])
+            for target, tally in simulated.tallies.items():
+                cells = slice(None if tally.target.categorical or tally.target.time_to_event else 1)
+                found, logged = tally.cells[row].sum(0), np.sum(tallies[target], 0)
+                assert found[: len(logged), cells] == pytest.approx(logged[:, cells])

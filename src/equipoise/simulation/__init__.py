@@ -2,10 +2,11 @@
 
 from equipoise.simulation.calibration import Calibration, Confirmation, calibrate
 from equipoise.simulation.results import ArmResult, Result, RuleResult, Simulation
-from equipoise.simulation.scenarios import Scenario, load_scenarios
+from equipoise.simulation.scenarios import load_scenarios
 from equipoise.simulation.simulating import simulate
 from equipoise.simulation.variants import equal_randomization
 from equipoise.simulation.workers import cluster_executor
+from equipoise.simulation.world import Scenario
 
 __all__ = [
     "ArmResult",

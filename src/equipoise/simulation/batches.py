@@ -14,6 +14,8 @@ MAX_REPS = 100_000_000
 MOST_TRIALS = 4000
 MOST_PARTICIPANTS = 4_000_000
 """In one batch, which bounds a worker's memory."""
+MOST_FITS, MOST_FITTED = 500, 500_000
+"""The trials and participants in one batch of a design that has a regression."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ def batches(design: Design, reps: int, seed: int, purpose: str) -> Iterator[Batc
     cells = sum(len(target.cells) or 3 for target in design.targets.values())
     room = max(design.max_participants, cells * len(design.arms) * (1 + len(design.eligibility)))
     largest = min(20 * math.isqrt(reps), MOST_TRIALS, max(MOST_PARTICIPANTS // room, 1))
+    if any(target.regression for target in design.targets.values()):
+        largest = min(largest, MOST_FITS, max(MOST_FITTED // room, 1))
     count = -(-reps // largest)
     for index in range(count):
         yield Batch((reps + index) // count, seed, (index, *purpose.encode()))

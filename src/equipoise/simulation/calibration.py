@@ -1,72 +1,86 @@
-"""The threshold of a winning rule that gives a chosen family-wise type I error.
+"""Calibration: the bounds that hold a design's type I error, and the sample size that gives it a chosen power."""
 
-A win ends recruitment, so until the rule first fires a trial runs the same whatever its threshold. One run
-in which it never fires therefore serves every threshold: each trial records how near it came.
-"""
-
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from contextlib import closing
 from functools import partial
+from statistics import NormalDist
 
+import msgspec
 import numpy as np
 from msgspec import Struct
 
-from equipoise.allocation import stopping
-from equipoise.allocation.evidence import Evidence
-from equipoise.allocation.look import Computed, ProbabilitySource, rounded
-from equipoise.allocation.ppb import FAILED, PPB, Floats, Integers
-from equipoise.design import Binary, Design, Ordinal, StoppingRule
+from equipoise.arrays import Floats, Mask
+from equipoise.design import Design
 from equipoise.design.files import nearest
 from equipoise.design.loading import design_hash
 from equipoise.errors import Refused
-from equipoise.simulation.batches import Batch, batches, checked_seed, refuse_external
-from equipoise.simulation.engine import run_trials
-from equipoise.simulation.population import draw_cohort, true_values
-from equipoise.simulation.scenarios import Scenario, Scenarios, Spread, fitting
-from equipoise.simulation.simulating import Progress, results_of, versions
-from equipoise.simulation.variants import binding, overruled, with_bound, with_rules
-from equipoise.simulation.workers import in_order
+from equipoise.simulation.batches import Batch, checked_seed, refuse_external
+from equipoise.simulation.running import Progress, Runner, run_batch, versions
+from equipoise.simulation.scenarios import Scenarios, fitting
+from equipoise.simulation.thresholds import bound_of, calibrated, committees
+from equipoise.simulation.truth import working_arms
+from equipoise.simulation.variants import with_bound, with_rules, with_size
+from equipoise.simulation.world import Scenario
 
 FEWEST_ERRORS = 10
 """`reps` times `alpha` must reach this, or the threshold would rest on a handful of trials."""
-DIGITS = 6
+MOST_GROWTH = 16
+"""The sample size is sought up to this many times the design's own."""
 
 
-class Confirmation(Struct, frozen=True):
-    """The chance of any win at the calibrated threshold, on fresh seeds.
+class Confirmation(Struct, frozen=True, kw_only=True):
+    """What the calibrated design does under one scenario, on fresh seeds.
 
-    Under a `null` scenario that is the type I error, and `holds` says whether it is within two standard
-    errors of the target or under it, counting the errors of both runs. Otherwise `holds` is None.
+    Under a `null` scenario `prob_win` is the type I error, and `holds` says whether it is within two standard
+    errors of the target or under it, counting the errors of both runs. Under any other, `power` is the chance that
+    an arm that truly works wins, and `holds` is None unless a power was asked for.
     """
 
     scenario: str
     null: bool
-    drift: dict[str, float]
+    drift: dict[str, object]
+    overruled: bool
+    """Whether the drops and stops that are not binding were overruled. If not, they were followed."""
     prob_win: float
     prob_win_se: float
+    power: float | None
+    power_se: float | None
     holds: bool | None
 
 
-class Calibration(Struct, frozen=True):
+class Bound(Struct, frozen=True):
     """Give stopping rule number `rule` (from 1) the line `key = threshold`; it had `original`."""
+
+    rule: int
+    key: str
+    original: float | list[float]
+    threshold: float | list[float]
+
+
+class Calibration(Bound, frozen=True, kw_only=True):
+    """`bounds` has every rule that was tuned. The fields of a `Bound` repeat the first of them."""
 
     design: str
     design_hash: str
     seed: int
     versions: dict[str, str]
+    exact: bool
     reps: int
     alpha: float
-    rule: int
-    key: str
-    original: float | list[float]
-    threshold: float | list[float]
+    power: float | None
+    max_participants: int
+    bounds: list[Bound]
     ignored_rules: list[int]
+    """The rules that a committee may overrule. The error holds whether it does or not."""
     confirmations: list[Confirmation]
     holds: bool
 
     def applied_to(self, design: Design) -> Design:
-        return _replacing(design, self.rule - 1, self.threshold)
+        rules = list(design.stopping)
+        for bound in self.bounds:
+            rules[bound.rule - 1] = with_bound(rules[bound.rule - 1], bound.threshold)
+        return with_rules(design if self.power is None else with_size(design, self.max_participants), rules)
 
 
 def calibrate(
@@ -79,169 +93,168 @@ def calibrate(
     executor: Executor | None = None,
     progress: Progress | None = None,
     *,
-    rule: int | None = None,
+    rule: int | Sequence[int] | None = None,
     null: Sequence[str] | None = None,
+    power: float | None = None,
+    exact: bool = False,
+    check_drift: bool = True,
 ) -> Calibration:
     """Find the most lenient threshold at which no null scenario has a win in over `alpha` of its trials.
 
-    `rule` numbers the stopping rule from 1, and is by default the last that declares a win. `null` names
-    the scenarios in which any win is an error; by default, those where the rule's claim is true of no arm.
-    A rule with a threshold for each look keeps their distances from certainty in proportion.
+    `rule` numbers one or more stopping rules from 1, and is by default the last that declares a win. Their bounds
+    keep their distances from certainty in proportion. `null` names the scenarios in which any win is an error; by
+    default, those in which no arm works. Given a `power`, it also finds the least `max_participants` at which every
+    other scenario has that power.
     """
-    seed, reps = checked_seed(reps, seed), int(reps)
+    seed = checked_seed(reps, seed)
+    runner = Runner(int(reps), seed, workers, executor, progress, exact)
     refuse_external(design)
     if not 0 < alpha <= 0.5:
         raise Refused(f"alpha must be above 0 and at most 0.5, not {alpha}")
     if reps * alpha < FEWEST_ERRORS:
         raise Refused(f"an alpha of {alpha:g} needs reps of at least {np.ceil(FEWEST_ERRORS / alpha):,.0f}")
-    index = _winning_rule(design, rule)
-    chosen, given = design.stopping[index], fitting(scenarios, design)
+    if power is not None and not alpha < power < 1:
+        raise Refused(f"power must be above alpha and under 1, not {power}")
+    chosen, given = _chosen_rules(design, rule), fitting(scenarios, design)
     nulls = _nulls(design, chosen, given, null)
-    checks = [
-        variant for each in given for variant in (_with_and_without_drift(design, each) if each in nulls else [each])
+    others = [each for each in given if each not in nulls]
+    versions_of = partial(_with_and_without_drift, design) if check_drift else lambda each: [each]
+    checked = [variant for each in nulls for variant in versions_of(each)]
+    runner.planned = (len(committees(design)) * (len(nulls) + len(checked)) + len(others)) * runner.reps
+
+    def tuned(size: int) -> Design:
+        return calibrated(with_size(design, size), chosen, nulls, alpha, runner)
+
+    found = tuned(design.max_participants) if power is None else _sized(design, tuned, others, alpha, power, runner)
+    cases = [(each, overruled, True) for each in checked for overruled in committees(found)]
+    cases += [(each, False, False) for each in others]
+    cases.sort(key=lambda case: [each.name for each in given].index(case[0].name))
+    confirmations = _confirmed(found, cases, alpha, power, runner)
+    bounds = [
+        Bound(index + 1, "below" if old.above is None else "above", bound_of(old), bound_of(found.stopping[index]))
+        for index, old in ((index, design.stopping[index]) for index in chosen)
     ]
-    strict, spent = binding(overruled(design)), len(nulls) * reps
-
-    def report(before: int, done: int, _: int = 0) -> None:
-        if progress:
-            progress(before + done, spent + len(checks) * reps)
-
-    jobs = (
-        partial(_nearest_misses, strict, index, each, batch)
-        for each in nulls
-        for batch in batches(design, reps, seed, f"calibrate {each.name}")
-    )
-    misses, done = np.empty(spent), 0
-    with closing(in_order(jobs, workers, executor)) as answers:
-        for more in answers:
-            misses[done : done + len(more)], done = more, done + len(more)
-            report(0, done)
-    threshold = _scaled(chosen, np.sort(misses.reshape(-1, reps))[:, int(alpha * reps + 1e-9)].min(), alpha)
-
-    cases = [(_replacing(strict, index, threshold), each) for each in checks]
-    results = results_of(cases, reps, seed, workers, executor, partial(report, spent))
-    limit = alpha + 2 * (2 * alpha * (1 - alpha) / reps) ** 0.5
-    confirmations = []
-    for each, result in zip(checks, results, strict=True):
-        is_null = any(each.name == other.name for other in nulls)
-        holds = result.prob_win <= limit if is_null else None
-        confirmations.append(Confirmation(each.name, is_null, each.drift, result.prob_win, result.prob_win_se, holds))
     return Calibration(
+        *msgspec.structs.astuple(bounds[0]),
         design=design.id,
         design_hash=design_hash(design),
         seed=seed,
         versions=versions(),
-        reps=reps,
+        exact=exact,
+        reps=runner.reps,
         alpha=alpha,
-        rule=index + 1,
-        key="below" if chosen.above is None else "above",
-        original=_bounds(chosen),
-        threshold=threshold,
-        ignored_rules=[
-            n for n, each in enumerate(design.stopping, 1) if each.then != "win" and not design.allocation.binding
-        ],
+        power=power,
+        max_participants=found.max_participants,
+        bounds=bounds,
+        ignored_rules=[n for n, each in enumerate(design.stopping, 1) if not (each.wins or design.allocation.binding)],
         confirmations=confirmations,
         holds=all(each.holds is not False for each in confirmations),
     )
 
 
-def _winning_rule(design: Design, number: int | None) -> int:
-    winning = [n for n, rule in enumerate(design.stopping, 1) if rule.then == "win"]
+def _chosen_rules(design: Design, given: int | Sequence[int] | None) -> list[int]:
+    """Their indices, with a winning rule first."""
+    winning = [n for n, rule in enumerate(design.stopping, 1) if rule.wins]
     if not winning:
-        raise Refused(f'the design {design.id} has no stopping rule with then = "win" to calibrate')
-    if number is not None and number not in winning:
-        raise Refused(f"rule {number} does not declare a win; choose {' or '.join(map(str, winning))}")
-    return (number or winning[-1]) - 1
+        raise Refused(f"the design {design.id} has no stopping rule that declares a win, so none to calibrate")
+    numbers = [given] if isinstance(given, int) else list(dict.fromkeys(given or winning[-1:]))
+    if unknown := [number for number in numbers if not 1 <= number <= len(design.stopping)]:
+        raise Refused(f"there is no rule {unknown[0]}; the design's run from 1 to {len(design.stopping)}")
+    if not set(numbers) & set(winning):
+        raise Refused(f"rule {numbers[0]} does not declare a win; choose or add {' or '.join(map(str, winning))}")
+    return [number - 1 for number in sorted(numbers, key=lambda number: number not in winning)]
 
 
-def _nulls(design: Design, rule: StoppingRule, given: list[Scenario], names: Sequence[str] | None) -> list[Scenario]:
-    known = [each.name for each in given]
+def _nulls(design: Design, chosen: list[int], given: list[Scenario], names: Sequence[str] | None) -> list[Scenario]:
+    known, rules = [each.name for each in given], [rule for index in chosen if (rule := design.stopping[index]).wins]
     if unknown := [f"{name}{nearest(name, known)}" for name in names or () if name not in known]:
         raise Refused("there is no such scenario", unknown)
-    nulls = [each for each in given if (each.name in names if names else _is_null(design, rule, each))]
+    nulls = [each for each in given if (each.name in names if names else not working_arms(design, each, rules).any())]
     if not nulls:
         raise Refused("no scenario is null for this rule; add one in which the arms are alike, or name one as null")
     return nulls
 
 
-def _is_null(design: Design, rule: StoppingRule, scenario: Scenario) -> bool:
-    """An arm that beats the control by less than a positive margin is still no false finding."""
-    target, control = design.target_of(rule), design.control_index
-    sign = 1 if target.higher else -1
-    benefit = sign * true_values(design, scenario, target)[0]
-    slack = 1e-9 * max(np.abs(benefit).max(), 1)
-    gains = np.ptp(benefit, keepdims=True) if control is None else np.delete(benefit, control) - benefit[control]
-    if rule.when == "best":
-        return bool(np.ptp(benefit) <= slack)
-    if rule.when == "beats_value":
-        return bool(benefit.max() <= sign * (rule.value or 0.0) + slack)
-    if rule.when == "beats_control":
-        return bool(gains.max() <= min(rule.margin or 0.0, 0.0) + slack)
-    return bool(np.abs(gains).min() >= (rule.margin or 0.0) - slack)
-
-
 def _with_and_without_drift(design: Design, scenario: Scenario) -> list[Scenario]:
-    drift = scenario.drift or {name: _usual_drift(design, scenario, name) for name in design.target.components}
+    drift = scenario.drift or {name: scenario.law(design, name).usual_drift() for name in design.target.components}
     return [scenario.model_copy(update={"drift": each}) for each in ({}, drift)]
 
 
-def _usual_drift(design: Design, scenario: Scenario, name: str) -> float:
-    """An improvement: 0.1 in a rate, 0.5 in log odds, or a quarter of a standard deviation."""
-    outcome = design.outcomes[name]
-    sign = 1 if outcome.better == "higher" else -1
-    if isinstance(outcome, Binary):
-        rates = true_values(design, scenario, design.targets[name])[0]
-        better, worse = (1 - rates.max(), rates.min())[::sign]
-        return float(sign * min(better, 0.1) if better >= min(worse, 0.1) else -sign * min(worse, 0.1))
-    if isinstance(outcome, Ordinal):
-        return sign * 0.5 * (1 if not outcome.scores or outcome.scores[-1] > outcome.scores[0] else -1)
-    sds = [each.sd if isinstance(each, Spread) else outcome.sd or 0.0 for each in scenario.truth[name].values()]
-    return sign * max(sds) / 4
+def _wins(design: Design, scenario: Scenario, works: Mask, exact: bool, batch: Batch) -> Floats:
+    """The number of trials with any win, and with a win by an arm that works."""
+    won = run_batch(design, scenario, batch, exact).status.won
+    return np.array([won.any((1, 2)).sum(), (won & works).any((1, 2)).sum()], float)
 
 
-def _nearest_misses(design: Design, index: int, scenario: Scenario, batch: Batch) -> Floats:
-    """For each trial, the factor on the rule's distance from certainty past which the trial has a win."""
-    rule, misses = design.stopping[index], np.full(batch.trials, np.inf)
-    certain = 0 if rule.above is None else PPB
-
-    def asking(evidence: Evidence, trials: Integers, bounds: Integers) -> ProbabilitySource:
-        def ask(computed: Computed) -> Integers:
-            parts, rows, among = rounded(computed), computed.rows, computed.among
-            if computed.purpose != index:
-                return parts
-            control = np.full_like(rows, -1 if design.control_index is None else design.control_index)
-            able = stopping.judged_arms(evidence, rule, among, control) & (parts != FAILED)
-            able &= stopping.has_enough_outcomes(evidence, rule, None, rows, among, control)
-            distance = np.where(able, np.abs(certain - parts), np.inf).min(-1)
-            factor = distance / np.maximum(np.abs(certain - bounds[rows, index]), 1)
-            misses[trials[rows]] = np.minimum(misses[trials[rows]], factor)
-            return np.where(parts == FAILED, FAILED, PPB - certain)
-
-        return ask
-
-    trials = run_trials(design, draw_cohort(design, scenario, batch.trials, batch.rng()), asking)
-    return np.where(trials.won.any(-1), -1.0, misses)
+def _win_chances(cases: Sequence[tuple[Design, Scenario]], purpose: str, runner: Runner) -> Floats:
+    """[case, 2], as in `_wins`. The second is NaN where no arm works."""
+    works = [working_arms(design, scenario) for design, scenario in cases]
+    tasks = [
+        (design, f"{purpose} {scenario.name}", partial(_wins, design, scenario, arms, runner.exact))
+        for (design, scenario), arms in zip(cases, works, strict=True)
+    ]
+    totals = np.array([[0, 0 if arms.any() else np.nan] for arms in works])
+    for place, more in runner.run(tasks):
+        totals[place] = totals[place] + more
+    return totals / runner.reps
 
 
-def _scaled(rule: StoppingRule, factor: float, alpha: float) -> float | list[float]:
-    """The rule's bounds at `factor` times their distance from certainty, rounded to the strict side."""
-    given, certain = _bounds(rule), 0 if rule.above is None else 1
-    distances = np.maximum(np.abs(certain - np.atleast_1d(given)), 1 / PPB) * factor
-    if factor < 0:
-        raise Refused(f"the other rules alone declare a win in over {alpha:g} of null trials; make them stricter")
-    if distances.max() >= 1:
-        raise Refused(f"no threshold of this rule gives a type I error as high as {alpha:g}")
-    if distances.min() < 10**-DIGITS:
-        raise Refused(f"no threshold short of certainty gives a type I error as low as {alpha:g}")
-    bounds: list[float] = np.abs(certain - np.floor(distances * 10**DIGITS) / 10**DIGITS).round(DIGITS).tolist()
-    return bounds if isinstance(given, list) else bounds[0]
+def _confirmed(
+    design: Design, cases: list[tuple[Scenario, bool, bool]], alpha: float, power: float | None, runner: Runner
+) -> list[Confirmation]:
+    """Each case is a scenario, whether the committee overrules, and whether the scenario is null."""
+
+    def error(chance: float) -> float:
+        return math.sqrt(chance * (1 - chance) / runner.reps)
+
+    chances = _win_chances([(committees(design)[overruled], each) for each, overruled, _ in cases], "simulate", runner)
+    confirmations = []
+    for (scenario, overruled, null), (wins, true_wins) in zip(cases, chances.tolist(), strict=True):
+        has_power, holds = not null and not math.isnan(true_wins), None
+        if null:
+            holds = wins <= alpha + 2 * math.sqrt(2) * error(alpha)
+        elif power and has_power:
+            holds = true_wins >= power - 2 * math.sqrt(2) * error(power)
+        confirmations.append(
+            Confirmation(
+                scenario=scenario.name,
+                null=null,
+                drift=scenario.model_dump(include={"drift"}, exclude_defaults=True).get("drift", {}),
+                overruled=overruled,
+                prob_win=wins,
+                prob_win_se=error(wins),
+                power=true_wins if has_power else None,
+                power_se=error(true_wins) if has_power else None,
+                holds=holds,
+            )
+        )
+    return confirmations
 
 
-def _bounds(rule: StoppingRule) -> float | list[float]:
-    return (rule.below if rule.above is None else rule.above) or 0.0
-
-
-def _replacing(design: Design, index: int, bound: float | list[float]) -> Design:
-    return with_rules(
-        design, [with_bound(each, bound) if n == index else each for n, each in enumerate(design.stopping)]
-    )
+def _sized(
+    design: Design, tuned: Callable[[int], Design], others: list[Scenario], alpha: float, power: float, runner: Runner
+) -> Design:
+    """The smallest design with that power, to about 2%. Each guess takes z(power) + z(1 - alpha) to grow as root n."""
+    if not (others := [each for each in others if working_arms(design, each).any()]):
+        raise Refused("to find a sample size, add a scenario in which an arm works")
+    rule, z = design.allocation, NormalDist().inv_cdf
+    places = [
+        rule.burn_in or 0,
+        *(rule.update_at or ()),
+        *(look for each in design.stopping for look in each.looks or ()),
+    ]
+    least = max(len(design.arms), *places, *(place + 1 for each in others for place in each.joins.values()))
+    most = min(MOST_GROWTH * design.max_participants, 1_000_000)
+    size, too_small, enough = design.max_participants, least - 1, None
+    while True:
+        tried = tuned(size)
+        reached = float(_win_chances([(tried, each) for each in others], "size", runner)[:, 1].min())
+        too_small, enough = (too_small, tried) if reached >= power else (size, enough)
+        if enough is None and size >= most:
+            raise Refused(f"the power is only {reached:.3f} with {size:,} participants, so {power:g} is out of reach")
+        top, step = enough.max_participants if enough else most + 1, max(size // 50, 1)
+        if enough and top - too_small <= step:
+            return enough
+        signal = z(min(max(reached, alpha + 0.01), 0.999)) - z(alpha)
+        guess = round(size * min(((z(power) - z(alpha)) / signal) ** 2, 4))
+        size = max(min(max(guess, too_small + step), top - (step if enough else 1)), too_small + 1)

@@ -1,181 +1,242 @@
-"""From a scenario to random participants, and to the true values that their outcomes estimate.
+"""From a scenario to random participants, and their outcomes under every arm.
 
-Each participant has one latent number for each outcome, which gives that outcome under every arm.
-Outcomes depend on each other through those numbers: a Gaussian copula.
+Outcomes depend on each other through their latent numbers: a Gaussian copula.
 """
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import numpy as np
 
-from equipoise.allocation.ppb import Floats, Integers, Mask
-from equipoise.design import Binary, Continuous, Design, Target
-from equipoise.simulation.cohort import Cohort, Numbers, random_tickets, uniform
-from equipoise.simulation.scenarios import Scenario, Spread
+from equipoise.arrays import Floats, Integers, Mask
+from equipoise.design import Design, Target
+from equipoise.simulation.cohort import Cohort, Numbers, Observed, random_tickets
+from equipoise.simulation.laws import Law
+from equipoise.simulation.world import Chances, Effect, Scenario
 
-KNOTS = np.linspace(0, 1, 17)
-"""How far recruitment has got, at the points between which true values are interpolated."""
+Uniform = Callable[[int], Numbers]
+"""A number of rows -> numbers[row, trial] between 0 and 1."""
 
 
 @dataclass(frozen=True)
-class Law:
-    """One outcome's distribution on each arm, at each `progress` from first participant (0) to last (1)."""
+class Baseline:
+    """What is known of the participants at randomization, as in a `Cohort`."""
 
-    design: Design
-    scenario: Scenario
-    name: str
-
-    def values(self, latent: Numbers, arms: Integers, progress: Floats) -> Numbers:
-        """Measurements, or levels counted from 0, for latent[participant, trial]: normal, or uniform."""
-        if isinstance(self.design.outcomes[self.name], Continuous):
-            return _on(self.means(progress), arms) + self._spreads()[:, 1].take(arms) * latent
-        first, *others = self._cuts(progress).astype(latent.dtype)
-        level = (latent >= _on(first, arms)).view(np.uint8)
-        for cut in others:
-            level += latent >= _on(cut, arms)
-        return level
-
-    def means(self, progress: Floats) -> Floats:
-        """The mean score[progress, arm]; one row if there is no drift."""
-        outcome = self.design.outcomes[self.name]
-        if isinstance(outcome, Continuous):
-            return self._spreads()[:, 0] + self._shift(progress)
-        scores = np.array(list(outcome.scale.values()))
-        means: Floats = scores[0] + np.tensordot(np.diff(scores), 1 - self._cuts(progress), 1)
-        return means
-
-    def _shift(self, progress: Floats) -> Floats:
-        change = self.scenario.drift.get(self.name)
-        return change * progress[:, None] if change else np.zeros((1, 1))
-
-    def _spreads(self) -> Floats:
-        known = self.design.targets[self.name].sd
-        given = [self.scenario.truth[self.name][arm] for arm in self.design.arms]
-        return np.array([(each.mean, each.sd) if isinstance(each, Spread) else (each, known) for each in given])
-
-    def _cuts(self, progress: Floats) -> Floats:
-        """P(at or under each level but the last)[level, progress, arm]."""
-        given = np.array([self.scenario.truth[self.name][arm] for arm in self.design.arms])
-        if isinstance(self.design.outcomes[self.name], Binary):
-            return np.array([1 - given - self._shift(progress)])
-        under = (given.cumsum(1) / given.sum(1, keepdims=True)).T[:-1, None]
-        return np.array(under / (under + (1 - under) * np.exp(self._shift(progress))))
-
-
-def _on(table: Floats, arms: Integers) -> Floats:
-    """table[participant or 1, arm] at arms[participant, trial]."""
-    places = arms if len(table) == 1 else arms + np.arange(len(table))[:, None] * table.shape[1]
-    found: Floats = table.take(places)
-    return found
+    levels: dict[str, Numbers]
+    covariates: dict[str, Floats]
+    sites: Numbers | None
+    site_effects: dict[str, Floats]
+    """[outcome][participant, trial]: the random part of the site's effect, which is drawn anew for each trial."""
 
 
 @dataclass(frozen=True)
 class Outcomes:
-    """latent[outcome][participant, trial], and uniform numbers in `lost` that say who goes missing."""
+    """Uniform numbers[participant, trial] say who goes missing (`lost`) and how soon they drop out (`leaving`)."""
 
     design: Design
     scenario: Scenario
+    baseline: Baseline
     latent: Mapping[str, Numbers]
-    lost: Mapping[str, Numbers]
     progress: Floats
+    lost: Mapping[str, Numbers] = field(default_factory=dict)
+    leaving: Numbers | None = None
 
-    def observe(self, target: Target, some: slice, arms: Integers) -> tuple[Numbers, Mask | None]:
+    @cached_property
+    def laws(self) -> dict[str, Law]:
+        return {name: self.scenario.law(self.design, name) for name in self.design.outcomes}
+
+    def observe(self, target: Target, some: slice, arms: Integers) -> Observed:
         """`Target.observe`, for many participants at once."""
+        if target.time_to_event:
+            days, last = (
+                self._values(target.name, some, arms),
+                np.minimum(self._last_day(some, arms), target.follow_up_days),
+            )
+            return Observed(days <= last, self._kept(target.name, some, arms), np.minimum(days, last))
         total: Numbers | None = None
         present: Mask | None = None
         for index, (name, outcome) in enumerate(target.components.items()):
-            law = Law(self.design, self.scenario, name)
-            values = law.values(self.latent[name][some], arms, self.progress[some])
-            if name in self.lost:
-                chance = self.scenario.missing[name]
-                chances = [chance[arm] if isinstance(chance, dict) else chance for arm in self.design.arms]
-                kept = self.lost[name][some] >= np.take(chances, arms)
-                if outcome.substitute is None:
-                    present = kept if present is None else present & kept
-                else:
-                    stand_in = self.design.targets[name].observe({name: None})
-                    assert stand_in is not None
-                    values = np.where(kept, values, stand_in)
-            if not target.categorical:
-                assert target.weights
-                scores = values if isinstance(outcome, Continuous) else np.take([*outcome.scale.values()], values)
-                values = target.weights[index] * scores
-                total = values if total is None else total + values
+            values, kept = self._values(name, some, arms), self._kept(name, some, arms)
+            if self.leaving is not None:
+                kept = _both(kept, self._last_day(some, arms) >= outcome.follow_up_days)
+            if kept is not None and (stand_in := self.design.targets[name].observe({name: None})) is not None:
+                values = np.where(kept, values, stand_in)
             else:
-                total = values if total is None else total * np.int64(len(self.design.targets[name].cells)) + values
+                present = _both(present, kept)
+            if target.categorical:
+                total = values if total is None else total * np.int64(len(outcome.scale)) + values
+            else:
+                assert target.weights
+                scores = target.weights[index] * (
+                    np.take([*outcome.scale.values()], values) if outcome.scale else values
+                )
+                total = scores if total is None else total + scores
         assert total is not None
-        return total, present
+        return Observed(total, present)
+
+    def shift(self, name: str, some: slice, arms: Integers) -> Floats | None:
+        """What the participants' strata, covariates and sites add to an outcome's linear predictor."""
+        design, scenario, baseline = self.design, self.scenario, self.baseline
+        if not scenario.varies(name):
+            return None
+
+        def table(effects: Mapping[str, Effect], names: Iterable[str]) -> Floats:
+            return np.array([_for_each_arm(design, effects.get(each, 0.0)) for each in names])
+
+        shift = np.zeros(arms.shape)
+        for factor, effects in scenario.strata_effects.get(name, {}).items():
+            shift = shift + table(effects, design.strata[factor])[baseline.levels[factor][some], arms]
+        for covariate, slopes in scenario.covariate_effects.get(name, {}).items():
+            centre, scale = design.covariates[covariate].centre, design.covariates[covariate].scale
+            shift = (
+                shift + _for_each_arm(design, slopes)[arms] * (baseline.covariates[covariate][some] - centre) / scale
+            )
+        if name in scenario.site_effects and baseline.sites is not None:
+            shift = shift + table(scenario.site_effects[name], scenario.site_shares(design))[baseline.sites[some], arms]
+        return shift + baseline.site_effects[name][some] if name in baseline.site_effects else shift
+
+    def _values(self, name: str, some: slice, arms: Integers) -> Numbers:
+        drift = self.scenario.drift_at(self.design, name, self.progress[some])
+        return self.laws[name].values(self.latent[name][some], arms, drift, self.shift(name, some, arms))
+
+    def _kept(self, name: str, some: slice, arms: Integers) -> Mask | None:
+        if name not in self.lost:
+            return None
+        kept: Mask = self.lost[name][some] >= _for_each_arm(self.design, self.scenario.missing[name]).take(arms)
+        return kept
+
+    def _last_day(self, some: slice, arms: Integers) -> Floats:
+        """People drop out at a constant rate, so that the scenario's share has gone by the end of all follow-up."""
+        if self.leaving is None:
+            return np.array(np.inf)
+        chances = _for_each_arm(self.design, self.scenario.dropout or 0.0).clip(1e-300, 1 - 1e-15)
+        longest = max(outcome.follow_up_days for outcome in self.design.outcomes.values())
+        days: Floats = longest * np.log1p(-self.leaving[some].astype(float)) / np.log1p(-chances).take(arms)
+        return days
 
 
 def draw_cohort(design: Design, scenario: Scenario, trials: int, rng: np.random.Generator) -> Cohort:
     size = design.max_participants
     shape = (size, trials)
 
-    def choose(chances: Iterable[float]) -> Numbers:
-        cumulative = np.cumsum(list(chances))
-        drawn, chosen = uniform(rng, shape), np.zeros(shape, "int32")
-        for cut in cumulative[:-1] / cumulative[-1]:
-            chosen += drawn >= np.float32(cut)
-        return chosen
+    def uniform(rows: int = size) -> Numbers:
+        return rng.random((rows, trials), np.float32)
 
     if scenario.correlation:
-        latent = _dependent(design, scenario, rng.standard_normal((len(design.outcomes), *shape)))
+        latent = dependent_latents(design, scenario, rng.standard_normal((len(design.outcomes), *shape)))
     else:
-        latent = {
-            name: rng.standard_normal(shape) if isinstance(each, Continuous) else uniform(rng, shape)
-            for name, each in design.outcomes.items()
-        }
-    lost = {name: uniform(rng, shape) for name in design.outcomes if name in scenario.missing}
-    factors = [(levels, scenario.strata.get(factor)) for factor, levels in design.strata.items()]
-    if design.allocation.stratify_by_site and design.sites:
-        factors.append((design.sites, scenario.sites))
+        normal = {name: scenario.law(design, name).normal_latent for name in design.outcomes}
+        latent = {name: rng.standard_normal(shape) if normal[name] else uniform() for name in design.outcomes}
+    baseline = draw_baseline(design, scenario, size, uniform)
+    lost = {name: uniform() for name in design.outcomes if name in scenario.missing}
+    leaving = uniform() if scenario.dropout else None
     shares = [
         sum(each.share for each in scenario.eligibility if set(each.arms) == set(subset))
         for subset in design.eligibility
     ]
-    rate = scenario.accrual_per_day
+    rate = scenario.accrual_per_day or (1.0 if design.subgroup_factor else None)
+    days = rng.exponential(1 / rate, shape).cumsum(0) if rate else None
     return Cohort(
         *random_tickets(design, rng, size, trials),
-        observe=Outcomes(design, scenario, latent, lost, np.linspace(0, 1, size)).observe,
-        days=rng.exponential(1 / rate, shape).cumsum(0) if rate else None,
-        levels=tuple(choose(given[each] if given else 1 for each in levels) for levels, given in factors),
-        groups=choose([max(1 - sum(shares), 0), *shares]) if any(shares) else None,
+        observe=Outcomes(design, scenario, baseline, latent, np.linspace(0, 1, size), lost, leaving).observe,
+        days=days,
+        levels=tuple(baseline.levels.values()),
+        groups=_choose(uniform(), [max(1 - sum(shares), 0), *shares]) if any(shares) else None,
+        sites=baseline.sites,
+        covariates=baseline.covariates,
+        lags=_lags(design, {name: rng.exponential(mean, shape) for name, mean in scenario.reporting_days.items()}),
+        redraw=None if days is None else partial(_redraw, design, scenario, rng, baseline, days),
     )
 
 
-def _dependent(design: Design, scenario: Scenario, normals: Floats) -> dict[str, Numbers]:
+def draw_baseline(design: Design, scenario: Scenario, size: int, uniform: Uniform) -> Baseline:
+    levels = {factor: _choose(uniform(size), _level_shares(design, scenario, factor)) for factor in design.strata}
+    covariates = {}
+    for name, covariate in design.covariates.items():
+        given = scenario.covariates.get(name)
+        mean, sd = (given.mean, given.sd) if given else (covariate.centre, covariate.scale)
+        covariates[name] = (mean + sd * _normal(uniform(size))).clip(*covariate.range)
+    modelled = any(target.regression and target.regression.site for target in design.targets.values())
+    if not (design.allocation.stratify_by_site or modelled or scenario.site_effects or scenario.site_sd):
+        return Baseline(levels, covariates, None, {})
+    shares = scenario.site_shares(design)
+    sites = _choose(uniform(size), shares.values())
+    random = {name: sd * _normal(uniform(len(shares))) for name, sd in scenario.site_sd.items()}
+    return Baseline(
+        levels, covariates, sites, {name: np.take_along_axis(each, sites, 0) for name, each in random.items()}
+    )
+
+
+def dependent_latents(design: Design, scenario: Scenario, normals: Floats) -> dict[str, Numbers]:
     from scipy.special import ndtr
 
     mixed = np.tensordot(np.linalg.cholesky(scenario.correlations(list(design.outcomes))), normals, 1)
     return {
-        name: z if isinstance(outcome, Continuous) else ndtr(z)
-        for (name, outcome), z in zip(design.outcomes.items(), mixed, strict=True)
+        name: z if scenario.law(design, name).normal_latent else ndtr(z)
+        for name, z in zip(design.outcomes, mixed, strict=True)
     }
 
 
-def true_values(design: Design, scenario: Scenario, target: Target) -> Floats:
-    """[knot, arm]: the target's true mean over everyone enrolled by each of KNOTS, with nothing missing."""
-    if target.weights:
-        means = [Law(design, scenario, name).means(KNOTS) for name in target.components]
-        values = sum(weight * mean for weight, mean in zip(target.weights, means, strict=True))
-    else:
-        values = np.array(
-            [_mean_of_table(design, scenario, target, knot) for knot in KNOTS[: None if scenario.drift else 1]]
-        )
-    each = np.broadcast_to(values, (len(KNOTS), len(design.arms)))
-    trapezoids = (each[1:] + each[:-1]).cumsum(0) / 2
-    return np.vstack([each[0], trapezoids / np.arange(1, len(KNOTS))[:, None]])
+def _redraw(
+    design: Design,
+    scenario: Scenario,
+    rng: np.random.Generator,
+    baseline: Baseline,
+    days: Floats,
+    trials: Integers,
+    start: Integers,
+    today: Floats,
+    recruiting: Mask,
+) -> None:
+    """People from the other subgroups are turned away, so accrual slows. What is left is a Poisson process too."""
+    factor = design.subgroup_factor
+    shares = _level_shares(design, scenario, factor) if factor else np.ones(1)
+    cumulative = (recruiting * shares / shares.sum()).cumsum(-1).T
+    later, left = np.arange(len(days))[:, None] >= start, cumulative[-1]
+    waited = (rng.exponential(1 / (scenario.accrual_per_day or 1), later.shape) * later).cumsum(0)
+    arrivals = np.where(left > 0, today + waited / np.maximum(left, 1e-12), np.inf)
+    days[:, trials] = np.where(later, arrivals, days[:, trials])
+    if factor:
+        levels = (rng.random(later.shape) * left >= cumulative[:-1, None]).sum(0)
+        baseline.levels[factor][:, trials] = np.where(later, levels, baseline.levels[factor][:, trials])
 
 
-def _mean_of_table(design: Design, scenario: Scenario, target: Target, progress: float) -> Floats:
-    """A table's mean depends on how its outcomes go together. Quasi-Monte Carlo, on 65,536 fixed points."""
+def _lags(design: Design, by_outcome: Mapping[str, Floats]) -> dict[str, Floats]:
+    """A utility is reported once all of its outcomes are."""
+    lags = {}
+    for name, target in design.targets.items():
+        late = [
+            by_outcome[each] + outcome.follow_up_days
+            for each, outcome in target.components.items()
+            if each in by_outcome
+        ]
+        if late:
+            lags[name] = np.maximum(np.max(late, 0) - target.follow_up_days, 0)
+    return lags
+
+
+def _level_shares(design: Design, scenario: Scenario, factor: str) -> Floats:
+    return np.array([scenario.strata.get(factor, {}).get(level, 1.0) for level in design.strata[factor]])
+
+
+def _choose(drawn: Numbers, chances: Iterable[float]) -> Numbers:
+    cumulative, chosen = np.cumsum(list(chances)), np.zeros(drawn.shape, np.int32)
+    for cut in cumulative[:-1] / cumulative[-1]:
+        chosen += drawn >= np.float32(cut)
+    return chosen
+
+
+def _normal(uniform: Numbers) -> Floats:
     from scipy.special import ndtri
-    from scipy.stats import qmc
 
-    points = qmc.Sobol(len(design.outcomes), scramble=False).random_base2(16) + 2.0**-17
-    latent = _dependent(design, scenario, ndtri(points.T)[:, None])
-    outcomes = Outcomes(design, scenario, latent, {}, np.array([progress]))
-    cells = [outcomes.observe(target, slice(1), np.array([[arm]]))[0] for arm in range(len(design.arms))]
-    means: Floats = np.array(target.scores)[np.array(cells, np.int64)].mean((1, 2))
-    return means
+    normal: Floats = ndtri(np.maximum(uniform, 2.0**-25, dtype=float))
+    return normal
+
+
+def _for_each_arm(design: Design, given: Effect | Chances) -> Floats:
+    return np.array([given.get(arm, 0.0) if isinstance(given, dict) else given for arm in design.arms])
+
+
+def _both(first: Mask | None, second: Mask | None) -> Mask | None:
+    return second if first is None else first if second is None else first & second

@@ -19,18 +19,24 @@ class Distribution(Struct, frozen=True):
         return self.values[-1]
 
 
-class ArmResult(Struct, frozen=True):
-    """`bias` and `rmse` are those of the final posterior mean of the target, against its true value.
+class EffectResult(Struct, frozen=True):
+    """The final posterior mean of an arm's effect over the control, and how often its 95% interval holds the truth."""
 
-    Under drift a trial's true value is the average over the participants it enrolled, and `truth` is that
-    of a trial that runs to its end. `shares` is the arm's share of each of the result's `periods`, among
-    trials still recruiting; None where none was.
-    """
+    measure: str
+    truth: float
+    bias: float
+    bias_se: float
+    coverage: float
+    coverage_se: float
+
+
+class SubgroupArm(Struct, frozen=True, kw_only=True):
+    """An arm within one subgroup. The fields are as in `ArmResult`."""
 
     truth: float
+    works: bool
     mean_participants: float
     mean_participants_se: float
-    participants: Distribution
     prob_win: float
     prob_win_se: float
     prob_dropped: float
@@ -39,7 +45,33 @@ class ArmResult(Struct, frozen=True):
     bias_se: float
     rmse: float
     rmse_se: float
+    effect: EffectResult | None
+
+
+class ArmResult(SubgroupArm, frozen=True, kw_only=True):
+    """`bias` and `rmse` are those of the final posterior mean of the target, against its true value.
+
+    Under drift a trial's true value is the average over the participants it enrolled, and `truth` is that
+    of a trial that runs to its end. `shares` is the arm's share of each of the result's `periods`, among
+    trials still recruiting; None where none was. An arm `works` if its win would be no false finding.
+    With subgroups, it works, wins or is dropped if that is so in any of them.
+    """
+
+    participants: Distribution
     shares: list[float | None]
+
+
+class LookStop(Struct, frozen=True):
+    """The chance that verdicts end the trial at this interim look (from 1) or before the next, and with a win.
+
+    `mean_participants` is the size of the trials that end there.
+    """
+
+    look: int
+    mean_participants: float
+    prob_stop: float
+    prob_stop_se: float
+    prob_win: float
 
 
 class RuleResult(Struct, frozen=True):
@@ -67,6 +99,8 @@ class Result(Struct, frozen=True):
     `prob_imbalance` is the chance that a truly worse arm gets more participants than every truly best arm,
     by over a tenth of the trial; None if the arms are all alike. `periods` are the last participants of
     successive stretches of recruitment. `mean_days` runs to the last randomization, where accrual is given.
+    `power` is the chance that an arm that works wins, and None if none works. `prob_false_win` is the chance
+    that any other arm does.
     """
 
     design: str
@@ -80,6 +114,10 @@ class Result(Struct, frozen=True):
     participants: Distribution
     prob_win: float
     prob_win_se: float
+    power: float | None
+    power_se: float | None
+    prob_false_win: float
+    prob_false_win_se: float
     prob_stopped_early: float
     prob_stopped_early_se: float
     prob_no_verdict: float
@@ -93,6 +131,8 @@ class Result(Struct, frozen=True):
     rules: list[RuleResult]
     outcomes: dict[str, Total]
     periods: list[int]
+    looks: list[LookStop]
+    subgroups: dict[str, dict[str, SubgroupArm]]
 
 
 class Simulation(Struct, frozen=True):
@@ -101,3 +141,5 @@ class Simulation(Struct, frozen=True):
     seed: int
     versions: dict[str, str]
     results: list[Result]
+    exact: bool = False
+    """Whether every probability was found to a live trial's accuracy."""

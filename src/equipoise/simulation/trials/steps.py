@@ -58,6 +58,9 @@ class Trials:
         self.status = ArmStatus.at_start(design, roster.trials) if status is None else status.copy()
         self.joined = ~np.isin(design.arms, list(late_arms))
         self.status.open[:] &= self.joined
+        self.ever_open = self.status.open.copy("K")
+        self.stopped_early = np.zeros(roster.trials, bool)
+        """[trial]: whether verdicts had ended the trial before its final look."""
         self.acted = np.zeros((roster.trials, len(design.stopping), len(design.arms)), bool)
         """[trial, rule, arm]: where each stopping rule has given a verdict."""
         self.looks = np.zeros(roster.trials, np.int64)
@@ -185,6 +188,8 @@ class Trials:
         It sees the `tallies`, or else the `data` of those trials. A verdict that waits is decided at
         decided_at[trial, rule], which broadcasts. A look that fails changes nothing.
         """
+        if final:
+            self.stopped_early = self.ended
         if trials is None:
             trials = np.flatnonzero(~self.ended | (final and self.status.awaits_final_look.any(1)))
         if not len(trials):
@@ -229,6 +234,7 @@ class Trials:
         before = self.open
         self.joined |= adding
         self.status.open[:] = (self.status.open | (adding & ~self.status.ended[..., None])) & ~closing
+        self.ever_open |= self.status.open
         self.committee.lapse_amended(before, self.open)
         self._offers.standing[:] = NO_LOOK
         self._assigner = Assigner(self.roster, self._offers, self._assigner if same_balance and not opened else None)

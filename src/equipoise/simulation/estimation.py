@@ -1,0 +1,86 @@
+"""How far the final estimates of a batch of trials lie from the truth."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from equipoise.arrays import Floats, Mask
+from equipoise.design import Design
+from equipoise.models.conjugate import Conjugate, ConjugatePosterior, update, variance_of
+from equipoise.models.seam import Margin, Posterior, Scope
+from equipoise.simulation.trials import Trials
+from equipoise.simulation.truth import KNOTS, TrueValues
+
+SURELY_INSIDE, SURELY_OUTSIDE = 1.4, 2.8
+"""Posterior standard deviations from the mean. Only a truth between these needs an integral to place it."""
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Arrays are [trial, arm], and NaN where there is no estimate. An effect is that over the design's control."""
+
+    means: Floats
+    effects: Floats | None = None
+    covered: Floats | None = None
+    """Whether the effect's central 95% interval holds its true value."""
+
+
+def final_posterior(trials: Trials) -> Posterior:
+    target = trials.design.target
+    model = trials.models[target.name] if target.regression else Conjugate(target)
+    posterior = model.posterior(trials.data(np.arange(trials.roster.trials), [target.name]))
+    assert posterior is not None
+    return posterior
+
+
+def true_means(design: Design, truth: TrueValues, enrolled: Floats) -> Floats:
+    """[trial, arm]: over everyone who was enrolled, or in the latest period if the model adjusts for time."""
+    time = design.target.regression and design.target.regression.time
+    last = enrolled - 1 - ((enrolled - 1) % time.participants / 2 if time and time.participants else 0)
+    progress = last / max(design.max_participants - 1, 1)
+    return np.array([np.interp(progress, KNOTS, arm) for arm in (truth.means if time else truth.running_means).T]).T
+
+
+def true_effects(design: Design, truth: TrueValues) -> Floats:
+    """[arm]: on the linear predictor of a regression, or else as a difference of rates or means."""
+    values = truth.linear_predictors if design.target.regression else truth.running_means[-1]
+    effects: Floats = values - values[design.control_index]
+    return effects
+
+
+def errors(trials: Trials, posterior: Posterior, truth: TrueValues, subgroup: int | None) -> Errors:
+    design, scope = trials.design, Scope(subgroup)
+    if isinstance(posterior, ConjugatePosterior):  # its intervals take far longer than its means
+        means = update(design.target, posterior.tally()).mean
+    else:
+        means = posterior.estimates(scope).mean
+    off = means - true_means(design, truth, trials.enrolled * 1.0)
+    if design.control_index is None:
+        return Errors(off)
+    true = true_effects(design, truth)
+    if isinstance(posterior, ConjugatePosterior):
+        return Errors(off, *_conjugate_effects(design, posterior, true))
+    effects = posterior.effects(scope)
+    assert effects is not None
+    return Errors(
+        off,
+        effects.mean - true,
+        np.where(np.isnan(effects.mean), np.nan, (effects.low <= true) & (true <= effects.high)),
+    )
+
+
+def _conjugate_effects(design: Design, posterior: ConjugatePosterior, true: Floats) -> tuple[Floats, Floats]:
+    """From the participants who could have had both the arm and the control."""
+    target, control, shape = design.target, design.control_index or 0, (len(posterior.data.enrolled), len(design.arms))
+    off, covered = np.zeros(shape), np.ones(shape)
+    for arm in set(range(shape[1])) - {control}:
+        pair: Mask = np.tile(np.isin(np.arange(shape[1]), [arm, control]), (shape[0], 1))
+        each = update(target, posterior.tally(pair))
+        off[:, arm] = each.mean[:, arm] - each.mean[:, control] - true[arm]
+        distance = np.abs(off[:, arm]) / np.sqrt(variance_of(each)[:, [arm, control]].sum(-1))
+        covered[:, arm] = distance <= SURELY_INSIDE
+        if len(rows := np.flatnonzero((distance > SURELY_INSIDE) & (distance < SURELY_OUTSIDE))):
+            margin = Margin(float(true[arm] if target.higher else -true[arm]))
+            beyond = posterior.rows(rows).beats_control(control, margin, pair[rows], Scope(concurrent=True))[:, arm]
+            covered[rows, arm] = np.where(np.isnan(beyond), np.nan, np.abs(beyond - 0.5) <= 0.475)
+    return off, covered
