@@ -227,13 +227,15 @@ class Trials:
     ) -> None:
         """Open late arms, close others, or go on under a `design` that differs only in its allocation.
 
-        No look stands until the next one. Blocks and minimization start afresh if arms are added, or if told to.
+        Arms open only in the trials that are recruiting. No look stands until the next one. Blocks and minimization
+        start afresh if arms are added, or unless there is the `same_balance`.
         """
         self.design = self.roster.design = self.committee.design = design or self.design
         adding, closing = (np.isin(self.design.arms, list(arms)) for arms in (opened, closed))
         before = self.open
         self.joined |= adding
-        self.status.open[:] = (self.status.open | (adding & ~self.status.ended[..., None])) & ~closing
+        self.status.add_arms(np.flatnonzero(self.recruiting), adding)
+        self.status.open[:] &= ~closing
         self.ever_open |= self.status.open
         self.committee.lapse_amended(before, self.open)
         self._offers.standing[:] = NO_LOOK
