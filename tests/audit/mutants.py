@@ -11,7 +11,16 @@ from msgspec import inspect
 
 from equipoise.trial import events as ev
 
-NAMED_BY_USERS = {"values", "strata", "covariates", "documents", "tallies", "probabilities", "changes"}
+NAMED_BY_USERS = {
+    "values",
+    "strata",
+    "covariates",
+    "documents",
+    "tallies",
+    "probabilities",
+    "subgroup_probabilities",
+    "changes",
+}
 """The keys of these objects come from the design, so a mutant's label leaves them out."""
 EVENT = inspect.type_info(ev.Event)
 KEPT_WHOLE = {"design", "mapping"}
@@ -42,7 +51,8 @@ def mutants(events, examples):
     for seq, event in enumerate(events, 1):
         kind, end = _kind(event), _end_of_write(events, seq)
         for verb, path, changed in _changes(event, examples):
-            yield Mutant(f"{verb} {_label(kind, path)}", events, seq, seq, [changed], end)
+            beyond = path[-1] == "cause"  # a log may be cut within a write, so the next event must be seen
+            yield Mutant(f"{verb} {_label(kind, path)}", events, seq, seq, [changed], end + beyond)
         yield Mutant(f"repeat {kind}", events, seq, seq, [event, event], len(events))
         if seq < len(events):
             later = events[seq]
@@ -99,7 +109,7 @@ def _altered(value, path, event):
     if isinstance(value, bool):
         yield not value
     elif isinstance(value, int | float):
-        yield value + (10**7 if {"weights", "probabilities"} & set(path) else 1)
+        yield value + (10**7 if {"weights", "probabilities", "subgroup_probabilities"} & set(path) else 1)
     elif isinstance(value, list):
         yield value + value[-1:]
     elif isinstance(value, dict):

@@ -79,6 +79,7 @@ def test_the_honest_logs_pass_and_hold_every_type_of_event(logs):
 def test_a_mutant_of_each_kind_fails_or_is_listed(logs):
     every = all_mutants(logs)
     random.Random(1).shuffle(every)
+    every.sort(key=lambda each: each[0] != "regression")  # its audit is slow, so it is the last resort
     sample = {mutant.label: (trial, mutant) for trial, mutant in every}
     assert len(sample) > 400
     assert unlisted_survivors(logs, sample.values()) == {}

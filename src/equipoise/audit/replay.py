@@ -11,7 +11,7 @@ from equipoise.audit.draws import DrawChecker
 from equipoise.audit.looks import LookChecker
 from equipoise.errors import Conflict
 from equipoise.ledger.chain import Record
-from equipoise.models.regression.report import RegressionReport
+from equipoise.models.report import RegressionReport
 from equipoise.models.seam import Fit
 from equipoise.trial import events as ev
 from equipoise.trial.commands.look_data import snapshot, standing_evidence
