@@ -231,3 +231,15 @@ def test_later_controls_cannot_change_the_prediction_for_an_arm_that_is_full(hom
     predicted, now = (rule.probabilities for rule in trial.status().rules)
     assert 0.9 < now["B"] < 0.975
     assert (predicted["B"], predicted["C"] > 0.01) == (0, True)
+
+
+def test_a_rules_history_has_each_look_and_only_the_arms_that_it_judged(home):
+    rule = {"when": "beats_value", "value": 0.5, "looks": [3, 6], "below": [0.1, 0.2], "then": "drop"}
+    trial = start(home, rule, control="A", allocation={"burn_in": 50})
+    import_counts(trial, {"A": (0, 1), "B": (1, 1), "C": (0, 1)})
+    import_counts(trial, {"A": (0, 1), "B": (1, 1), "C": (0, 1)}, prefix="later")
+    [history] = trial.rule_history()
+    assert [(look.bound, look.probabilities) for look in history.looks] == [
+        (0.1, {"B": 0.75, "C": 0.25}),
+        (0.2, {"B": 0.875, "C": 0.125}),
+    ]

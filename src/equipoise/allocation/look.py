@@ -137,7 +137,7 @@ def _test(
     crossed = (parts < bound[:, None] if rule.above is None else parts > bound[:, None]) & among & ~failed[:, None]
     if not crossed.any():
         return []
-    judged = stopping.judged_arms(evidence, rule, among, control)
+    judged = stopping.judged_arms(evidence.design, evidence.algorithm, rule, among, control)
     enough = stopping.has_enough_outcomes(evidence, rule, subgroup, rows, among, control)
     arms = stopping.qualifying_arms(evidence.design, rule, parts, crossed & judged & enough, judged)
     acting, binds = arms.any(-1), stopping.binds(evidence, rule, rows)

@@ -9,6 +9,7 @@ from equipoise.design.criteria.base import Question
 from equipoise.design.model import MIN_REPORTED
 from equipoise.models.seam import Posterior, Scope
 from equipoise.models.tallies import concurrent_groups
+from equipoise.versions import Algorithm
 
 
 def subgroups_judged(design: Design, rule: StoppingRule) -> list[int | None]:
@@ -28,10 +29,9 @@ def rule_probabilities(
     return by_control(posterior, among, control, ask)
 
 
-def judged_arms(evidence: Evidence, rule: StoppingRule, among: Mask, control: Integers) -> Mask:
+def judged_arms(design: Design, algorithm: Algorithm, rule: StoppingRule, among: Mask, control: Integers) -> Mask:
     """[B, arm]: those of the open arms that the rule judges."""
-    design = evidence.design
-    if rule.when == "beats_value" and not (rule.arms or evidence.algorithm.value_rules_spare_control):
+    if rule.when == "beats_value" and not (rule.arms or algorithm.value_rules_spare_control):
         rule = rule.model_copy(update={"arms": design.arms})
     controls = [*design.arms, None]
     by_arm = np.zeros((len(controls), len(design.arms)), bool)

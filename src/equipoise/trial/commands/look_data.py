@@ -72,7 +72,7 @@ def standing_evidence(state: TrialState, look: Look) -> Evidence:
     return cache.evidence[1]
 
 
-def is_followed(target: Target, participants: Sequence[Participant], now: datetime) -> Mask:
+def _is_followed(target: Target, participants: Sequence[Participant], now: datetime) -> Mask:
     """Whose outcome counts or is declared missing, so that nothing more is to come."""
     if target.time_to_event:
         _, happened, at_risk, _ = time_at_risk(target, participants, now)
@@ -95,7 +95,7 @@ def _outlook(state: TrialState, counting: list[Participant] | None, now: datetim
     arms = np.array([each.arm for each in everyone], np.int64)
     pending = {}
     for name in predicted_targets(design):
-        followed = is_followed(design.targets[name], everyone, now)
+        followed = _is_followed(design.targets[name], everyone, now)
         pending[name] = np.zeros((1, len(places), len(design.arms)))
         np.add.at(pending[name][0], (groups, arms), ~followed)
     assigned = np.zeros((1, len(design.subgroups), len(design.arms)))

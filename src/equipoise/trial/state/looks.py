@@ -29,12 +29,12 @@ if TYPE_CHECKING:
 
 
 class RuleLook(NamedTuple):
-    """What the stopping rules were tested on at one look, and the schedule as it stood just before."""
+    """What the stopping rules were tested on at one look, and the arms and schedule as they stood just before."""
 
     seq: int
     at: datetime
     enrolled: int
-    design: Design
+    arms: TrialArms
     cause: Cause
     checks: list[ev.Check]
     counts: Mapping[Counter, int]
@@ -245,7 +245,7 @@ class Looks:
 
     def _take_look(self, state: "TrialState", fact: ev.LookTaken) -> None:
         design, seq, at, enrolled = self.design, state.seq, state.last_event_at, state.enrolled
-        counts, final = self._counts(at), fact.cause == "final"
+        before, counts, final = self.arms, self._counts(at), fact.cause == "final"
         data_seq, data_at = fact.as_of or (seq - 1, at)
         if not fact.failed and (fact.verdicts or final):
             self._set_history(self.history_after(state, seq, fact, self.bounds(fact.cause, at)), at)
@@ -253,7 +253,7 @@ class Looks:
         self.latest = fact
         if design.stopping:
             self.rule_looks.append(
-                RuleLook(seq, at, enrolled, design, fact.cause, fact.checks, counts, self.schedule.seen)
+                RuleLook(seq, at, enrolled, before, fact.cause, fact.checks, counts, self.schedule.seen)
             )
         self.schedule = self.schedule.after(design, self.cache.models, fact.cause, at, enrolled, counts)
         if fact.failed:

@@ -10,12 +10,14 @@ from equipoise.allocation import stopping
 from equipoise.allocation.evidence import Evidence
 from equipoise.allocation.ppb import PPB
 from equipoise.allocation.schedule import counter_of
+from equipoise.arrays import Integers, Mask
 from equipoise.design import Design, StoppingRule, describe_rule
 from equipoise.trial.state.arms import ArmSet, arm_names, from_mask, to_mask
 from equipoise.trial.state.looks import RuleLook, bounds_at
 from equipoise.trial.state.trial_state import TrialState
 from equipoise.trial.state.verdicts import Decision, Verdict, VerdictStatus
 from equipoise.trial.views.summary import numbers
+from equipoise.versions import Algorithm
 
 TOO_FEW_REPORTED = (
     "Too few of the outcomes that are due had been reported for this verdict to act by itself, so it waits for the "
@@ -106,14 +108,13 @@ def rule_reports(state: TrialState, evidence: Evidence, just_taken: RuleLook | N
                 among = among | (np.array(check.probabilities) > 0)
             elif posterior and among.sum() > 1 and (evidence.data.outlook or not rule.horizon):
                 found = numbers(stopping.rule_probabilities(design, rule, posterior, subgroup, among, status.control))
-            shown = among if rule.criterion.ranks_arms else stopping.judged_arms(evidence, rule, among, status.control)
             yield RuleReport(
                 rule=number,
                 in_words=describe_rule(design, rule),
                 subgroup=level,
                 side=_side(rule),
                 bound=bound,
-                probabilities=_of_arms(design, from_mask(shown[0]), found),
+                probabilities=_of_arms(design, _shown(design, state.algorithm, rule, among, status.control), found),
             )
 
 
@@ -122,7 +123,7 @@ def rule_history(state: TrialState) -> list[RuleHistory]:
     histories: dict[tuple[int, str, str | None], RuleHistory] = {}
     words: dict[tuple[int, int], str] = {}
     for look in state.looks.rule_looks:
-        design, bounds = look.design, _bounds(state, look) if look.checks else []
+        design, bounds = look.arms.design, _bounds(state, look) if look.checks else []
         for check in look.checks:
             rule = design.stopping[check.rule - 1]
             if (id(design), check.rule) not in words:
@@ -131,17 +132,26 @@ def rule_history(state: TrialState) -> list[RuleHistory]:
             points = histories.setdefault(key, RuleHistory(*key[:2], _side(rule), check.subgroup, [])).looks
             if not points or points[-1].seq != look.seq:
                 points.append(RulePoint(look.seq, look.at, look.enrolled, bounds[check.rule - 1], {}))
-            acted = {
-                arm for each in state.looks.verdicts if each.seq == look.seq for arm in arm_names(design, each.arms)
-            }
-            for arm, part in zip(design.arms, check.probabilities, strict=True):
-                if part or (arm in acted and arm not in points[-1].probabilities):
+            subgroup = None if check.subgroup is None else design.subgroups.index(check.subgroup)
+            among = look.arms.row.for_final_look() if look.cause == "final" else look.arms.row
+            shown = _shown(design, state.algorithm, rule, among.undecided(subgroup), among.control)
+            for arm in arm_names(design, shown):
+                part = check.probabilities[design.arms.index(arm)]
+                if part or arm not in points[-1].probabilities:
                     points[-1].probabilities[arm] = part / PPB
     return list(histories.values())
 
 
+def _shown(design: Design, algorithm: Algorithm, rule: StoppingRule, among: Mask, control: Integers) -> ArmSet:
+    """The arms that the rule judges, and any others that it ranks them against."""
+    arms = among if rule.criterion.ranks_arms else stopping.judged_arms(design, algorithm, rule, among, control)
+    return from_mask(arms[0])
+
+
 def _bounds(state: TrialState, look: RuleLook) -> list[float]:
-    bounds: list[float] = (bounds_at(look.design, state.looks.cache, look.cause, look.seen, look.counts) / PPB).tolist()
+    bounds: list[float] = (
+        bounds_at(look.arms.design, state.looks.cache, look.cause, look.seen, look.counts) / PPB
+    ).tolist()
     return bounds
 
 
