@@ -3,6 +3,7 @@ import pytest
 from equipoise.design import changes, changes_science, check_amendment
 from equipoise.errors import Refused
 from tests.design.documents import BASE, THRESHOLD, design_with
+from tests.design.test_checks import BY_AGE, TIME, modelled
 
 OLD = design_with({})
 NEW_ARM = {"arms": ["C", "A", "B", "D"], "outcomes.response.arm_priors": {"D": {"alpha": 2, "beta": 2}}}
@@ -63,11 +64,40 @@ def test_practical_changes_are_allowed_and_listed_but_not_headlined(edits):
         {"utility": None},
         {"stopping.0.below": 0.1},
         {"stopping": []},
+        {"allocation.weighting": "information"},
+        {"allocation.while_waiting": "hold"},
+        {"stopping.0.arms": ["A"]},
+        modelled(**TIME),
     ],
 )
 def test_changes_to_the_science_are_headlined(edits):
     new = design_with(edits)
     assert changes_science(OLD, new) == changes(OLD, new) != []
+
+
+WEIGHT = {"unit": "kg", "range": [30, 200], "centre": 75, "scale": 15}
+ADJUSTED = modelled(**BY_AGE) | {"covariates": {"weight": WEIGHT}}
+
+
+@pytest.mark.parametrize(
+    ("edits", "expected"),
+    [
+        ({"covariates": {}}, "covariates.weight: a covariate cannot be removed"),
+        ({"covariates.weight.range": [40, 200]}, "covariates.weight.range: can only widen"),
+        ({"covariates.weight.unit": "lb"}, "covariates.weight.unit: cannot change"),
+        (modelled(), "subgroups: must stay by age"),
+    ],
+)
+def test_an_amendment_keeps_the_covariates_and_the_subgroups(edits, expected):
+    with pytest.raises(Refused, match=expected):
+        check_amendment(design_with(ADJUSTED), design_with(ADJUSTED | edits))
+
+
+@pytest.mark.parametrize(("levels", "science"), [(["young", "old", "child"], False), (["child", "young", "old"], True)])
+def test_a_new_reference_level_changes_the_science(levels, science):
+    old, new = design_with(ADJUSTED), design_with(ADJUSTED | {"strata.age": levels})
+    check_amendment(old, new)
+    assert bool(changes_science(old, new)) == science
 
 
 def test_a_change_is_told_with_its_key_and_both_values():

@@ -11,6 +11,22 @@ MANY_LEVELS = {
     "utility.weights": {"response": 1, "grade": -1},
 }
 
+LOGISTIC = {"intercept": {"mean": 0, "sd": 2}, "effect": {"mean": 0, "sd": 1}}
+TIME = {"time": {"participants": 50, "scale": 0.25}}
+BY_AGE = {"adjust": {"age": 1}, "subgroups": {"by": "age", "scale": 0.3}}
+UPDATE_AT = {"allocation.update_every": None, "allocation.update_at": [30, 100]}
+WIN = {"when": "beats_control", "margin": 0, "above": 0.99, "then": "win", "at": "final"}
+FUTILE = {"when": "predicted_win", "horizon": "max", "below": 0.05, "then": "drop"}
+
+
+def modelled(**terms):
+    return {"outcomes.response.prior": None, "outcomes.response.model": LOGISTIC | terms}
+
+
+def predicting(prediction=(), final=()):
+    return {"stopping": [FUTILE | dict(prediction), WIN | dict(final)]}
+
+
 FAULTS = [
     ({"arms": ["C", "A", "a"]}, 'arms: "A" and "a" would be read as the same'),
     ({"arms": ["C", "A", "B,D"]}, 'arms: "B,D" has a comma'),
@@ -105,9 +121,91 @@ FAULTS = [
     ),
     ({"allocation": balanced("fixed", binding=True, update_every=9)["allocation"]}, "stopping[1].target: is req"),
     ({"allocation": balanced("fixed", binding=True, target="pain")["allocation"]}, "stopping[1].looks: is req"),
+    ({"allocation.update_at": [50]}, "allocation: needs only one of update_every, update_at and update_every_days"),
+    ({**UPDATE_AT, "allocation.update_at": [50, 50]}, "allocation.update_at: must be in ascending order"),
+    ({**UPDATE_AT, "allocation.update_at": [29]}, "allocation.update_at: cannot start before the burn-in ends"),
+    ({**UPDATE_AT, "allocation.update_at": [300]}, "allocation.update_at: must stay under max_participants"),
+    ({**UPDATE_AT, "allocation.power": [1]}, "allocation.power: a list needs one number for each look"),
+    ({"allocation.power": []}, "allocation.power: a list needs one number"),
+    ({**UPDATE_AT, "allocation.power": [0.2, 1]}, "allocation.clip_probability: must start at 0.0001 or more"),
+    ({"allocation.suspend_below": 0.34}, "allocation.suspend_below: must be below 0.3333"),
+    ({"allocation.suspend_below": 0.1}, "allocation.suspend_below: would have no effect, since min_share"),
+    (balanced("fixed", suspend_below=0.1), "allocation.suspend_below: would have no effect with"),
+    (balanced("fixed", weighting="information"), "allocation.weighting: would have no effect"),
+    ({"allocation.max_per_arm": {"A": 50, "B": 300}}, "allocation.max_per_arm: must be under max_participants"),
+    ({"allocation.max_per_arm": {"Z": 50}}, 'allocation.max_per_arm: "Z" is not an arm'),
+    ({"allocation.max_per_arm": 9, "allocation.min_observed": 10}, "allocation.max_per_arm: is under min_observed"),
+    ({**modelled(), "allocation.posterior": "external"}, "allocation.posterior: uploaded draws would replace"),
+    ({"allocation.min_reported": 0.9, "stopping": []}, "allocation.min_reported: would have no effect without"),
+    ({"allocation.min_reported": 0.9, "allocation.binding": False}, "allocation.min_reported: would have no effect, "),
+    (
+        {"allocation.min_reported": 0.9, "allocation.posterior": "external"},
+        "allocation.min_reported: would have no effect on verdicts from uploaded draws",
+    ),
+    (
+        {"allocation.while_waiting": "hold", "allocation.min_reported": 0},
+        "allocation.while_waiting: would have no effect, since with min_reported = 0",
+    ),
+    (
+        {"allocation.while_waiting": "hold", "stopping": [WIN]},
+        "allocation.while_waiting: would have no effect, since every rule runs after",
+    ),
+    ({"stopping.0.margin": None, "stopping.0.margin_ratio": 1.2}, "stopping[1].margin_ratio: needs a regression"),
+    ({**modelled(), "stopping.0.margin_ratio": 1.2}, "stopping[1]: needs only one of margin and margin_ratio"),
+    ({**modelled(), "stopping.0.controls": "all"}, 'stopping[1].controls: "all" needs a model with time'),
+    (
+        {**modelled(**TIME), **stopping(when="beats_value", value=0.3, below=0.1, then="drop", controls="all")},
+        "stopping[1].controls: would have no effect, since this rule compares no arm",
+    ),
+    (
+        {"allocation.posterior": "external", "stopping.0.controls": "concurrent"},
+        "stopping[1].controls: would have no effect, since the model behind uploaded draws",
+    ),
+    ({**modelled(), "stopping.0.scope": "overall"}, "stopping[1].scope: would have no effect"),
+    ({**modelled(**BY_AGE), "stopping": [WIN | {"then": "promote"}]}, 'stopping[1].scope: must be "overall"'),
+    ({**NO_CONTROL, **stopping(when="best", above=0.99, then="promote")}, "stopping[1].then: needs a control to"),
+    ({"stopping.0.arms": ["A", "Z"]}, 'stopping[1].arms: "Z" is not an arm'),
+    ({"stopping.0.arms": ["A", "C"]}, "stopping[1].arms: this rule cannot judge the control"),
+    (
+        {**NO_CONTROL, **stopping(when="equivalent", margin=0.1, above=0.9, then="stop", arms=["A", "B"])},
+        "stopping[1].arms: would have no effect",
+    ),
+    ({"stopping.0.then": "stop"}, "stopping[1].needs: is required, since the rule judges 2 arms"),
+    ({"stopping.0.needs": "all"}, 'stopping[1].needs: would have no effect with then = "drop"'),
+    (stopping(when="best", above=0.9, then="win", needs="all"), "stopping[1].needs: the arms' chances of being the b"),
+    (
+        stopping(when="worst", below=0.3, then="stop", needs="all"),
+        "stopping[1].needs: the arms' chances of being the w",
+    ),
+    (stopping(when="worst", above=0.9, then="graduate"), 'stopping[1].then: when = "worst" cannot make a winner'),
+    (stopping(when="worst", below=0.1, then="drop"), "stopping[1].below: would drop the arms that are unlikely"),
+    ({"stopping.0.count": "followed"}, "stopping[1].count: would have no effect without looks"),
+    ({"stopping.0.horizon": "max"}, "stopping[1].horizon: would have no effect"),
+    ({"stopping": [FUTILE]}, "stopping[1].when: needs exactly one other rule"),
+    (predicting({"horizon": None}), "stopping[1].horizon: is required"),
+    (predicting({"at": "final"}), "stopping[1].at: a prediction of the final look"),
+    (predicting(final={"arms": ["A"]}), "stopping[1].arms: must leave out B, which the final rule does not judge"),
+    (predicting(final={"needs": "all"}), "stopping[1].when: predicts each arm's own win"),
+    (
+        {**modelled(**TIME), **predicting({"controls": "all"})},
+        "stopping[1].controls: would have no effect, since a pre",
+    ),
+    (
+        {**modelled(**BY_AGE), **predicting(final={"scope": "overall"})},
+        'stopping[1].scope: must be that of the final rule, "overall"',
+    ),
+    ({**predicting(), "allocation.posterior": "external"}, "stopping[1].when: cannot be predicted from uploaded"),
 ]
 
 SOUND = [
+    {**UPDATE_AT, "allocation.power": [0.5, 1], "allocation.burn_in": 0, "allocation.ratio": [2, 1, 1]},
+    {"allocation.update_every": None, "allocation.update_every_days": 91, "allocation.weighting": "information"},
+    {"allocation.suspend_below": 0.15, "allocation.control_share": 0.1, "allocation.max_per_arm": {"A": 100}},
+    {"allocation.while_waiting": "hold", "allocation.min_reported": 0.95},
+    predicting({"arms": ["A"]}, {"arms": ["A"]}),
+    {**modelled(**TIME, **BY_AGE), **predicting({"scope": "overall"}, {"scope": "overall", "controls": "all"})},
+    stopping(when="best", below=0.6, then="stop", needs="all"),
+    stopping(when="beats_value", value=0.3, below=0.05, then="stop", arms=["C"], looks=[50], count="followed"),
     {},
     THRESHOLD,
     table(50, 0, 100, 30),

@@ -12,7 +12,10 @@ if TYPE_CHECKING:
     from equipoise.design import Design
 
 DesignFile = Annotated[Path, Argument(metavar="FILE", help="A design file.")]
-KIND_HELP = "best, threshold, utility, external, fixed, blocks or minimization."
+KIND_HELP = (
+    "Adaptive: best, threshold, utility, continuous, ordinal, survival, subgroups or external. "
+    "Not adaptive: fixed, blocks or minimization."
+)
 
 design = Typer(help="Write a design file, or check one.")
 

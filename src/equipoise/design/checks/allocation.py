@@ -17,13 +17,11 @@ REQUIRED = {
     "blocks": ("ratio", "block_sizes"),
     "minimization": ("ratio", "p"),
 }
+SCORE_KEYS = ("screen_below", "clip_probability", "weighting", "power")
+SHARE_KEYS = ("control_share", "min_share", "max_share", "suspend_below")
 USED_BY = {
     **dict.fromkeys(("threshold", "versus", "fallback"), ("threshold",)),
-    **dict.fromkeys(
-        ("posterior", "screen_below", "clip_probability", "power", "control_share", "min_share", "max_share"),
-        ("best", "threshold"),
-    ),
-    **dict.fromkeys(("weighting", "suspend_below"), ("best", "threshold")),
+    **dict.fromkeys(("posterior", *SCORE_KEYS, *SHARE_KEYS), ("best", "threshold")),
     "block_sizes": ("best", "threshold", "blocks"),
     "stratify_by_site": ("best", "threshold", "blocks", "minimization"),
     "p": ("minimization",),
@@ -48,7 +46,8 @@ def _presence(rule: Allocation, name: str) -> Problems:
     value = getattr(rule, name)
     if value is None:
         if name in REQUIRED[rule.rule] and not (name == "update_every" and (rule.posterior or rule.has_regular_looks)):
-            yield f'allocation.{name}: is required with rule = "{rule.rule}"'
+            instead = ", unless update_at or update_every_days is given" if name == "update_every" else ""
+            yield f'allocation.{name}: is required with rule = "{rule.rule}"{instead}'
     elif name in OF_THE_BURN_IN and rule.burn_in is not None:
         return
     elif rule.rule not in USED_BY.get(name, REQUIRED):
@@ -96,7 +95,7 @@ def _burn_in(design: Design) -> Problems:
     for name in ("burn_in", "min_observed"):
         if (getattr(rule, name) or 0) > design.max_participants:
             yield f"allocation.{name}: is more than max_participants, {design.max_participants:,}"
-    if rule.adaptive and rule.ratio and rule.burn_in == 0 and not rule.posterior:
+    if rule.adaptive and rule.ratio and rule.burn_in == 0 and not (rule.posterior or any((rule.update_at or ())[:1])):
         yield "allocation.ratio: shapes only the burn-in of an adaptive rule, and burn_in is 0; leave it out"
 
 
@@ -111,22 +110,29 @@ def _updates(design: Design) -> Problems:
             yield f"allocation.update_at: cannot start before the burn-in ends, at {rule.burn_in:,}"
         if rule.update_at[-1] >= design.max_participants:
             yield "allocation.update_at: must stay under max_participants, after which nobody is allocated"
-    if isinstance(rule.power, list) and len(rule.power) != len(rule.update_at or ()):
+    if isinstance(rule.power, list) and not (rule.update_at and len(rule.power) == len(rule.update_at)):
         yield "allocation.power: a list needs one number for each look in update_at"
-    elif rule.power == []:
-        yield "allocation.power: cannot be an empty list"
 
 
 def _suspension(design: Design) -> Problems:
-    least = design.allocation.suspend_below
-    if least and design.allocation.adaptive and least >= 1 / len(design.arms):
+    rule, least = design.allocation, design.allocation.suspend_below
+    if not (least and rule.adaptive):
+        return
+    if least >= 1 / len(design.arms):
         yield f"allocation.suspend_below: must be below {1 / len(design.arms):.4g}, or it could suspend every arm"
+    elif not any(_per_arm(design, "min_share")):
+        exempt = design.control if rule.control_share not in (None, "match") else None
+        if all(low >= least for arm, low in zip(design.arms, design.min_shares, strict=True) if arm != exempt):
+            yield "allocation.suspend_below: would have no effect, since min_share keeps every arm above it"
 
 
 def _full_arms(design: Design) -> Problems:
-    given = design.allocation.max_per_arm and not any(_per_arm(design, "max_per_arm"))
-    if given and min(design.max_per_arm) > design.max_participants:
-        yield "allocation.max_per_arm: is more than max_participants, so it would have no effect; leave it out"
+    if not design.allocation.max_per_arm or any(_per_arm(design, "max_per_arm")):
+        return
+    if any(design.max_participants <= most < math.inf for most in design.max_per_arm):
+        yield "allocation.max_per_arm: must be under max_participants, or it would have no effect"
+    if min(design.max_per_arm) < design.allocation.min_observed:
+        yield "allocation.max_per_arm: is under min_observed, so a full arm could never get a verdict"
 
 
 def _uploaded(design: Design) -> Problems:

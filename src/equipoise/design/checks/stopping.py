@@ -4,8 +4,10 @@ import itertools
 from collections.abc import Iterator
 
 from equipoise.design.checks.targets import on_the_scale, target_names
+from equipoise.design.criteria.predicted_win import final_wins
 from equipoise.design.files import key_of
 from equipoise.design.model import Design, StoppingRule
+from equipoise.design.phrases import listed
 from equipoise.design.problems import Problems, distinct, known
 
 CRITERION_KEYS = ("margin", "margin_ratio", "value", "horizon")
@@ -14,19 +16,34 @@ CRITERION_KEYS = ("margin", "margin_ratio", "value", "horizon")
 def stopping_checks(design: Design) -> Iterator[Problems]:
     yield _binding(design)
     for index, rule in enumerate(design.stopping):
-        for check in (_question, _scale, _model, _arms, _bounds, _action, _schedule):
+        for check in (_question, _scale, _model, _arms, _needs, _prediction, _bounds, _action, _schedule):
             yield check(key_of("stopping", index), design, rule)
 
 
 def _binding(design: Design) -> Problems:
-    if design.stopping and design.allocation.binding is None:
+    allocation = design.allocation
+    if design.stopping and allocation.binding is None:
         yield (
             "allocation.binding: is required with stopping rules; true acts on a verdict at once, "
             "and false waits for the committee"
         )
     for name in ("min_reported", "while_waiting"):
-        if getattr(design.allocation, name) is not None and not design.stopping:
+        if getattr(allocation, name) is not None and not design.stopping:
             yield f"allocation.{name}: would have no effect without stopping rules; leave it out"
+    if not design.stopping:
+        return
+    if allocation.min_reported is not None and allocation.binding is False:
+        yield "allocation.min_reported: would have no effect, since with binding = false every verdict waits"
+    elif allocation.min_reported is not None and all(_is_uploaded(design, rule) for rule in design.stopping):
+        yield "allocation.min_reported: would have no effect on verdicts from uploaded draws; leave it out"
+    if allocation.while_waiting == "hold" and allocation.binding and allocation.min_reported == 0:
+        yield "allocation.while_waiting: would have no effect, since with min_reported = 0 no binding verdict waits"
+    elif allocation.while_waiting == "hold" and not any("interim" in rule.at for rule in design.stopping):
+        yield "allocation.while_waiting: would have no effect, since every rule runs after recruitment has ended"
+
+
+def _is_uploaded(design: Design, rule: StoppingRule) -> bool:
+    return bool(design.allocation.posterior) and rule.target in (None, design.allocation.target)
 
 
 def _question(key: str, design: Design, rule: StoppingRule) -> Problems:
@@ -63,7 +80,13 @@ def _model(key: str, design: Design, rule: StoppingRule) -> Problems:
     model = owner.model
     if rule.margin_ratio is not None and not (model and getattr(owner, "type", "continuous") != "continuous"):
         yield f"{key}.margin_ratio: needs a regression model of a binary, ordinal or time-to-event outcome"
-    if rule.controls == "all" and not (model and model.time):
+    if rule.controls and rule.when == "predicted_win":
+        yield f"{key}.controls: would have no effect, since a prediction follows the final rule; put it on that rule"
+    elif rule.controls and rule.when == "beats_value":
+        yield f"{key}.controls: would have no effect, since this rule compares no arm with another; leave it out"
+    elif rule.controls == "concurrent" and _is_uploaded(design, rule):
+        yield f"{key}.controls: would have no effect, since the model behind uploaded draws chooses its own data"
+    elif rule.controls == "all" and not (model and model.time):
         yield f'{key}.controls: "all" needs a model with time, or a drift in outcomes would pass for an effect'
     if rule.scope and not (model and model.subgroups):
         yield f"{key}.scope: would have no effect, since the model of {name} has no subgroups; leave it out"
@@ -77,14 +100,46 @@ def _arms(key: str, design: Design, rule: StoppingRule) -> Problems:
     judged = design.judged_arms(rule, design.control)
     if rule.arms and design.control in rule.arms and design.control not in judged:
         yield f"{key}.arms: this rule cannot judge the control, {design.control}; leave it out"
-    joint = rule.when == "equivalent" and design.control is None
-    if rule.then == "stop" and rule.needs is None and len(judged) > 1 and not joint:
+    if rule.arms and _is_joint(design, rule):
+        yield f"{key}.arms: would have no effect, since with no control equivalence is about all open arms together"
+
+
+def _is_joint(design: Design, rule: StoppingRule) -> bool:
+    return rule.when == "equivalent" and design.control is None
+
+
+def _needs(key: str, design: Design, rule: StoppingRule) -> Problems:
+    judged = design.judged_arms(rule, design.control)
+    if rule.then == "stop" and rule.needs is None and len(judged) > 1 and not _is_joint(design, rule):
         yield (
             f'{key}.needs: is required, since the rule judges {len(judged)} arms; "any" stops the trial when one of '
             'them crosses the bound, and "all" only when every one does'
         )
     if rule.needs and rule.then not in ("win", "stop"):
         yield f'{key}.needs: would have no effect with then = "{rule.then}", which acts on each arm; leave it out'
+    elif rule.needs == "all" and rule.criterion.ranks_arms and len(judged) > 1:
+        equal = 1 / len(judged)
+        all_above = isinstance(rule.above, float) and rule.above >= equal
+        all_below = isinstance(rule.below, float) and rule.below <= equal and len(judged) == len(design.arms)
+        if all_above or all_below:
+            yield (
+                f"{key}.needs: the arms' chances of being the {rule.when} sum to 1, so {len(judged)} of them cannot "
+                f"all be {'above' if all_above else 'below'} {rule.bound():g}"
+            )
+
+
+def _prediction(key: str, design: Design, rule: StoppingRule) -> Problems:
+    """A prediction must be about the arms and the subgroups that the final rule will judge."""
+    if rule.when != "predicted_win" or len(finals := final_wins(design, rule)) != 1:
+        return
+    final = finals[0]
+    can_win = design.judged_arms(final, design.control)
+    if others := [arm for arm in design.judged_arms(rule, design.control) if arm not in can_win]:
+        yield f"{key}.arms: must leave out {listed(others)}, which the final rule does not judge"
+    if (rule.scope == "overall") != (final.scope == "overall"):
+        yield f'{key}.scope: must be that of the final rule, "{final.scope or "subgroup"}"'
+    if final.needs == "all" and len(can_win) > 1:
+        yield f'{key}.when: predicts each arm\'s own win, and so cannot predict a final rule with needs = "all"'
 
 
 def _bounds(key: str, design: Design, rule: StoppingRule) -> Problems:
@@ -132,6 +187,6 @@ def _schedule(key: str, design: Design, rule: StoppingRule) -> Problems:
         if max(rule.looks) > design.max_participants:
             yield f"{key}.looks: {max(rule.looks):,} is more than max_participants, so it is never reached"
     elif "interim" in rule.at and not design.allocation.adaptive and not design.allocation.has_regular_looks:
-        yield f"{key}.looks: is required for an interim rule, unless allocation.update_every is given"
+        yield f"{key}.looks: is required for an interim rule, unless the allocation has looks, as with update_every"
     if rule.count and not rule.looks:
         yield f"{key}.count: would have no effect without looks; leave it out"

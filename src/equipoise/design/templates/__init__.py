@@ -1,11 +1,12 @@
-"""Commented design files to start from, one for each kind of rule."""
+"""Commented design files to start from, one for each kind of rule and of outcome."""
 
 from importlib import resources
 
 from equipoise.design.files import nearest, shown
 from equipoise.errors import Refused
 
-KINDS = ("best", "threshold", "utility", "external", "fixed", "blocks", "minimization")
+ADAPTIVE_KINDS = ("best", "threshold", "utility", "continuous", "ordinal", "survival", "subgroups", "external")
+KINDS = (*ADAPTIVE_KINDS, "fixed", "blocks", "minimization")
 
 
 def template(kind: str) -> str:

@@ -11,8 +11,11 @@ from equipoise.design.phrases import listed, number, percent
 def describe_allocation(design: Design) -> Iterator[str]:
     yield from _adaptive(design) if design.allocation.adaptive else _balanced(design)
     for arm, most in zip(design.arms, design.max_per_arm, strict=True):
-        if most < design.max_participants:
-            yield f"{arm} takes no more participants once it has {most:,}. The stopping rules still judge it."
+        if most < design.max_participants and arm == design.control:
+            yield f"Recruitment ends once the control, {arm}, has {most:,} participants."
+        elif most < design.max_participants:
+            judged = " The stopping rules still judge it." if design.stopping else ""
+            yield f"{arm} takes no more participants once it has {most:,}.{judged}"
 
 
 def _balanced(design: Design) -> Iterator[str]:
@@ -36,7 +39,9 @@ def _balanced(design: Design) -> Iterator[str]:
 def _adaptive(design: Design) -> Iterator[str]:
     rule, target = design.allocation, design.target
     yield from _burn_in(design)
-    if not rule.burn_in and not rule.posterior:
+    if rule.update_at and rule.update_at[0] > (rule.burn_in or 0) and not rule.posterior:
+        yield f"Until the first look, assignment is in {_blocks(design)}."
+    elif not rule.burn_in and not rule.posterior:
         yield "There is no burn-in: the allocation adapts from the first participant."
     if rule.posterior:
         yield (
@@ -51,8 +56,10 @@ def _adaptive(design: Design) -> Iterator[str]:
     else:
         event = beats_value_in_words("it", target, rule.threshold or 0)
     yield f"An arm's score is the probability that {event}."
-    if design.subgroup_factor:
-        yield f"Each level of {design.subgroup_factor} has its own open arms and weights."
+    if target.has_subgroups:
+        yield f"Each level of {design.subgroup_factor} has its own open arms, scores and weights."
+    elif design.subgroup_factor:
+        yield f"Each level of {design.subgroup_factor} has its own open arms, but all share one set of outcomes."
     yield from _steps(design)
     if factors := _factors(design):
         yield f"Adaptive weights do not balance within {listed(factors, 'or')}; only the burn-in does."
@@ -73,14 +80,17 @@ def _looks(design: Design) -> Iterator[str]:
         sizes = listed(f"{size:,}" for size in rule.update_at)
         yield f"A look at the outcomes is taken once {sizes} participants are assigned."
     if rule.update_every_days:
-        yield f"A look at the outcomes is taken {first}, and every {number(rule.update_every_days)} days after that."
+        every = "day" if rule.update_every_days == 1 else f"{number(rule.update_every_days)} days"
+        yield f"A look at the outcomes is taken {first}, and every {every} after that."
     if rule.min_observed:
+        counted = "participants whose time counts" if design.target.time_to_event else "counted outcomes"
         share = "keeps an equal share and " if rule.adaptive else ""
-        yield f"An arm with under {rule.min_observed:,} counted outcomes {share}gets no efficacy verdict."
+        yield f"An arm with under {rule.min_observed:,} {counted} {share}gets no efficacy verdict."
 
 
 def _steps(design: Design) -> Iterator[str]:
     rule = design.allocation
+    control = "The control" if design.control == "control" else f"The control, {design.control},"
     if rule.screen_below:
         yield f"A score below {percent(rule.screen_below)} is set to zero."
     if rule.fallback:
@@ -98,19 +108,20 @@ def _steps(design: Design) -> Iterator[str]:
         effect = "softens" if rule.power < 1 else "sharpens"
         yield f"Scores are raised to the power {number(rule.power)}, which {effect} the adaptation."
     if rule.control_share == "match":
-        yield f"The control, {design.control}, takes the score of the best other arm."
+        yield f"{control} takes the score of the best other arm."
     elif rule.control_share == "sqrt":
         share = percent(1 / (1 + (len(design.arms) - 1) ** 0.5), 3)
-        yield f"The control, {design.control}, gets 1/(1 + sqrt(k)) beside k others: {share} with all open."
+        yield f"{control} gets 1/(1 + sqrt(k)) beside k others: {share} with all open."
     elif rule.control_share:
-        yield f"The control, {design.control}, gets a fixed {percent(rule.control_share)}."
+        yield f"{control} gets a fixed {percent(rule.control_share)}."
     yield "The chance of each arm is then in proportion to its score."
     yield from _limit(design, "at least", design.min_shares, 0)
     yield from _limit(design, "at most", design.max_shares, 1)
     if min(design.max_shares) < 1:
         yield "If too few arms remain for the maximums to be kept, they are relaxed just enough."
     if rule.suspend_below:
-        yield f"An arm whose chance would be under {percent(rule.suspend_below)} gets nobody until the next look."
+        arm = "An arm other than the control" if rule.control_share not in (None, "match") else "An arm"
+        yield f"{arm} whose chance would be under {percent(rule.suspend_below)} gets nobody until the next look."
 
 
 def _limit(design: Design, side: str, shares: Sequence[float], unlimited: float) -> Iterator[str]:

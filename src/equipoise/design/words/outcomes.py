@@ -34,25 +34,34 @@ def describe_outcome(design: Design, name: str, outcome: Outcome) -> Iterator[st
     yield from _priors(design, design.targets[name])
 
 
+def prior_weight(target: Target, prior: tuple[float, ...]) -> float:
+    """The number of participants whose outcomes would count for as much as one arm's conjugate prior."""
+    if target.categorical:
+        return sum(prior)
+    return prior[2] if target.sd is None else (target.sd / prior[1]) ** 2
+
+
 def _priors(design: Design, target: Target) -> Iterator[str]:
     yield from describe_regression(design, target)
     arms_of: dict[tuple[float, ...], list[str]] = {}
     for arm, prior in zip(design.arms, target.priors, strict=False):
         arms_of.setdefault(prior, []).append(arm)
     for prior, arms in arms_of.items():
+        count = number(prior_weight(target, prior), 4)
+        weight = f"with the weight of {count} participant{'' if count == '1' else 's'}"
         if target.categorical:
-            mean = sum(weight * score for weight, score in zip(prior, target.scores, strict=True)) / sum(prior)
-            belief = f"{target.level_in_words(mean, 4)}, with the weight of {number(sum(prior))} participants"
+            mean = sum(alpha * score for alpha, score in zip(prior, target.scores, strict=True)) / sum(prior)
+            belief = f"{target.level_in_words(mean, 4)}, {weight}"
         elif target.model == "normal":
-            belief = f"{target.level_in_words(prior[0])}, give or take {number(prior[1])} (one standard deviation)"
+            spread = f"give or take {number(prior[1])} (one standard deviation)"
+            belief = f"{target.level_in_words(prior[0])}, {spread}, {weight}"
         else:
             belief = (
-                f"{target.level_in_words(prior[0])}, with the weight of {number(prior[2])} participants, and a "
+                f"{target.level_in_words(prior[0])}, {weight}, and a "
                 f"standard deviation of {number(prior[1])} on {number(prior[3])} degrees of freedom"
             )
         whose = "each arm" if len(arms_of) == 1 else listed(arms)
-        sentence = f"The prior for {whose} expects a {target.parameter_in_words} of {belief}."
-        yield sentence.replace(" of 1 participants", " of 1 participant")
+        yield f"The prior for {whose} expects a {target.parameter_in_words} of {belief}."
 
 
 def describe_utility(design: Design) -> Iterator[str]:
