@@ -5,13 +5,12 @@ emergency unblinding. One trial may use only part of a pool, so that a locked tr
 """
 
 import asyncio
-import math
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AsyncExitStack, nullcontext
+from threading import Thread
 from typing import Literal, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
-
-from anyio import CapacityLimiter, to_thread
 
 from equipoise.errors import Unavailable
 from equipoise.ledger.store import Ledger
@@ -35,13 +34,11 @@ LIMITS: dict[Pool, PoolLimits] = {
 
 
 class WorkerPools:
-    """AnyIO's threads are daemonic, so the process can exit while one is still in a long analysis."""
-
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._pools = {pool: asyncio.Semaphore(limits.threads) for pool, limits in LIMITS.items()}
         self._shares: WeakValueDictionary[tuple[Pool, str | None], asyncio.Semaphore] = WeakValueDictionary()
-        self._unlimited = CapacityLimiter(math.inf)
+        self._threads = ThreadPoolExecutor(sum(limits.threads for limits in LIMITS.values()), "worker")
         self._slow_work: set[asyncio.Timeout] = set()
 
     def abandon_slow_work(self, seconds: float) -> None:
@@ -79,4 +76,20 @@ class WorkerPools:
                     await held.enter_async_context(self._pools[pool])
             except TimeoutError:
                 raise Unavailable("The service is busy. Send the same request again shortly.", code="busy") from None
-            return await to_thread.run_sync(in_thread, abandon_on_cancel=True, limiter=self._unlimited)
+            submit = _submit_to_daemon_thread if pool == "slow" else self._threads.submit
+            return await asyncio.wrap_future(submit(in_thread))
+
+
+def _submit_to_daemon_thread(work: Callable[[], T]) -> Future[T]:
+    """Python waits at its exit for an executor's threads, and would so wait for a long analysis."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    Thread(target=run, name="slow", daemon=True).start()
+    return future
