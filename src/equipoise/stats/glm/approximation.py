@@ -85,6 +85,15 @@ def approximate(problem: Problem) -> Approximation:
     return Approximation(final, densities, wide, spreads)
 
 
+def recentre(problem: Problem, quadratic: Quadratic, spreads: Floats) -> Quadratic:
+    """Moves a quadratic towards where the posterior lies at other spreads[B, spread], by a few Newton steps."""
+    x, _, _ = problem.family.linearized(problem, quadratic.centre)
+    for _ in range(3):
+        step, site_step, variance, _ = _newton_step(problem, quadratic, x, spreads)
+        quadratic, x = expand(problem, quadratic.centre + step, quadratic.site_centre + site_step, variance)
+    return quadratic
+
+
 def _newton_step(
     problem: Problem, quadratic: Quadratic, x: Floats, spreads: Floats
 ) -> tuple[Floats, Floats, Floats, Floats]:
@@ -129,7 +138,8 @@ def _update_spreads(
         grid, middle = centre + width * offsets, midpoints(offsets)
         prior = log_half_normal(centre + width * middle, problem.spreads[place].scale)
         density = Histogram.of(grid, prior + _interpolate(evidence, middle))
-        wides.append(Histogram.of(grid, prior - np.log1p((middle / 4) ** 2)).mass)
+        wider_prior = log_half_normal(centre + width * middle, 2 * problem.spreads[place].scale)
+        wides.append(Histogram.of(grid, wider_prior - np.log1p((middle / 4) ** 2)).mass)
         edges.append(grid)
         masses.append(density.mass)
         low, median, high = density.quantiles(_QUARTILES)[0].T

@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from equipoise.stats.glm.problem import Reals
@@ -36,16 +37,23 @@ def uniforms(purpose: str, count: int, dimensions: int, replicate: int, skip: in
     from scipy.stats import qmc  # takes half a second to import, which only a regression should pay
 
     sobol = qmc.Sobol(skip + dimensions, scramble=False, bits=_BITS).random(count)[:, skip:]
-    digest = hashlib.shake_256(f"{purpose} {replicate}".encode()).digest(4 * dimensions)
-    shift = np.frombuffer(digest, "<u4") >> (32 - _BITS)
+    shift = _hashes(f"{purpose} {replicate}", dimensions) >> (32 - _BITS)
     shifted: Floats = (((sobol * 2**_BITS).astype(np.uint32) ^ shift) + 0.5) / 2**_BITS
     return shifted
 
 
 @lru_cache(32)
 def node_uniforms(nodes: int, dimensions: int) -> Floats:
-    """[dimension, node]"""
-    return np.concatenate([uniforms("nodes", nodes // REPLICATES, dimensions, r) for r in range(REPLICATES)]).T
+    """[dimension, node], shuffled so that a node's value has nothing to do with its run of draws."""
+    count, replicates = nodes // REPLICATES, []
+    for replicate in range(REPLICATES):
+        order = np.argsort(_hashes(f"order {replicate}", count), kind="stable")
+        replicates.append(uniforms("nodes", count, dimensions, replicate)[order])
+    return np.concatenate(replicates).T
+
+
+def _hashes(label: str, count: int) -> NDArray[np.uint32]:
+    return np.frombuffer(hashlib.shake_256(label.encode()).digest(4 * count), "<u4")
 
 
 def normal_points(purpose: str, nodes: int, draws: int, dimensions: int, skip: int, tails: float = 0.0) -> Points:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from equipoise.stats.glm.approximation import Approximation, log_half_normal
+from equipoise.stats.glm.approximation import Approximation, log_half_normal, recentre
 from equipoise.stats.glm.families import softplus
 from equipoise.stats.glm.normal import Conditional
 from equipoise.stats.glm.points import REPLICATES, Histogram, node_uniforms, normal_points
@@ -16,6 +16,10 @@ from equipoise.stats.posteriors import Floats
 
 CHUNK = 2**18
 """Work goes in pieces of about this many numbers, which stay in the processor's cache."""
+HOLD_FROM = 2**10
+"""The effort from which each draw is also weighted with the effects held. See `Sample.normal_weights`."""
+REFIT_FROM = 2**16
+"""The effort from which the quadratic is fitted again at each node, for spreads far from their central values."""
 
 Summary = Callable[[slice, Reals, Reals], Reals]
 """(rows of the batch, linear coefficients[row, :, draw], site effects[row, :, draw]) -> values[row, :, draw]"""
@@ -48,9 +52,17 @@ class _Piece(NamedTuple):
     sites: Reals
     log_density: Reals
 
+    def at(self, nodes: slice) -> "_Piece":
+        return _Piece(self.coefficients[nodes], self.sites[:, nodes], self.log_density[nodes])
 
-def count_nodes(problem: Problem, effort: int) -> int:
-    return min(max(effort // (16 if problem.unknown else 128), REPLICATES), 2**14)
+    def as_rows(self) -> "_Piece":
+        """One row's nodes, as rows of one node each."""
+        _, nodes, draws = self.sites.shape
+        return _Piece(
+            self.coefficients.reshape(nodes, 1, -1, draws),
+            self.sites.swapaxes(0, 1)[:, :, None],
+            self.log_density.reshape(nodes, 1, draws),
+        )
 
 
 def pieces(rows: int, nodes: int, per_node: int) -> Iterator[tuple[slice, slice]]:
@@ -71,44 +83,51 @@ def transform(matrices: Reals, points: Reals) -> Reals:
 
 
 def sample(problem: Problem, approximation: Approximation, effort: int, summary: Summary | None = None) -> Sample:
-    """`effort` weighted draws for each row. The more draws, the heavier their tails."""
+    """`effort` weighted draws for each row. More effort also brings heavier tails, and more careful proposals."""
     rows, cells, coefficients = problem.x.shape
-    family, nodes, effects = problem.family, count_nodes(problem, effort), slice(coefficients - problem.effects, None)
-    draws = effort // nodes
-    caution, skip = min(0.03 * (effort / 256) ** 0.35, 0.5), len(problem.unknown)
-    points, log_density = normal_points("coefficients", nodes, effort, coefficients, skip, caution * (not family.exact))
-    site_points = points[:, :0]
-    if problem.sites:
-        site_points = normal_points("sites", nodes, effort, problem.sites, skip + coefficients).values
+    family, effects = problem.family, slice(coefficients - problem.effects, None)
+    hold = effort >= HOLD_FROM and not family.exact and not summary
+    refit = effort >= REFIT_FROM and not family.exact and bool(problem.unknown)
+    nodes = _count_nodes(problem, effort)
+    draws, caution = effort // nodes, min(0.03 * (effort / 256) ** 0.35, 0.5)
+    points = _points(problem, nodes, effort, 0.0 if family.exact else caution)
     spreads, log_node_prior = _nodes(problem, approximation, nodes, caution / 2)
     skew = family.skew(problem, approximation.quadratic.centre) if family.skewed else None
     # In single precision, a log likelihood's rounding error is about 1e-7 for each participant.
     dtype = np.float32 if not family.exact and problem.total.sum(1).max() < 50_000 else np.float64
-    hold = not summary and not family.exact and effort >= 1024  # it doubles the cost, which pays only in hard cases
-    values, log_weights = None, np.empty((rows, nodes, draws * (1 + hold)))
-    log_evidence = np.empty((rows, nodes, 1))
+    values, log_weights, log_evidence = None, np.empty((rows, nodes, draws * (1 + hold))), np.empty((rows, nodes, 1))
     mean, root = np.empty((rows, nodes, problem.effects)), np.empty((rows, nodes, problem.effects, problem.effects))
     per_node = (cells + coefficients) * draws + coefficients * (coefficients + problem.sites)
-    for some, at in pieces(rows, nodes, per_node):
-        part = problem.take(some)
-        normal = Conditional(part, approximation.quadratic.take(some), spreads[some, at])
-        piece = _Piece(points[at], site_points[at].swapaxes(0, 1), log_density[at])
+    for some, at in pieces(rows, nodes, max(per_node, refit * CHUNK // nodes)):
+        part, quadratic, piece = problem.take(some), approximation.quadratic.take(some), points.at(at)
         if skew:
             piece = _skewed(piece, Histogram(skew.edges[some], skew.mass[some]))
         if hold:
             piece = _with_effects_held(piece, effects)
-        linear, sites, log_weights[some, at] = _draw(part, normal, piece, dtype, bool(summary))
-        log_evidence[some, at, 0] = normal.log_evidence
-        mean[some, at] = (normal.quadratic.centre[:, None] + normal.step)[..., effects]
-        root[some, at] = normal.root[..., effects, effects]
+        given = spreads[some, at]
+        shape = given.shape[:2]
+        if refit:  # the piece has one row, and each of its nodes now becomes a row
+            copies, given = np.zeros(shape[1], np.intp), given.swapaxes(0, 1)
+            part, piece = part.take(copies), piece.as_rows()
+            quadratic = recentre(part, quadratic.take(copies), given[:, 0])
+        normal = Conditional(part, quadratic, given)
+        linear, sites, found = _draw(part, normal, piece, dtype, bool(summary))
+        if refit:
+            linear, sites = (each.swapaxes(0, 1).reshape(1, -1, found.size) for each in (linear, sites))
+        log_weights[some, at] = found.reshape(*shape, -1)
+        log_evidence[some, at] = normal.log_evidence.reshape(*shape, 1)
+        mean[some, at] = (quadratic.centre[:, None] + normal.step)[..., effects].reshape(*shape, -1)
+        root[some, at] = normal.root[..., effects, effects].reshape(*shape, problem.effects, -1)
         kept = summary(some, linear, sites) if summary else linear[:, effects]
         if values is None:
             values = np.empty((rows, kept.shape[1], nodes, draws), kept.dtype)
-        values[some, :, at] = kept.reshape(*kept.shape[:2], len(piece.sites.swapaxes(0, 1)), -1)[..., :draws]
+        values[some, :, at] = kept.reshape(*kept.shape[:2], shape[1], -1)[..., :draws]
     assert values is not None
     log_prior = (log_node_prior + problem.log_prior_constant(spreads))[..., None]
     weights, held = (_normalized(each + log_prior) for each in (log_weights[..., :draws], log_weights[..., -draws:]))
-    plain = _normalized(log_evidence + log_prior - np.einsum("nkd,nkd->nd", points, points) / 2 - log_density)
+    # Refitted nodes have quadratics of their own, whose evidences cannot be compared.
+    log_mass = np.log(held.sum(-1, keepdims=True)) if refit else log_evidence + log_prior
+    plain = _normalized(log_mass - np.einsum("nkd,nkd->nd", *[points.coefficients] * 2) / 2 - points.log_density)
     return Sample(
         values=values,
         weights=weights,
@@ -117,6 +136,22 @@ def sample(problem: Problem, approximation: Approximation, effort: int, summary:
         effect_mean=mean,
         effect_root=root,
     )
+
+
+def _count_nodes(problem: Problem, effort: int) -> int:
+    """A refitted node costs more, so it gets more draws. Each node keeps a matrix, which limits their number."""
+    draws = 16 if effort < REFIT_FROM or problem.family.exact else 32
+    most = min(2**16, 2**24 // problem.effects**2)
+    return max(min(effort // (draws if problem.unknown else 128), 1 << most.bit_length() - 1), REPLICATES)
+
+
+def _points(problem: Problem, nodes: int, effort: int, tails: float) -> _Piece:
+    skip, coefficients = len(problem.unknown), problem.x.shape[-1]
+    points, log_density = normal_points("coefficients", nodes, effort, coefficients, skip, tails)
+    sites = points[:, :0]
+    if problem.sites:
+        sites = normal_points("sites", nodes, effort, problem.sites, skip + coefficients).values
+    return _Piece(points, sites.swapaxes(0, 1), log_density)
 
 
 def _with_effects_held(piece: _Piece, effects: slice) -> _Piece:
