@@ -34,7 +34,7 @@ def _logit_shape(parameters: Floats, size: Floats) -> tuple[Floats, Floats, Floa
     logs *= parameters
     inverse = np.reciprocal(parameters)
     variance = inverse[0] + inverse[1]
-    reach = np.sqrt(np.square(grid.DROP * inverse) + 2 * grid.DROP * variance)
+    reach = np.sqrt(np.square(grid.LOG_DENSITY_RANGE * inverse) + 2 * grid.LOG_DENSITY_RANGE * variance)
     return logs[0] + logs[1], mode, np.sqrt(variance), mode - reach[0], mode + reach[1]
 
 
@@ -108,11 +108,11 @@ class BetaArms:
         log_weight = np.empty((*size.shape, nodes))
         _combine((alpha, beta, size**0, peak), logs, log_weight)
         table = grid.tabulate(log_weight, cumulated)
-        np.logical_and(table.sound, np.maximum.reduce(size) < LARGEST_ON_GRID, out=table.sound)
+        np.logical_and(table.resolved, np.maximum.reduce(size) < LARGEST_ON_GRID, out=table.resolved)
         return table
 
     def _tabulate_window(self, nodes: int, cumulated: int) -> grid.Table:
-        """The window holds only part of each posterior, so the constants come from the gamma function."""
+        """The window holds only part of each posterior, so the normalizing constants come from the gamma function."""
         from scipy.special import betainc
 
         alpha, beta = self.parameters
@@ -121,7 +121,7 @@ class BetaArms:
         remainder = _stirling_remainder(np.array((alpha, beta, size)))
         mass = np.sqrt(2 * np.pi) * sd * np.exp(remainder[0] + remainder[1] - remainder[2])
 
-        # Where each arm lies in z. One that an end of the window cuts is like a Beta with less on that side.
+        # Where each arm lies in z. If the window cuts it off, it is treated as a Beta with a smaller parameter.
         shift = self._shift()
         cuts = np.array((shift, self.margin - shift))
         inside = self.parameters - cuts * size
@@ -146,10 +146,10 @@ class BetaArms:
         _combine(tuple(p[:plain] for p in (a, b, one, constant)), logs[:4], log_weight[:plain])
         _combine(tuple(p[plain:] for p in (one, constant, a, b)), logs[2:], log_weight[plain:])
         table = grid.tabulate(log_weight, cumulated, mass)
-        # The probes are blind to a faint or narrow feature between two nodes, but its mass would be missing.
+        # The grid's own checks can miss a narrow feature between two nodes, so the total mass is checked too.
         cut_off = betainc(*np.where(shift > 0, self.parameters, self.parameters[::-1]), self.margin)
         whole = np.abs(table.total / mass + cut_off - 1) < self.tolerance + 2e-16 * size
-        np.logical_and(table.sound, (whole & (size < LARGEST_IN_WINDOW)).all(0), out=table.sound)
+        np.logical_and(table.resolved, (whole & (size < LARGEST_IN_WINDOW)).all(0), out=table.resolved)
         return table
 
     def edges(self) -> Floats:

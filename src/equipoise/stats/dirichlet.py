@@ -22,7 +22,7 @@ FEW_OUTCOMES_SLACK = 100
 
 
 def has_few_outcomes(alpha: Floats) -> Flags:
-    """Whether each arm surely has under ten outcomes. Each level has at most floor(alpha) of them."""
+    """Whether each arm is known to have under ten outcomes. A level cannot have more than floor(alpha)."""
     few: Flags = np.floor(alpha).sum(-1) < FEW_OUTCOMES
     return few
 
@@ -86,7 +86,7 @@ class DirichletArms:
         return self.alpha.shape[:2]
 
     def take(self, arms: Indices | slice, rows: Indices | slice) -> Self:
-        """Rows that pick different arms do so before any is lowered, while all have the same scores."""
+        """Rows may pick different arms only before `lower` is called, while all arms still have the same scores."""
         return type(self)(self.alpha[arms, rows], self.scores[arms if isinstance(arms, slice) else arms[:, 0]])
 
     def lower(self, count: int, margin: float) -> Self:
@@ -111,7 +111,7 @@ class DirichletArms:
         return prob_positive(self.alpha, gap if upper else -gap)
 
     def quantile(self, probability: float) -> Floats:
-        """Within the bounds of Cantelli's inequality, cut in eight each round: a call costs more than its points."""
+        """Starts from the bounds of Cantelli's inequality, and narrows them eightfold in each round."""
         mean, sd = self._mean_and_sd(self.scores)
         odds = np.sqrt(probability / (1 - probability))
         low = np.maximum(mean - sd / odds, self.scores.min())

@@ -53,19 +53,19 @@ def _along_path(alpha: Floats, gap: Floats) -> Floats:
     pull *= width
     bend = np.copysign(BEND, -gap[alpha.argmax(0), np.arange(len(height))])
     total = np.zeros(len(height))
-    live = np.flatnonzero(height > np.log(NEGLIGIBLE / 100))  # exp(height) bounds the tail, by Chernoff
+    active = np.flatnonzero(height > np.log(NEGLIGIBLE / 100))  # exp(height) bounds the tail, by Chernoff
     for start in range(0, MAX_NODES, NODES_AT_ONCE):
-        if not live.size:
+        if not active.size:
             break
         v = (start + 0.5 + np.arange(NODES_AT_ONCE)[:, None]) * STEP
-        across, up = bend[live] * (np.cosh(v) - 1), np.sinh(v)
-        pulls, shapes = pull[:, None, live], alpha[:, None, live]
+        across, up = bend[active] * (np.cosh(v) - 1), np.sinh(v)
+        pulls, shapes = pull[:, None, active], alpha[:, None, active]
         real, imaginary = 1 - pulls * across, pulls * up
-        size = height[live] - (shapes * np.log(real**2 + imaginary**2)).sum(0) / 2
+        size = height[active] - (shapes * np.log(real**2 + imaginary**2)).sum(0) / 2
         phase = (shapes * np.arctan2(imaginary, real)).sum(0)
-        slope = (bend[live] * up + 1j * np.cosh(v)) / (1 / width[live] + across + 1j * up)
+        slope = (bend[active] * up + 1j * np.cosh(v)) / (1 / width[active] + across + 1j * up)
         terms = np.exp(size + 1j * phase) * slope
-        total[live] += terms.imag.sum(0)
-        live = live[np.abs(terms[-1]) > NEGLIGIBLE]
-    total[live] = np.nan
+        total[active] += terms.imag.sum(0)
+        active = active[np.abs(terms[-1]) > NEGLIGIBLE]
+    total[active] = np.nan
     return total * (STEP / np.pi)

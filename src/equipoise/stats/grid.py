@@ -1,9 +1,9 @@
-"""Densities tabulated on one grid a row, and their distribution functions: the fast way to integrate.
+"""Tabulates densities and their distribution functions on one grid for each row of a batch. This is the fast method.
 
 The nodes are z = centre + scale * sinh(u) for evenly spaced u: close together where the narrowest
 posteriors lie, and far apart in the tails. A density that is smooth in u and dies out at both ends is
 determined by such samples (Whittaker's cardinal series), so that its integral is their sum and its running
-integral is a fixed matrix times them. The probes test both conditions for every arm.
+integral is a fixed matrix times them. Both conditions are checked for every arm.
 """
 
 from functools import cache
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from equipoise.stats.posteriors import Flags, Floats
 
 SIZES = (48, 64, 80, 112, 160, 256, 384)
-DROP = 26.0  # the grid reaches to where each log density has fallen by this much
+LOG_DENSITY_RANGE = 26.0  # the grid reaches to where each log density has fallen by this much
 MAX_END = 2e-11  # an arm's share of its mass on the first or last node
 MAX_RIPPLE = 1e-6  # an arm's Fourier transform near the highest frequency; the error is about its square
 NEGLIGIBLE = -200.0  # a floor on log densities, since an exp that underflows is ten times slower
@@ -35,17 +35,17 @@ class Table(NamedTuple):
     running: Floats  # [arms, rows, nodes] the mass on the grid below each node
     total: Floats  # [arms, rows] the mass on the grid
     mass: Floats  # [arms, rows] the mass of the whole posterior
-    sound: Flags  # [rows] whether the grid resolves every arm
+    resolved: Flags  # [rows] whether the grid resolves every arm
 
 
 @cache
-def _counting(size: int) -> Floats:
+def _indices(size: int) -> Floats:
     return np.arange(size, dtype=np.float64)
 
 
-def fastest_wave(size: int) -> NDArray[np.complex128]:
-    """Nearly the highest frequency that a grid can carry. At the very highest, one phase would be unseen."""
-    wave: NDArray[np.complex128] = np.exp(0.95j * np.pi * _counting(size))
+def high_frequency_probe(size: int) -> NDArray[np.complex128]:
+    """A wave just under the grid's Nyquist frequency. At that frequency itself, its sine part would be zero."""
+    wave: NDArray[np.complex128] = np.exp(0.95j * np.pi * _indices(size))
     return wave
 
 
@@ -57,7 +57,7 @@ def _matrices(size: int) -> tuple[Floats, Floats]:
     lobes = np.sinc(index[:, None] + (nodes + 1) / 2) @ weights / 2
     lag = index - index[:, None]
     running = 0.5 + np.sign(lag) * (np.cumsum(lobes) - lobes)[np.abs(lag)]
-    wave = fastest_wave(size) / MAX_RIPPLE
+    wave = high_frequency_probe(size) / MAX_RIPPLE
     ends = np.isin(index, (0, size - 1)) / MAX_END
     return running, np.array([np.ones(size), wave.real, wave.imag, ends])
 
@@ -71,15 +71,15 @@ def place(size: int, mode: Floats, sd: Floats, low: Floats, high: Floats) -> tup
     core = CORE * sd
     highest = np.maximum.reduce(np.array((mode - core, high)), 1)
     lowest = np.minimum.reduce(np.array((mode + core, low, core)), 1)
-    # A lone row goes on in plain floats: the same arithmetic, at a tenth of the cost of tiny arrays.
-    lone = highest.shape[1] == 1
-    start, top = highest.ravel().tolist() if lone else highest[..., None]
-    stop, bottom, smallest = lowest.ravel().tolist() if lone else lowest[..., None]
+    # For a single row, Python floats do the same arithmetic ten times faster than tiny arrays.
+    single_row = highest.shape[1] == 1
+    start, top = highest.ravel().tolist() if single_row else highest[..., None]
+    stop, bottom, smallest = lowest.ravel().tolist() if single_row else lowest[..., None]
     centre = (start + stop) / 2
     scale = np.float64((STRETCH / CORE + 1) * smallest + (start - centre))
     first = np.arcsinh((bottom - centre) / scale)
     step = (np.arcsinh((top - centre) / scale) - first) / (size - 1)
-    u = step * _counting(size)
+    u = step * _indices(size)
     u += first
     z, dz = np.sinh(u), np.cosh(u)
     z *= scale

@@ -1,7 +1,7 @@
 """Comparisons of independent arms, each a one-dimensional integral over their distribution functions.
 
-Every row goes up the same ladder by itself: a small table, larger ones while its self-check fails, and at
-last adaptive panels. Arrays here are [arms, rows], and every arm takes part.
+Each row of a batch is refined separately: first on a small grid, then on larger ones while its self-check fails,
+and finally by adaptive panels. Arrays here are [arms, rows], and no arm is masked.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,7 @@ import numpy as np
 from equipoise.stats import panels
 from equipoise.stats.beta import BetaArms
 from equipoise.stats.dirichlet import DirichletArms
-from equipoise.stats.grid import Table, fastest_wave
+from equipoise.stats.grid import Table, high_frequency_probe
 from equipoise.stats.posteriors import Flags, Floats, Indices
 from equipoise.stats.student import StudentArms
 
@@ -34,7 +34,7 @@ def _keep_freed_memory() -> None:
     np.empty(3_000_000)
 
 
-def _climb(
+def _integrate(
     arms: Arms,
     terms: int,
     cumulated: int,
@@ -47,7 +47,7 @@ def _climb(
     result = np.empty((terms, rows))
     done = np.zeros(rows, bool)
     needed, at_once = None, NUMBERS_AT_ONCE
-    if isinstance(arms, DirichletArms):  # its recurrence takes a step for each term, so it wants long rows
+    if isinstance(arms, DirichletArms):  # its recurrence loops over the terms, so larger chunks are faster
         needed, at_once = arms.terms_needed(), 8 * NUMBERS_AT_ONCE
     for size in arms.sizes():
         due = (~done if needed is None else ~done & (needed <= size)).nonzero()[0]
@@ -87,17 +87,17 @@ def best(arms: Arms) -> Floats:
         product = np.multiply.reduce(running)
         shares = np.vecdot(np.divide(table.weight, running, out=running), product)
         shares /= np.multiply.reduce(table.mass)
-        return shares, table.sound & (np.abs(np.add.reduce(shares) - 1) < 2 * arms.tolerance)
+        return shares, table.resolved & (np.abs(np.add.reduce(shares) - 1) < 2 * arms.tolerance)
 
-    def from_panels(hard: Arms) -> Floats:
+    def from_panels(remaining: Arms) -> Floats:
         def curves(rows: Indices, z: Floats) -> tuple[Floats, Floats]:
-            cdf = hard.cdf(rows, z)
+            cdf = remaining.cdf(rows, z)
             return cdf, _product_of_others(cdf)
 
-        shares = panels.integrate(curves, hard.edges(), count, hard.tolerance)
-        return np.where(np.abs(shares.sum(0) - 1) < 10 * hard.tolerance, shares, np.nan)
+        shares = panels.integrate(curves, remaining.edges(), count, remaining.tolerance)
+        return np.where(np.abs(shares.sum(0) - 1) < 10 * remaining.tolerance, shares, np.nan)
 
-    return _climb(arms, count, count, from_table, from_panels)
+    return _integrate(arms, count, count, from_table, from_panels)
 
 
 def beats_first(arms: Arms, margin: float) -> Floats:
@@ -112,16 +112,16 @@ def beats_first(arms: Arms, margin: float) -> Floats:
         return StudentArms(difference, normal=True).tail(np.asarray(margin), upper=True)
 
     def from_table(table: Table) -> tuple[Floats, Flags]:
-        return np.vecdot(table.weight[1:], table.running) / (table.mass[1:] * table.mass[0]), table.sound
+        return np.vecdot(table.weight[1:], table.running) / (table.mass[1:] * table.mass[0]), table.resolved
 
-    def from_panels(hard: Arms) -> Floats:
+    def from_panels(remaining: Arms) -> Floats:
         def curves(rows: Indices, z: Floats) -> tuple[Floats, Floats]:
-            cdf = hard.cdf(rows, z)
+            cdf = remaining.cdf(rows, z)
             return cdf[1:], cdf[:1]
 
-        return panels.integrate(curves, hard.edges(), rivals, hard.tolerance)
+        return panels.integrate(curves, remaining.edges(), rivals, remaining.tolerance)
 
-    return _climb(arms.lower(rivals, margin), rivals, 1, from_table, from_panels)
+    return _integrate(arms.lower(rivals, margin), rivals, 1, from_table, from_panels)
 
 
 def range_below(arms: Arms, margin: float) -> Floats:
@@ -138,20 +138,20 @@ def range_below(arms: Arms, margin: float) -> Floats:
         within = cdf[count:] + beyond[count:, :, None] - cdf[:count]
         terms = (table.weight[:count] / mass[:count] * _product_of_others(within)).sum(0)
         # The product is steeper than its factors, so it takes the test for high frequencies too.
-        ripple = np.abs(terms @ fastest_wave(terms.shape[1]))
+        ripple = np.abs(terms @ high_frequency_probe(terms.shape[1]))
         total = terms.sum(1)
         smooth = ripple**2 < arms.tolerance * (np.abs(total) + arms.tolerance)
-        return total + beyond[:count].prod(0), table.sound & smooth
+        return total + beyond[:count].prod(0), table.resolved & smooth
 
-    def from_panels(hard: Arms) -> Floats:
+    def from_panels(remaining: Arms) -> Floats:
         def curves(rows: Indices, z: Floats) -> tuple[Floats, Floats]:
-            cdf = hard.cdf(rows, z)
+            cdf = remaining.cdf(rows, z)
             return cdf[:count], _product_of_others(cdf[count:] - cdf[:count])
 
-        edges = hard.edges()
-        beyond = 1 - hard.cdf(np.arange(hard.shape[1]), edges.max(0)[:, None])[:count, :, 0]
-        total: Floats = panels.integrate(curves, edges, count, hard.tolerance).sum(0) + beyond.prod(0)
+        edges = remaining.edges()
+        beyond = 1 - remaining.cdf(np.arange(remaining.shape[1]), edges.max(0)[:, None])[:count, :, 0]
+        total: Floats = panels.integrate(curves, edges, count, remaining.tolerance).sum(0) + beyond.prod(0)
         return total
 
     twice = arms.take(np.tile(np.arange(count), 2)[:, None], np.arange(rows))
-    return _climb(twice.lower(count, margin), 1, 2 * count, from_table, from_panels)
+    return _integrate(twice.lower(count, margin), 1, 2 * count, from_table, from_panels)

@@ -57,12 +57,12 @@ def integrate(
             error = np.abs(cdf @ to_tail).sum(-1) * np.ptp(factor, axis=-1)
             error += np.abs(factor @ to_tail).sum(-1) * np.abs(cdf[..., -1])
             errors[some] = error.max(0)
-        rough = errors > tolerance
-        np.add.at(total, rows[~rough], parts[~rough])
-        hopeless = np.bincount(rows[rough], minlength=len(total)) > MAX_PANELS
-        total[hopeless] = np.nan
-        rough &= ~hopeless[rows]
-        rows, low, high = rows[rough], low[rough], high[rough]
+        unconverged = errors > tolerance
+        np.add.at(total, rows[~unconverged], parts[~unconverged])
+        failed = np.bincount(rows[unconverged], minlength=len(total)) > MAX_PANELS
+        total[failed] = np.nan
+        unconverged &= ~failed[rows]
+        rows, low, high = rows[unconverged], low[unconverged], high[unconverged]
         middle = (low + high) / 2
         rows, low, high = np.tile(rows, 2), np.concatenate([low, middle]), np.concatenate([middle, high])
     total[rows] = np.nan

@@ -21,10 +21,10 @@ Independent = Beta | Normal | StudentT | DirichletMean
 SAME_SCORE = 1e-14  # of the largest: such scores differ only by the rounding of a utility's weighted sum
 
 # A row that overflows on a grid fails its self-check and is done another way, so a warning would mislead.
-_quietly = np.errstate(all="ignore")
+_ignore_float_errors = np.errstate(all="ignore")
 
 
-def _simplest(post: Posterior) -> tuple[Posterior, float, float]:
+def _simplified(post: Posterior) -> tuple[Posterior, float, float]:
     """A posterior of (parameter - origin) / unit, with that origin and unit.
 
     Equal scores of a Dirichlet are merged. With two left it is a Beta, and with one a constant.
@@ -85,14 +85,14 @@ def _arms(post: Independent, shape: tuple[int, ...]) -> Arms:
 def _compare(
     post: Independent, mask: Flags, comparison: Callable[[Arms], Floats], alone: float, first: int = 0
 ) -> Floats:
-    """Apply a comparison to each row's unmasked arms, taken in a circle from arm `first`.
+    """Applies a comparison to each row's unmasked arms, in order from arm `first` and wrapping round.
 
-    Rows with equally many are done together. An arm with no rival gets `alone`.
+    Rows with the same number of arms are done together. An arm with nothing to compare with gets `alone`.
     """
     width = mask.shape[-1]
     arms = _arms(post, mask.shape)
     if first == 0 and width > 1 and np.count_nonzero(mask) == mask.size:
-        return np.ascontiguousarray(_bounded(comparison(arms)).T).reshape(mask.shape)
+        return np.ascontiguousarray(_clipped(comparison(arms)).T).reshape(mask.shape)
     flat = mask.reshape(-1, width)
     counts = flat @ np.ones(width)
     circle = np.roll(np.arange(width), -first)
@@ -100,12 +100,12 @@ def _compare(
     for count in np.flatnonzero(np.bincount(counts.astype(np.intp))[2:]) + 2:
         rows = np.flatnonzero(counts == count)
         chosen = circle[np.flatnonzero(flat[rows][:, circle]) % width].reshape(-1, count).T.copy()
-        result[rows, chosen] = _bounded(comparison(arms.take(chosen, rows)))
+        result[rows, chosen] = _clipped(comparison(arms.take(chosen, rows)))
     return result.reshape(mask.shape)
 
 
-def _bounded(probability: Floats) -> Floats:
-    """Rounding can leave a probability just outside [0, 1]."""
+def _clipped(probability: Floats) -> Floats:
+    """Clips to [0, 1], since rounding can leave a probability just outside it."""
     return np.minimum(np.maximum(probability, 0.0), 1.0)
 
 
@@ -123,19 +123,19 @@ def _rivals(post: Posterior, control: int, among: ArrayLike | None) -> Flags:
     return mask
 
 
-@_quietly
+@_ignore_float_errors
 def prob_best(post: Posterior, among: ArrayLike | None = None) -> Floats:
     """P(each arm's parameter is the highest of those in `among`). Ties between draws split equally."""
-    post, _, _ = _simplest(post)
+    post, _, _ = _simplified(post)
     mask = _mask(post, among)
     if isinstance(post, JointDraws):
         return draws.best(post, mask)
     return _compare(post, mask, independent.best, alone=1.0)
 
 
-@_quietly
+@_ignore_float_errors
 def _tail(post: Posterior, threshold: ArrayLike, upper: bool) -> Floats:
-    post, origin, unit = _simplest(post)
+    post, origin, unit = _simplified(post)
     threshold = (np.asarray(threshold, np.float64) - origin) / unit
     if np.isnan(threshold).any():
         raise ValueError("threshold must be a number, not NaN")
@@ -143,7 +143,7 @@ def _tail(post: Posterior, threshold: ArrayLike, upper: bool) -> Floats:
         return draws.exceeds(post, threshold) if upper else draws.exceeds(post.mirrored(), -threshold)
     shape = np.broadcast_shapes(_shape(post), threshold.shape)
     per_arm = np.broadcast_to(threshold, shape).reshape(-1, shape[-1]).T
-    return _bounded(_arms(post, shape).tail(per_arm, upper)).T.copy().reshape(shape)
+    return _clipped(_arms(post, shape).tail(per_arm, upper)).T.copy().reshape(shape)
 
 
 def prob_exceeds(post: Posterior, threshold: ArrayLike) -> Floats:
@@ -156,10 +156,10 @@ def prob_below(post: Posterior, threshold: ArrayLike) -> Floats:
     return _tail(post, threshold, upper=False)
 
 
-@_quietly
+@_ignore_float_errors
 def prob_exceeds_control(post: Posterior, control: int, margin: float, among: ArrayLike | None = None) -> Floats:
     """P(each arm's parameter - the control's > margin). The control gets 0, and its own mask is ignored."""
-    post, _, unit = _simplest(post.mirrored() if margin < 0 and not isinstance(post, JointDraws) else post)
+    post, _, unit = _simplified(post.mirrored() if margin < 0 and not isinstance(post, JointDraws) else post)
     mask, margin = _rivals(post, control, among), _finite(margin) / unit
     if isinstance(post, JointDraws):
         return draws.exceeds_control(post, control, margin) * mask
@@ -181,13 +181,13 @@ def prob_near_control(post: Posterior, control: int, margin: float, among: Array
     if margin == 0:
         return np.zeros(mask.shape)
     above, below = (prob_exceeds_control(side, control, margin, mask) for side in (post, post.mirrored()))
-    return _bounded(1 - above - below) * mask
+    return _clipped(1 - above - below) * mask
 
 
-@_quietly
+@_ignore_float_errors
 def prob_range_below(post: Posterior, margin: float, among: ArrayLike | None = None) -> Floats:
     """P(highest parameter - lowest < margin) for each row. Fewer than two arms have a range of zero."""
-    post, _, unit = _simplest(post)
+    post, _, unit = _simplified(post)
     mask, margin = _mask(post, among), _finite(margin) / unit
     if isinstance(post, JointDraws):
         return draws.range_below(post, margin, mask)
@@ -200,12 +200,12 @@ def prob_range_below(post: Posterior, margin: float, among: ArrayLike | None = N
     return np.asarray(_compare(post, mask, comparison, alone=1.0).min(-1, where=mask, initial=1.0))
 
 
-@_quietly
+@_ignore_float_errors
 def interval(post: Posterior, level: float = 0.95) -> tuple[Floats, Floats]:
     """The ends of each arm's equal-tailed credible interval."""
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, not {level}")
-    post, origin, unit = _simplest(post)
+    post, origin, unit = _simplified(post)
     tails = (1 - level) / 2, (1 + level) / 2
     if isinstance(post, JointDraws):
         low, high = np.quantile(post.values, tails, axis=-2)

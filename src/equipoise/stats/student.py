@@ -43,9 +43,9 @@ class StudentArms:
         return cdf
 
     def _reach(self) -> Floats:
-        """How far from its centre each arm's tail, which falls as t^-df, is down by grid.DROP."""
+        """How far from its centre each arm's tail, which falls as t^-df, is down by grid.LOG_DENSITY_RANGE."""
         df, _, scale = self.parameters
-        squared = 2 * grid.DROP if self.normal else df * np.expm1(2 * grid.DROP / df)
+        squared = 2 * grid.LOG_DENSITY_RANGE if self.normal else df * np.expm1(2 * grid.LOG_DENSITY_RANGE / df)
         reach: Floats = scale * np.sqrt(squared)
         return reach
 

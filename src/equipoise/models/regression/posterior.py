@@ -9,6 +9,7 @@ from equipoise.arrays import Floats, Integers, Mask
 from equipoise.design import Design, Target
 from equipoise.design.criteria.base import Forecast, Margin, Scope
 from equipoise.models.dataset import LookData
+from equipoise.models.forecasts import on_concurrent_future
 from equipoise.models.regression.fitting import Fits, Fitted
 from equipoise.models.regression.prediction import predict
 from equipoise.models.regression.report import report_of
@@ -75,6 +76,11 @@ class RegressionPosterior:
         return found
 
     def predicted_win(self, forecast: Forecast, scope: Scope) -> Floats:
+        outlook = self.batch.data.rows(self.batch_rows).outlook
+        assert outlook is not None
+        return on_concurrent_future(outlook, forecast, scope, lambda each: self._predicted_win(each, scope))
+
+    def _predicted_win(self, forecast: Forecast, scope: Scope) -> Floats:
         amount, on_means = self._margin(forecast.margin)
         on_means |= forecast.when == "beats_value"
         among = np.broadcast_to(forecast.among, (len(self.batch_rows), self._arms))

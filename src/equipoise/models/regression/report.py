@@ -9,8 +9,7 @@ from equipoise.design.regression import MEASURES
 from equipoise.models.regression.fitting import Fits
 from equipoise.models.regression.participants import Participants
 from equipoise.models.regression.terms import Terms
-from equipoise.models.report import Effect, Estimate, SurvivalCurve
-from equipoise.models.report import RegressionReport as RegressionReport
+from equipoise.models.report import Effect, Estimate, RegressionReport, SurvivalCurve
 from equipoise.models.seam import Estimates, Scope
 from equipoise.stats.glm.integral import Quantity, summary
 from equipoise.stats.glm.problem import Reals

@@ -13,16 +13,16 @@ _NORMAL_WEIGHTS /= _NORMAL_WEIGHTS.sum()
 
 def softplus(values: Reals) -> Reals:
     """log(1 + exp(values)), several times faster than `np.logaddexp`."""
-    result: Reals = np.minimum(values, 40)
-    np.exp(result, out=result)
+    if values.max(initial=0) > 80:  # exp would overflow in single precision
+        return np.asarray(np.logaddexp(values, 0))
+    result: Reals = np.exp(values)
     result += 1
     np.log(result, out=result)
-    np.maximum(result, values, out=result)
     return result
 
 
 def logistic(values: Reals) -> Reals:
-    return 1 / (1 + np.exp(np.minimum(-values, 80)))
+    return np.asarray(1 / (1 + np.exp(np.minimum(-values, 80))))
 
 
 class Family:

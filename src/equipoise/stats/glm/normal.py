@@ -46,7 +46,7 @@ def expand(problem: Problem, centre: Floats, site_centre: Floats, variance: Floa
     _diagonal(curvature)[...] += extra_curvature
     by_site = np.zeros((len(problem), 0, 2 + x.shape[-1]))
     if problem.sites:
-        by_site = problem.sum_by_site(np.dstack([residual, weight, weighted]))[:, :-1].astype(np.float64)
+        by_site = np.asarray(problem.site_sums(np.ones_like(weight))(np.dstack([residual, weight, weighted])))[:, :-1]
     squares = np.zeros(len(problem))
     if family.exact:
         squares = problem.extra + (residual**2 / np.maximum(problem.size, 1)).sum(1)

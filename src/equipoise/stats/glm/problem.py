@@ -1,5 +1,6 @@
 """A batch of regressions: their data as cells of participants who share a linear predictor, and their priors."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -97,16 +98,14 @@ class Problem:
     def _site_of_cell(self) -> Indices:
         return (self.site + (self.sites + 1) * np.arange(len(self))[:, None]).ravel()
 
-    @cached_property
-    def _membership(self) -> Any:
-        cells = np.arange(self.site.size)
-        shape = len(self) * (self.sites + 1), cells.size
-        return sparse.csr_array((np.ones(cells.size, np.float32), (self._site_of_cell, cells)), shape=shape)
+    def site_sums(self, weights: Reals) -> Callable[[Reals], Reals]:
+        """A function from values[B, cell, k] to their sums[B, site + 1, k], with these weights[B, cell].
 
-    def sum_by_site(self, values: Reals) -> Reals:
-        """From [B, cell, k] to [B, site + 1, k]. The last site stands for the cells that have none."""
-        sums: Reals = self._membership @ values.reshape(self.site.size, -1)
-        return sums.reshape(len(self), self.sites + 1, -1)
+        The last site stands for the cells that have none.
+        """
+        starts, shape = np.arange(weights.size + 1), (len(self) * (self.sites + 1), weights.size)
+        matrix = sparse.csc_array((weights.ravel(), self._site_of_cell, starts), shape=shape)
+        return lambda values: (matrix @ values.reshape(weights.size, -1)).reshape(len(self), self.sites + 1, -1)
 
     def at_cells(self, values: Reals) -> Reals:
         """From [B, site, k] to [B, cell, k], with 0 for a cell that has no site."""

@@ -228,18 +228,15 @@ def _mirrored_sites(
     That is unbiased, and cancels each site's skewness, which over hundreds of sites would ruin the weights.
     Returns the effects (if asked to `choose`, one side of each by its weight), and the log weight[B, node * draw].
     """
-    total, size = problem.total[..., None].astype(eta.dtype), problem.size[..., None].astype(eta.dtype)
+    sum_totals, sum_sizes = (problem.site_sums(each.astype(eta.dtype)) for each in (problem.total, problem.size))
+    shared, site_totals = sum_totals(eta), sum_totals(np.ones_like(eta[..., :1]))[:, :-1, :, None]
     half_precision = (normal.site_prior_precision[:, None] / 2).astype(eta.dtype)
     sides = []
     for effects in (mean + noise, mean - noise):
         whole = problem.at_cells(effects.reshape(len(problem), problem.sites, -1))
         whole += eta
-        cumulant = problem.family.cumulant(whole)
-        cumulant *= size
-        whole *= total
-        whole -= cumulant
-        by_site = problem.sum_by_site(whole)
-        sides.append(by_site[:, :-1].reshape(effects.shape) - half_precision * effects**2)
+        by_site = shared - sum_sizes(problem.family.cumulant(whole))
+        sides.append(by_site[:, :-1].reshape(effects.shape) + (site_totals - half_precision * effects) * effects)
     both = sides[1] + softplus(sides[0] - sides[1])
     log_weight = (both + points**2 / 2).sum(1, dtype=np.float64).reshape(len(problem), -1) + by_site[:, -1]
     if choose:
