@@ -54,3 +54,8 @@ def test_a_finished_trial_is_analysed(cli):
     said = [*found["notes"], *found["randomization_test"]["assumptions"], found["arms"]["A"]["aipw"]["why_not"]]
     assert [text for text in said if text and text not in shown] == []
     assert "P(best)" in shown
+
+
+def test_the_output_says_which_accuracy_ran(cli):
+    assert "a simulation's accuracy" in cli("simulate --reps 5 --workers 1", *FOUR_ARMS).out
+    assert cli.json("simulate --reps 5 --workers 1 --exact", *FOUR_ARMS)["exact"] is True

@@ -3,7 +3,7 @@ import pytest
 from equipoise.design import design_hash
 from equipoise.errors import Refused
 from equipoise.reports.simulation import comparators, simulation_report
-from equipoise.simulation import Scenario, simulate
+from equipoise.simulation import Scenario, at_equal_error, simulate
 from tests.browser import browser, page  # noqa: F401
 from tests.trials import design
 
@@ -88,3 +88,17 @@ def test_designs_that_differ_only_in_their_adaptation_share_a_comparator():
 def test_a_design_other_than_the_one_simulated_is_refused():
     with pytest.raises(Refused, match="exactly as it was simulated, and lacks thompson"):
         simulation_report(simulate(small(), [NULL], 5, workers=1), [small(rule={"power": 0.5})])
+
+
+def test_the_report_has_looks_effects_and_power_at_equal_error(page):  # noqa: F811
+    designs, scenarios = [small(control="A"), design(id="plain", max_participants=10)], [CERTAIN, NULL]
+    calibrations = at_equal_error(designs, scenarios, 0.1, 400, seed=1, workers=1)
+    page.set_content(simulation_report(simulate(designs, scenarios, 50, seed=7), designs, scenarios, calibrations))
+
+    assert cells(page, "#scenario-1 .looks tbody tr") == [["thompson", "1", "20.0", "100.0% (0.0)", "100.0%", "100.0%"]]
+    # The posterior means are 11/12 and 1/12.
+    [effect] = cells(page, "#scenario-1 .effects tbody tr")
+    assert (effect[1:3], float(effect[3]), effect[4][1:5]) == (["B", "difference"], 1, "0.17")
+    power, _, refused = cells(page, "#equal-error tbody tr")
+    assert (power[1], power[3]) == ("certain", "100.0% (0.0)")
+    assert "no stopping rule" in refused[1]

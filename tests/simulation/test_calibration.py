@@ -6,6 +6,7 @@ from scipy.stats import norm
 from equipoise.errors import Refused
 from equipoise.simulation import Scenario, calibrate, simulate
 from tests.allocation.designs import BEST, KNOWN_SD, design
+from tests.trials import design as example
 
 FLAT = KNOWN_SD | {"prior": {"mean": 0, "sd": 1000}}
 BLOCKS = {"rule": "blocks", "block_sizes": [2], "binding": True}
@@ -96,3 +97,54 @@ def test_a_threshold_that_drift_breaks_is_reported():
 def test_what_cannot_be_calibrated_is_refused(rules, keys, cause):
     with pytest.raises(Refused, match=cause):
         calibrated(two_arms(*rules), **keys)
+
+
+def test_a_drop_that_can_make_a_winner_is_not_taken_as_overruled():
+    made = example("four-arm", allocation={"binding": False})
+    null = Scenario(name="null", truth={"response": dict.fromkeys("ABCD", 0.25)})
+    found = calibrated(made, null, reps=4000, check_drift=False)
+    assert [each.overruled for each in found.confirmations] == [False, True]
+    followed = simulate(found.applied_to(made), null, 8000, seed=2, workers=1).results[0]
+    assert followed.prob_win == approx(0.025, abs=0.008)
+
+
+def test_an_interim_and_a_final_bound_are_tuned_together_to_pococks():
+    made = two_arms(WIN | {"looks": [10], "at": "interim"}, WIN | {"at": "final"})
+    found = calibrated(made, rule=[1, 2], reps=20_000)
+    assert [norm.ppf(rule.above) for rule in found.applied_to(made).stopping] == approx([2.178, 2.178], abs=0.06)
+
+
+def test_a_drop_and_a_win_are_tuned_together():
+    """With two arms each bound is the other's mirror image, so one look is a two-sided test."""
+    rules = {"when": "best", "below": 0.2, "then": "drop"}, {"when": "best", "above": 0.8, "then": "win"}
+    made = design("AB", FLAT, BLOCKS, stopping=[rule | {"at": "final"} for rule in rules], max_participants=20)
+    found = calibrated(made, alpha=0.05, rule=[1, 2])
+    assert [(each.rule, each.threshold) for each in found.bounds] == [
+        (2, approx(0.975, abs=0.005)),
+        (1, approx(0.025, abs=0.005)),
+    ]
+
+
+def test_the_sample_size_is_that_of_the_z_test():
+    made, half_sd = two_arms(WIN | {"at": "final"}), Scenario(name="better", truth={"y": {"A": 0, "B": 1}})
+    found = calibrated(made, [NULL, half_sd], power=0.8, reps=4000)
+    assert found.applied_to(made).max_participants == approx(16 * (1.96 + 0.8416) ** 2, rel=0.08)
+    assert (found.confirmations[-1].power, found.holds) == (approx(0.8, abs=0.025), True)
+
+
+@pytest.mark.parametrize("then", ["graduate", "promote"])
+def test_two_arms_that_can_win_get_dunnetts_bound(then):
+    rule = WIN | {"then": then, "looks": [30], "at": "interim"}
+    made = design("ABC", FLAT, BLOCKS | {"block_sizes": [3]}, control="A", stopping=[rule], max_participants=33)
+    found = calibrated(made, Scenario(name="null", truth={"y": dict.fromkeys("ABC", 0)}), check_drift=False)
+    assert norm.ppf(found.threshold) == approx(2.212, abs=0.08)
+
+
+def test_two_subgroups_of_a_regression_that_borrow_nothing_get_sidaks_bound():
+    wide = {"mean": 0, "sd": 100}
+    model = {"intercept": wide, "effect": wide, "residual": {"sd": 2}, "adjust": {"sex": 100}}
+    outcome = KNOWN_SD | {"sd": None, "prior": None, "model": model | {"subgroups": {"by": "sex", "sd": 100}}}
+    keys = {"control": "A", "strata": {"sex": ["f", "m"]}, "stopping": [WIN | {"at": "final"}], "max_participants": 40}
+    null = Scenario(name="null", truth={"y": {arm: {"mean": 0, "sd": 2} for arm in "AB"}})
+    found = calibrated(design("AB", outcome, BLOCKS, **keys), null, alpha=0.19, reps=1500, check_drift=False)
+    assert (found.threshold, found.holds) == (approx(0.9, abs=0.017), True)

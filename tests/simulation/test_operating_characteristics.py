@@ -8,9 +8,10 @@ from pytest import approx
 
 from equipoise.design import load_design
 from equipoise.simulation import Scenario, load_scenarios, simulate
-from equipoise.simulation.engine import run_trials
 from equipoise.simulation.population import draw_cohort
+from equipoise.simulation.trials import run_trials
 from tests.allocation.designs import BEST, EXAMPLES, design
+from tests.trials import design as example
 
 DRIFTING = Scenario(name="drift", truth={"y": {"A": 0.25, "B": 0.25}}, drift={"y": 0.25})
 THOMPSON = BEST | {"burn_in": 20}
@@ -73,3 +74,63 @@ def drifting_trials(made, reps):
 def test_drift_misleads_the_wald_test_as_published(allocation, rejected):
     found = (wald(*drifting_trials(design("AB", allocation=allocation), 3000)) > 1.96).mean()
     assert found == approx(rejected, abs=0.005 + 3 * (rejected * (1 - rejected) / 3000) ** 0.5)
+
+
+def four_arms_adjusted_for_time():
+    model = {
+        "intercept": {"mean": 0, "sd": 2},
+        "effect": {"mean": 0, "sd": 1},
+        "time": {"participants": 100, "scale": 0.25},
+    }
+    return example("four-arm", outcomes={"response": {"prior": None, "model": model}})
+
+
+def under_drift(made, reps, **keys):
+    """The chance of a win under the null, the null with drift from 0.25 to 0.50, and the staircase."""
+    null, staircase = load_scenarios(EXAMPLES / "four-arm.scenarios.toml", made)[:2]
+    drifting = null.model_copy(update={"name": "drift", "drift": {"response": 0.25}})
+    found = simulate(made, [null, drifting, staircase], reps, seed=1, workers=1, **keys).results
+    print([(round(each.prob_win, 4), each.failed_looks) for each in found])
+    return found
+
+
+@pytest.mark.campaign
+def test_drift_makes_false_winners_of_a_conjugate_model():
+    for result, published in zip(under_drift(example("four-arm"), 10_000), (0.006, 0.065, 0.243), strict=True):
+        assert agrees(result, "prob_win", published, (published * (1 - published) / 10_000) ** 0.5)
+
+
+@pytest.mark.campaign
+@pytest.mark.parametrize(("reps", "exact"), [(3000, False), (500, True)])
+def test_a_model_that_adjusts_for_time_holds_its_error_under_drift(reps, exact):
+    found = under_drift(four_arms_adjusted_for_time(), reps, exact=exact)
+    for result, prototype in zip(found, (0.007, 0.010, 0.242), strict=True):
+        variance = prototype * (1 - prototype)
+        assert result.prob_win == approx(prototype, abs=3 * (variance / 3000 + variance / reps) ** 0.5)
+    assert exact or (found[1].prob_win < 0.015 and found[2].power >= 0.22)
+
+
+@pytest.mark.parametrize("reps", [1000, pytest.param(20_000, marks=pytest.mark.campaign)])
+@pytest.mark.parametrize(
+    ("rates", "best", "either", "sizes"),
+    [
+        ([0.5, 0.5, 0.5], 0.020, 0.044, [238, 239, 240]),
+        ([0.5, 0.5, 0.65], 0.910, 0.918, [130, 130, 237]),
+        ([0.5, 0.65, 0.65], 0.107, 0.782, [117, 291, 290]),
+    ],
+)
+def test_a_design_like_esett_agrees_with_a_separate_simulation_of_4000_trials(rates, best, either, sizes, reps):
+    allocation = BEST | {"burn_in": 300, "block_sizes": [3], "update_every": 100, "binding": True}
+    allocation |= {"weighting": "information", "power": 0.5, "suspend_below": 0.05}
+    rules = [
+        {"when": "best", "above": 0.975, "then": "win", "looks": [400, 500, 600, 700]},
+        {"when": "worst", "above": 0.975, "then": "drop", "at": "final"},
+    ]
+    made = design("ABC", allocation=allocation, stopping=rules, max_participants=720)
+    scenario = Scenario(name="s", truth={"y": dict(zip("ABC", rates, strict=True))})
+    [found] = simulate(made, scenario, reps, seed=1, workers=1).results
+    print(found.rules[0].prob, 1 - found.prob_no_verdict, [arm.mean_participants for arm in found.arms.values()])
+    for ours, theirs in ((found.rules[0].prob, best), (1 - found.prob_no_verdict, either)):
+        assert ours == approx(theirs, abs=3 * (theirs * (1 - theirs) * (1 / 4000 + 1 / reps)) ** 0.5)
+    for arm, size in zip(found.arms.values(), sizes, strict=True):
+        assert arm.mean_participants == approx(size, abs=0.5 + 3 * arm.mean_participants_se * (1 + reps / 4000) ** 0.5)

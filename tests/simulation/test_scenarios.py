@@ -2,7 +2,7 @@ import pytest
 
 from equipoise.design import load_design
 from equipoise.errors import NotFound, Refused
-from equipoise.simulation import load_scenarios, simulate
+from equipoise.simulation import Scenario, load_scenarios, simulate
 from tests.allocation.designs import BINARY, CONTINUOUS, EXAMPLES, ORDINAL, design
 
 RICH = design(
@@ -105,3 +105,36 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
 def test_scenarios_loaded_for_one_design_are_checked_against_another(load):
     with pytest.raises(Refused, match=r"s\.truth\.y\.C: not in the design"):
         simulate(design("AB"), load({}), 10)
+
+
+@pytest.mark.parametrize(
+    ("changes", "problem"),
+    [
+        ({"strata_effects.y.sex": "{ x = 1 }"}, "s.strata_effects.y.sex.x: not in the design"),
+        ({"strata_effects.y.sex.m": "{ D = 1 }"}, "s.strata_effects.y.sex.m.D: not in the design"),
+        ({"strata_effects.y.sex.m": "800"}, "s.strata_effects.y.sex.m: must be a log odds ratio"),
+        ({"covariate_effects.y.age": "1"}, "s.covariate_effects.y.age: not in the design"),
+        ({"site_effects.y.hull": "1"}, "s.site_effects.y.hull: not in the design"),
+        ({"sites": "3"}, "s.sites: the design lists 2, not 3"),
+        ({"drift.y": '{ change = 0.1, shape = "season" }'}, "s.drift.y: takes A to -0.1"),
+        ({"drift.y": "{ change = 0.1, at = 0.2 }"}, "s.drift.y.at: goes only with"),
+        ({"dropout": "{ A = 0.1 }"}, "s.dropout.B: is required"),
+        ({"joins.C": "50"}, "s.joins: an adaptive trial can add an arm only if"),
+        ({"joins.C": "200"}, "s.joins.C: must be under max_participants"),
+        ({"joins": "{ B = 5, C = 5 }"}, "s.joins: at least two arms"),
+        ({"reporting_days.x": "5"}, "s.reporting_days.x: not in the design"),
+        ({"committee_days": "-1"}, "s.committee_days: must be at least"),
+    ],
+)
+def test_effects_and_delays_that_do_not_fit_are_refused(load, changes, problem):
+    test_a_scenario_that_does_not_fit_is_refused_with_its_key(load, changes, problem)
+
+
+def test_stratifying_by_site_needs_sites():
+    made = design("AB", allocation={"rule": "blocks", "block_sizes": [2], "stratify_by_site": True})
+    scenario = Scenario(name="s", truth={"y": {"A": 0.5, "B": 0.5}})
+    with pytest.raises(Refused, match=r"s\.sites: is required"):
+        simulate(made, scenario, 10)
+    [found] = simulate(made, scenario.model_copy(update={"sites": 20}), 2000, seed=1).results
+    # Half of the sites end on an open block, which is half a participant from balance.
+    assert found.arms["A"].mean_participants_se == pytest.approx((10 / 4 / 2000) ** 0.5, rel=0.06)

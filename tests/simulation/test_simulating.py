@@ -4,13 +4,13 @@ import msgspec
 import numpy as np
 import pytest
 from pytest import approx
-from scipy.stats import binom
+from scipy.stats import binom, multivariate_normal, norm
 
 from equipoise import stats
 from equipoise.design import checked_design, design_hash, load_design
 from equipoise.errors import Refused
 from equipoise.simulation import Scenario, equal_randomization, simulate
-from tests.allocation.designs import BEST, BINARY, EXAMPLES, design
+from tests.allocation.designs import BEST, BINARY, EXAMPLES, KNOWN_SD, design
 
 FOUR, SCENARIOS = load_design(EXAMPLES / "four-arm.toml"), EXAMPLES / "four-arm.scenarios.toml"
 WIN = {"when": "best", "above": 0.99, "then": "win"}
@@ -22,7 +22,7 @@ def result(made, reps=200, **scenario):
 
 def test_results_are_json_with_the_keys_that_scripts_rely_on():
     found = json.loads(json.dumps(msgspec.to_builtins(simulate(FOUR, SCENARIOS, 1)), allow_nan=False))
-    assert found.keys() == {"seed", "versions", "results"}
+    assert found.keys() == {"seed", "versions", "results", "exact"}
     assert found["versions"]["numpy"] == np.__version__
     first = found["results"][0]
     assert (first["design"], first["scenario"], first["reps"]) == ("four-arm", "null", 1)
@@ -128,3 +128,70 @@ def test_unusable_arguments_are_refused(keys):
 def test_a_design_with_an_external_posterior_is_refused():
     with pytest.raises(Refused, match="fitted elsewhere"):
         result(design("AB", allocation=BEST | {"posterior": "external"}), truth={"y": {"A": 0, "B": 1}})
+
+
+PAIRS = {"rule": "blocks", "block_sizes": [2], "binding": True}
+BEATS = {"when": "beats_control", "margin": 0, "above": 0.975, "then": "win"}
+FLAT = KNOWN_SD | {"prior": {"mean": 0, "sd": 1000}}
+WIDE = {"mean": 0, "sd": 100}
+LINEAR = KNOWN_SD | {"sd": None, "prior": None, "model": {"intercept": WIDE, "effect": WIDE, "residual": {"sd": 2}}}
+
+
+def test_the_chance_of_stopping_at_each_look_is_that_of_a_z_test():
+    made = design("AB", FLAT, PAIRS, control="A", stopping=[BEATS | {"looks": [16, 32]}], max_participants=48)
+    found = result(made, 8000, truth={"y": {"A": 0, "B": 1.96}})
+    both = multivariate_normal([0, 0], [[1, 0.5**0.5], [0.5**0.5, 1]]).cdf([0, 1.96 * (1 - 2**0.5)])
+    assert [(each.look, each.mean_participants) for each in found.looks] == [(1, 16), (2, 32)]
+    assert [each.prob_stop for each in found.looks] == approx([0.5, 0.5 - both], abs=0.017)
+    assert found.arms["B"].effect.bias > 0.15
+
+
+@pytest.mark.parametrize(("outcome", "reps"), [(FLAT, 8000), (FLAT | {"better": "lower"}, 8000), (LINEAR, 1000)])
+def test_a_fixed_design_estimates_its_effect_without_bias_and_with_nominal_coverage(outcome, reps):
+    made = design("AB", outcome, PAIRS, control="A", max_participants=20)
+    arms = result(made, reps, truth={"y": {"A": {"mean": 1, "sd": 2}, "B": {"mean": 4, "sd": 2}}}).arms
+    effect = arms["B"].effect
+    assert (arms["A"].effect, effect.measure, effect.truth) == (None, "difference", approx(3))
+    assert (effect.bias, effect.bias_se) == (approx(0, abs=3 * effect.bias_se), approx((0.8 / reps) ** 0.5, rel=0.07))
+    assert effect.coverage == approx(0.95, abs=3 * (0.95 * 0.05 / reps) ** 0.5)
+
+
+def test_power_counts_only_the_arms_that_work():
+    made = design(
+        "ABC",
+        FLAT,
+        PAIRS | {"block_sizes": [3]},
+        control="A",
+        max_participants=24,
+        stopping=[BEATS | {"at": "final", "above": 0.5}],
+    )
+    found = result(made, 4000, truth={"y": {"A": 0, "B": 0, "C": 1}})
+    assert [arm.works for arm in found.arms.values()] == [False, False, True]
+    assert (found.power, found.prob_false_win) == approx((norm.cdf(1), 0.5), abs=0.025)
+    assert result(made, truth={"y": {"A": 0, "B": 0, "C": -1}}).power is None
+
+
+def test_a_committee_and_late_reports_each_let_more_participants_in():
+    made = design("AB", allocation=PAIRS | {"binding": False}, stopping=[WIN | {"looks": [20]}])
+    keys = {"truth": {"y": {"A": 0, "B": 1}}, "accrual_per_day": 3}
+    assert result(made, 2000, committee_days=14, **keys).mean_participants == approx(20 + 42, abs=0.5)
+    # Those who are waiting for their report are a Poisson number, with a mean of 3 a day for a day.
+    assert result(made, 2000, reporting_days={"y": 1}, **keys).mean_participants == approx(20 + 3, abs=0.2)
+
+
+def test_an_arm_that_joins_later_shares_only_the_later_places():
+    found = result(design(allocation={"rule": "fixed"}), 2000, truth={"y": dict.fromkeys("ABC", 0.5)}, joins={"C": 80})
+    assert [arm.mean_participants for arm in found.arms.values()] == approx([80, 80, 40], abs=0.5)
+    assert (found.arms["C"].shares[:20], found.arms["C"].prob_dropped) == ([0] * 20, 0)
+
+
+def test_a_subgroup_that_has_its_answer_leaves_the_places_to_the_other():
+    model = LINEAR["model"] | {"adjust": {"sex": 100}, "subgroups": {"by": "sex", "sd": 100}}
+    rule = BEATS | {"looks": [40], "above": 0.9999, "at": "interim"}
+    made = design("AB", LINEAR | {"model": model}, PAIRS, control="A", strata={"sex": ["f", "m"]}, stopping=[rule])
+    truth, effects = {"y": {arm: {"mean": 0, "sd": 2} for arm in "AB"}}, {"y": {"sex": {"m": {"B": 20}}}}
+    found = result(made, 100, truth=truth, strata_effects=effects, accrual_per_day=1)
+    women, men = found.subgroups["f"]["B"], found.subgroups["m"]["B"]
+    assert (women.works, women.prob_win, men.works, men.prob_win, men.effect.truth) == (False, 0, True, 1, approx(20))
+    assert (women.mean_participants, men.mean_participants, found.mean_participants) == approx((90, 10, 200), abs=0.6)
+    assert found.mean_days == approx(40 + 2 * 160, abs=3 * found.mean_days_se)

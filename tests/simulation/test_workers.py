@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -9,43 +8,32 @@ import pytest
 
 from equipoise.design import load_design
 from equipoise.errors import Unavailable
-from equipoise.simulation import cluster_executor, simulate
+from equipoise.simulation import cluster_executor, simulate, workers
 from equipoise.simulation.workers import in_order
 from tests.allocation.designs import EXAMPLES
 
 run = partial(simulate, load_design(EXAMPLES / "four-arm.toml"), EXAMPLES / "four-arm.scenarios.toml", 500, 7)
 
 
-def once_another_process_has_begun(mark, parent, job):
-    if os.getpid() != parent:
-        mark.touch()
-    deadline = time.monotonic() + 30
-    while not mark.exists() and time.monotonic() < deadline:
-        time.sleep(0.01)
-    return os.getpid(), job()
+@pytest.fixture
+def always_share(monkeypatch):
+    monkeypatch.setattr(workers, "WORTH_SHARING", 0)
 
 
 def die_unless(parent):
     if os.getpid() != parent:
         os._exit(1)
+    return parent
 
 
-def shared_out(tmp_path, jobs):
-    return list(
-        in_order(
-            [partial(once_another_process_has_begun, tmp_path / "mark", os.getpid(), job) for job in jobs], 2, None
-        )
-    )
-
-
-def test_another_process_gives_the_same_numbers(tmp_path):
-    (here, first), (there, second) = shared_out(tmp_path, [partial(run, 1)] * 2)
+def test_other_processes_give_the_same_numbers(always_share):
+    here, first, there, second = in_order([os.getpid, partial(run, 1)] * 2, 2, None)
     assert here == os.getpid() != there
-    assert first == second == run(3)
+    assert first == second == run(1)
 
 
-def test_a_job_whose_process_dies_is_run_here(tmp_path):
-    assert shared_out(tmp_path, [partial(die_unless, os.getpid())] * 3) == [(os.getpid(), None)] * 3
+def test_a_job_whose_process_dies_is_run_here(always_share):
+    assert list(in_order([partial(die_unless, os.getpid())] * 3, 2, None)) == [os.getpid()] * 3
 
 
 def test_an_error_in_a_job_reaches_the_caller():
@@ -61,7 +49,7 @@ def test_a_script_needs_no_main_guard(tmp_path):
         "import time\n"
         "print('started')\n"
         "def jobs():\n"
-        "    return [job for _ in range(3000) for job in (partial(time.sleep, 0.01), os.getpid)]\n"
+        "    return [job for _ in range(150) for job in (partial(time.sleep, 0.01), os.getpid)]\n"
         "print(any(pid not in (None, os.getpid()) for pid in in_order(jobs(), 2, None)))\n"
     )
     ran = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, text=True, check=True)

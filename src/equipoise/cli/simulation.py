@@ -1,5 +1,6 @@
 """A design's operating characteristics, and the threshold that gives a type I error."""
 
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,11 +14,13 @@ from equipoise.errors import Refused
 if TYPE_CHECKING:
     from equipoise.design import Design
     from equipoise.simulation import Calibration, Result
+    from equipoise.simulation.results import SubgroupArm
 
 Scenarios = Annotated[Path, Option("--scenarios", metavar="FILE", help="The true values to try.")]
 Reps = Annotated[int, Option("--reps", metavar="N", help="Trials for each design and scenario.")]
 Seed = Annotated[int | None, Option("--seed", metavar="S", help="By default a new one, which is printed.")]
 Workers = Annotated[int | None, Option("--workers", metavar="W", help="Processes. By default, one for each core.")]
+Exact = Annotated[bool, Option("--exact", help="Find every probability to a live trial's accuracy.")]
 Scheduler = Annotated[str | None, Option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")]
 
 
@@ -30,7 +33,9 @@ def simulate(
     workers: Workers = None,
     scheduler: Scheduler = None,
     equal: Annotated[bool, Option("--equal", help="Compare with equal randomization, as a report does.")] = False,
+    exact: Exact = False,
     report: Report = None,
+    alpha: Annotated[float, Option(metavar="P", help="The type I error at which a report compares power.")] = 0.025,
 ) -> Answer:
     """Run many made-up trials through a design's own rules."""
     from equipoise import simulation
@@ -42,17 +47,23 @@ def simulate(
 
         designs += comparators(designs)
     truths = simulation.load_scenarios(scenarios, designs[0])
+    if not 0 < alpha <= 0.5:
+        raise Refused(f"alpha must be above 0 and at most 0.5, not {alpha}")
+    executor = _cluster(context, scheduler)
     with progress_bar("Simulating") as progress:
-        found = simulation.simulate(designs, truths, reps, seed, workers, _cluster(context, scheduler), progress)
+        found = simulation.simulate(designs, truths, reps, seed, workers, executor, progress, exact=exact)
     page = Page()
     for result in found.results:
         _add_result(page, result)
-    page.line().line("Monte Carlo standard errors are in brackets.")
+    page.line().line("Monte Carlo standard errors are in brackets.").line(simulation.accuracy_in_words(exact))
     add_provenance(page, found.seed, found.versions)
     if report:
         from equipoise.reports.simulation import simulation_report
 
-        write_report(report, simulation_report(found, designs, truths))
+        with progress_bar("Calibrating") as progress:
+            options = {"seed": found.seed, "workers": workers, "executor": executor, "progress": progress}
+            calibrations = simulation.at_equal_error(designs, truths, alpha, reps, exact=exact, **options)
+        write_report(report, simulation_report(found, designs, truths, calibrations))
         page.line(f"Wrote {report}.", GOOD)
     return Answer(found, page)
 
@@ -66,18 +77,35 @@ def calibrate(
     seed: Seed = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
-    rule: Annotated[int | None, Option(metavar="N", help="Which stopping rule. By default the last win.")] = None,
+    rule: Annotated[
+        list[int] | None,
+        Option(metavar="N", help="The stopping rule, by default the last win. Repeat to tune several."),
+    ] = None,
     null: Annotated[list[str] | None, Option(metavar="SCENARIO", help="One in which any win is an error.")] = None,
+    power: Annotated[float | None, Option(metavar="P", help="Also find the sample size that has this power.")] = None,
+    exact: Exact = False,
 ) -> Answer:
-    """Find the stopping threshold that gives a type I error."""
+    """Find the stopping threshold that gives a type I error. The exit status is 1 if it does not hold."""
     from equipoise import simulation
 
     design, executor = _named_design(file), _cluster(context, scheduler)
     with progress_bar("Calibrating") as progress:
         found = simulation.calibrate(
-            design, scenarios, alpha, reps, seed, workers, executor, progress, rule=rule, null=null or None
+            design,
+            scenarios,
+            alpha,
+            reps,
+            seed,
+            workers,
+            executor,
+            progress,
+            rule=rule,
+            null=null or None,
+            power=power,
+            exact=exact,
         )
-    return Answer(found, add_provenance(_calibration_page(found).line(), found.seed, found.versions))
+    page = _calibration_page(found).line().line(simulation.accuracy_in_words(exact))
+    return Answer(found, add_provenance(page, found.seed, found.versions), fault=not found.holds)
 
 
 def _named_design(file: Path) -> "Design":
@@ -107,6 +135,8 @@ def _add_result(page: Page, result: "Result") -> None:
             "Mean participants": _estimate(result.mean_participants, result.mean_participants_se, 1),
             "Mean days of recruitment": _estimate(result.mean_days, result.mean_days_se, 1),
             "P(any arm wins)": _estimate(result.prob_win, result.prob_win_se),
+            "P(an arm that works wins)": _estimate(result.power, result.power_se),
+            "P(another arm wins)": _estimate(result.prob_false_win, result.prob_false_win_se) if result.power else None,
             "P(stops early)": _estimate(result.prob_stopped_early, result.prob_stopped_early_se),
             "P(no verdict)": _estimate(result.prob_no_verdict, result.prob_no_verdict_se),
             "P(imbalance toward a worse arm)": _estimate(result.prob_imbalance, result.prob_imbalance_se),
@@ -114,6 +144,16 @@ def _add_result(page: Page, result: "Result") -> None:
         | {f"P(rule {n}: {r.when}, {r.then})": _estimate(r.prob, r.prob_se) for n, r in enumerate(result.rules, 1)}
         | {f"Mean total of {name}": _estimate(t.mean, t.mean_se, 1) for name, t in result.outcomes.items()}
     )
+    _add_arms(page.line(), "Arm", result.target, result.arms)
+    for level, arms in result.subgroups.items():
+        _add_arms(page.line(), f"Arm in {level}", result.target, arms)
+    if any((rule.when, rule.then) == ("best", "drop") for rule in result.rules):
+        page.paragraph("An arm also wins when a `best` rule drops its last rival.")
+    if result.failed_looks:
+        page.paragraph(f"{counted(result.failed_looks, 'look')} could not be integrated.", NOTE)
+
+
+def _add_arms(page: Page, heading: str, target: str, arms: Mapping[str, "SubgroupArm"]) -> None:
     rows = (
         [
             name,
@@ -124,33 +164,38 @@ def _add_result(page: Page, result: "Result") -> None:
             _estimate(arm.bias, arm.bias_se),
             _estimate(arm.rmse, arm.rmse_se),
         ]
-        for name, arm in result.arms.items()
+        for name, arm in arms.items()
     )
-    page.line().table(["Arm", f"True {result.target}", "Participants", "P(wins)", "P(dropped)", "Bias", "RMSE"], rows)
-    if any((rule.when, rule.then) == ("best", "drop") for rule in result.rules):
-        page.paragraph("An arm also wins when a `best` rule drops its last rival.")
-    if result.failed_looks:
-        page.paragraph(f"{counted(result.failed_looks, 'look')} could not be integrated.", NOTE)
+    page.table([heading, f"True {target}", "Participants", "P(wins)", "P(dropped)", "Bias", "RMSE"], rows)
 
 
 def _calibration_page(found: "Calibration") -> Page:
-    page = Page().line(f"For a type I error of {found.alpha:g}, give stopping rule {found.rule} of {found.design}:")
-    page.line(f"  {found.key} = {found.threshold}", GOOD).line(f"It has {found.key} = {found.original} now.")
+    page = Page()
+    for bound in found.bounds:
+        page.line(f"For a type I error of {found.alpha:g}, give stopping rule {bound.rule} of {found.design}:")
+        page.line(f"  {bound.key} = {bound.threshold}", GOOD).line(f"It has {bound.key} = {bound.original} now.")
+    if found.power:
+        page.line(f"For a power of {found.power:g}, give the design:")
+        page.line(f"  max_participants = {found.max_participants}", GOOD)
     if found.ignored_rules:
-        page.line(f"Rules that are not binding were taken as overruled: {cell(found.ignored_rules)}.")
+        page.line(f"Rules that are not binding were tried both followed and overruled: {cell(found.ignored_rules)}.")
     rows = (
         [
             each.scenario,
             each.drift,
-            "type I error" if each.null else "power",
-            _estimate(each.prob_win, each.prob_win_se),
+            "overruled" if each.overruled else "followed",
+            _estimate(each.prob_win, each.prob_win_se) if each.null else None,
+            _estimate(each.power, each.power_se),
             each.holds,
         ]
         for each in found.confirmations
     )
-    page.heading(f"At that threshold, on {counted(found.reps, 'fresh trial')} each")
-    page.table(["Scenario", "Drift", "Measures", "P(any arm wins)", "Holds"], rows, left=3)
-    return page if found.holds else page.paragraph("The type I error does not hold in every case.", BAD)
+    page.heading(f"With that design, on {counted(found.reps, 'fresh trial')} each")
+    page.table(["Scenario", "Drift", "Drops and stops", "Type I error", "Power", "Holds"], rows, left=3)
+    failing = {"type I error" if each.null else "power" for each in found.confirmations if each.holds is False}
+    for what in sorted(failing):
+        page.paragraph(f"The {what} does not hold in every case.", BAD)
+    return page
 
 
 def add_provenance(page: Page, seed: int, versions: dict[str, str]) -> Page:

@@ -8,7 +8,11 @@ from equipoise.design.files import key_of
 from equipoise.errors import Refused
 from equipoise.reports import simulation_plots as plots
 from equipoise.reports.pages import render
-from equipoise.simulation import Result, Scenario, Simulation, equal_randomization
+from equipoise.simulation import Calibration, Result, Scenario, Simulation, accuracy_in_words, equal_randomization
+
+MOST_LOOKS_SHOWN = 20
+BY_NAME = ("truth", "correlation", "missing", "drift", "strata", "strata_effects", "covariate_effects", "site_effects")
+"""The keys of a scenario whose entries get a line each."""
 
 
 class Entry(NamedTuple):
@@ -28,10 +32,16 @@ def comparators(designs: Sequence[Design]) -> list[Design]:
     return found
 
 
-def simulation_report(simulation: Simulation, designs: Sequence[Design], scenarios: Sequence[Scenario] = ()) -> str:
+def simulation_report(
+    simulation: Simulation,
+    designs: Sequence[Design],
+    scenarios: Sequence[Scenario] = (),
+    calibrations: Mapping[str, Calibration | str] | None = None,
+) -> str:
     """One HTML file that needs no other. `designs` holds every design that was simulated, comparators included.
 
-    Given the `scenarios`, the report also states everything that each one assumed.
+    Given the `scenarios`, the report also states everything that each one assumed. Given the `calibrations` from
+    `at_equal_error`, it compares the designs' power.
     """
     entries = _entries(simulation, designs)
     by_scenario: dict[str, dict[str, Result]] = {}
@@ -44,10 +54,16 @@ def simulation_report(simulation: Simulation, designs: Sequence[Design], scenari
         simulation=simulation,
         entries=by_label,
         scenarios=by_scenario,
-        assumed={each.name: list(_assumed("", each.model_dump(exclude={"name"}))) for each in scenarios},
+        assumed={
+            each.name: list(_assumed("", each.model_dump(exclude={"name"}, exclude_defaults=True)))
+            for each in scenarios
+        },
         overview=plots.overview(by_scenario, list(by_label)),
         shares={name: plots.shares(name, results, arms) for name, results in by_scenario.items()},
         sizes={name: plots.sizes(name, results, arms) for name, results in by_scenario.items()},
+        calibrations={entries[key].label: each for key, each in (calibrations or {}).items() if key in entries},
+        accuracy=accuracy_in_words(simulation.exact),
+        stops=_stops,
         describe=describe,
         describe_rule=describe_rule,
         decimals=_decimals,
@@ -70,13 +86,40 @@ def _entries(simulation: Simulation, designs: Sequence[Design]) -> dict[str, Ent
     }
 
 
+class Stops(NamedTuple):
+    """The trials that verdicts end at one look, or at a run of looks."""
+
+    looks: str
+    participants: float
+    chance: float
+    error: float
+    with_win: float
+    so_far: float
+
+
+def _stops(result: Result) -> Iterator[Stops]:
+    step, so_far = max(-(-len(result.looks) // MOST_LOOKS_SHOWN), 1), 0.0
+    for start in range(0, len(result.looks), step):
+        some = result.looks[start : start + step]
+        chance = sum(each.prob_stop for each in some)
+        so_far += chance
+        yield Stops(
+            looks=f"{some[0].look} to {some[-1].look}" if len(some) > 1 else str(some[0].look),
+            participants=sum(each.prob_stop * each.mean_participants for each in some) / chance,
+            chance=chance,
+            error=(chance * max(1 - chance, 0) / result.reps) ** 0.5,
+            with_win=sum(each.prob_win for each in some),
+            so_far=so_far,
+        )
+
+
 def _substance(design: Design) -> dict[str, Any]:
     return design.document() | {"id": None, "title": None}
 
 
 def _assumed(key: str, value: Any) -> Iterator[tuple[str, str]]:
     """Each key of a scenario with its value, as its file has them."""
-    if isinstance(value, Mapping) and (not key or key in ("truth", "correlation", "missing", "drift", "strata")):
+    if isinstance(value, Mapping) and (not key or key in BY_NAME):
         for name, inner in value.items():
             yield from _assumed(key_of(key, name), inner)
     elif value is not None and value != []:

@@ -1,7 +1,7 @@
 """Operating characteristics, from the very stages that allocate a live trial, run on a batch of trials."""
 
-from equipoise.simulation.calibration import Calibration, Confirmation, calibrate
-from equipoise.simulation.results import ArmResult, Result, RuleResult, Simulation
+from equipoise.simulation.calibration import Calibration, Confirmation, at_equal_error, calibrate
+from equipoise.simulation.results import ArmResult, Result, RuleResult, Simulation, accuracy_in_words
 from equipoise.simulation.scenarios import load_scenarios
 from equipoise.simulation.simulating import simulate
 from equipoise.simulation.variants import equal_randomization
@@ -16,6 +16,8 @@ __all__ = [
     "RuleResult",
     "Scenario",
     "Simulation",
+    "accuracy_in_words",
+    "at_equal_error",
     "calibrate",
     "cluster_executor",
     "equal_randomization",

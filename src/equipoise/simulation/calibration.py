@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from functools import partial
 from statistics import NormalDist
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -150,6 +151,19 @@ def calibrate(
         confirmations=confirmations,
         holds=all(each.holds is not False for each in confirmations),
     )
+
+
+def at_equal_error(
+    designs: Sequence[Design], scenarios: Scenarios, alpha: float, reps: int, **options: Any
+) -> dict[str, Calibration | str]:
+    """Each design calibrated to the same type I error, by its hash, or the reason why it cannot be."""
+    found: dict[str, Calibration | str] = {}
+    for design in designs:
+        try:
+            found[design_hash(design)] = calibrate(design, scenarios, alpha, reps, check_drift=False, **options)
+        except Refused as refusal:
+            found[design_hash(design)] = refusal.message
+    return found
 
 
 def _chosen_rules(design: Design, given: int | Sequence[int] | None) -> list[int]:

@@ -135,6 +135,12 @@ class Result(Struct, frozen=True):
     subgroups: dict[str, dict[str, SubgroupArm]]
 
 
+def accuracy_in_words(exact: bool) -> str:
+    if exact:
+        return "Every probability was found to a live trial's accuracy."
+    return "Probabilities were found to a simulation's accuracy; --exact gives a live trial's."
+
+
 class Simulation(Struct, frozen=True):
     """A result for each design and scenario, by design. The seed and versions reproduce them."""
 

@@ -103,7 +103,8 @@ def _nearest_misses(design: Design, winning: set[int], scenario: Scenario, exact
             distances = np.where(able & (parts != FAILED).all(-1, keepdims=True), np.abs(certain - parts), np.inf)
             distance = distances.min(-1)
             if rule.needs == "all":
-                distance = np.maximum(distance, distances.max(-1, where=judged, initial=0))
+                needed = np.isin(design.arms, rule.arms) if rule.arms else judged
+                distance = np.maximum(distance, distances.max(-1, where=needed, initial=0))
             factor = distance / np.maximum(np.abs(certain - bounds[rows, index]), 1)
             misses[trials[rows]] = np.minimum(misses[trials[rows]], factor)
             return np.where(parts == FAILED, FAILED, PPB - certain)

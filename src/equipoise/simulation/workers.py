@@ -52,7 +52,7 @@ def on_one_core(job: Callable[[], T]) -> T:
         return job()
 
 
-def _submitted(jobs: Iterable[Callable[[], T]], executor: Executor) -> Generator[T, None, None]:
+def _submitted(jobs: Iterable[Callable[[], T]], executor: Executor, *, cancel: bool = True) -> Generator[T, None, None]:
     pending: deque[Future[T]] = deque()
     try:
         for job in jobs:
@@ -62,7 +62,7 @@ def _submitted(jobs: Iterable[Callable[[], T]], executor: Executor) -> Generator
         while pending:
             yield pending.popleft().result()
     finally:
-        for future in pending:
+        for future in pending if cancel else ():
             future.cancel()
 
 
@@ -79,7 +79,7 @@ def _shared(jobs: Iterable[Callable[[], T]], workers: int | None) -> Generator[T
         pool = ProcessPoolExecutor(min(workers or cpu_count(), len(waiting)), env=one_thread)
         try:
             with suppress(BrokenExecutor):
-                for answer in _submitted(list(waiting), pool):
+                for answer in _submitted(list(waiting), pool, cancel=False):  # loky fails on cancelled jobs at shutdown
                     waiting.popleft()
                     yield answer
         finally:
