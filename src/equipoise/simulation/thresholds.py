@@ -98,7 +98,7 @@ def _nearest_misses(design: Design, winning: set[int], scenario: Scenario, exact
             rule = design.stopping[index]
             certain = 0 if rule.above is None else PPB
             control = np.full_like(rows, -1 if design.control_index is None else design.control_index)
-            judged = stopping.judged_arms(evidence, rule, among, control)
+            judged = stopping.judged_arms(design, evidence.algorithm, rule, among, control)
             able = judged & stopping.has_enough_outcomes(evidence, rule, computed.subgroup, rows, among, control)
             distances = np.where(able & (parts != FAILED).all(-1, keepdims=True), np.abs(certain - parts), np.inf)
             distance = distances.min(-1)
