@@ -34,13 +34,15 @@ def test_an_assignment_by_hand_cannot_bring_in_another_chain_of_tickets(home):
     assert findings([start, first]) == [(2, "conduct")]
 
 
-def test_an_analysis_cannot_be_left_out(home):
+def test_an_analysis_cannot_be_left_out_or_passed_off_as_failed(home):
     trial = home.start_trial(design(allocation=FIXED | {"binding": True}, stopping=[HARM]))
     run(trial, 20, lambda number, arm: {"response": 0})
     trial.add_site("york")
     *before, look, added = events_of(home, trial)
     assert (look["data"]["verdicts"][0]["then"], findings([*before, look, added])) == ("stop", [])
     assert findings([*before, added]) == [(len(before) + 1, "look")]
+    look["data"] = {key: look["data"][key] for key in ("type", "cause", "tallies")} | {"failed": True}
+    assert findings([*before, look, added]) == [(len(before) + 1, "look")]
 
 
 @pytest.mark.parametrize("seq", [2, 3])

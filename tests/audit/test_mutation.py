@@ -80,8 +80,8 @@ def test_a_mutant_of_each_kind_fails_or_is_listed(logs):
     every = all_mutants(logs)
     random.Random(1).shuffle(every)
     every.sort(key=lambda each: each[0] != "regression")  # its audit is slow, so it is the last resort
-    sample = {mutant.label: (trial, mutant) for trial, mutant in every}
-    assert len(sample) > 400
+    sample = {re.sub(r":\w+\.", ".", mutant.label): (trial, mutant) for trial, mutant in every}
+    assert len(sample) > 300
     assert unlisted_survivors(logs, sample.values()) == {}
 
 

@@ -10,7 +10,7 @@ from threading import Thread
 
 import pytest
 
-from tests.trials import behind_the_guards
+from tests.trials import EXAMPLES, behind_the_guards
 
 HOME = Path("equipoise-home")
 
@@ -126,3 +126,18 @@ def test_a_checkpoint_goes_to_the_webhook_with_no_daemon(cli):
     cli("alerts test", status=1)
     assert cli.json("alerts send") == []
     assert "stay queued" in cli("checkpoint thompson").err
+
+
+def test_validate_writes_its_report_and_needs_no_home(cli):
+    assert cli(f"validate {EXAMPLES / 'thompson.toml'} --report validation.html").out.startswith("PASSED.")
+    assert "Validation passed" in Path("validation.html").read_text()
+    assert not HOME.exists()
+
+
+def test_a_regression_is_exported_for_stan(cli):
+    model = "model = { intercept = { mean = 0, sd = 2 }, effect = { mean = 0, sd = 1 } }"
+    Path("design.toml").write_text(re.sub("prior = .*", model, (EXAMPLES / "thompson.toml").read_text()))
+    cli("init")
+    cli("trial start design.toml")
+    assert cli.json("export thompson --stan model")["events"] == 1
+    assert sorted(path.name for path in Path("model").iterdir()) == ["data.json", "model.stan"]
