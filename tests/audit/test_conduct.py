@@ -7,8 +7,10 @@ import pytest
 
 import equipoise
 from equipoise.allocation.draw import link_before
+from equipoise.audit.replay import replay
 from equipoise.audit.verify import audit
 from equipoise.service.home import upgrade_database
+from equipoise.trial.state.projection import Projection
 from tests.bundles import chained
 from tests.trials import ROOT, csv, design, import_counts, records, run
 
@@ -69,6 +71,15 @@ def test_a_draw_like_the_one_before_it_is_still_checked(home, change):
     events = events_of(home, trial)
     events[-1]["data"] |= change
     assert (5, "conduct") in findings(events)
+
+
+def test_a_replay_does_not_verify_a_draw_that_the_command_would_have_refused(home):
+    trial = home.start_trial(design(allocation=FIXED))
+    run(trial, 1)
+    trial.pause("A break")
+    start, drawn, paused = events_of(home, trial)
+    found = replay(Projection("thompson", lambda digest: b""), chained("thompson", [start, paused, drawn]), 3, None)
+    assert (found.verified, [finding.kind for finding in found.findings]) == (False, ["conduct"])
 
 
 def test_an_outcome_that_went_through_the_designs_codes_passes(home):

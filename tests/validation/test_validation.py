@@ -43,6 +43,7 @@ PROTOCOLS = {
         | {"update_at": [30, 60], "power": [0.5, 1], "binding": True},
         "stopping": [{"when": "worst", "above": 0.975, "then": "drop"}, WIN],
     },
+    "suspension": {"allocation": {"burn_in": 30, "suspend_below": 0.25, "control_share": 0.2, "max_share": 0.7}},
     "predictive": {
         "allocation": {"burn_in": 30, "update_every": 30, "binding": False, "while_waiting": "hold"},
         "stopping": [

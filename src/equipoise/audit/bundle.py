@@ -175,7 +175,7 @@ def _manifest(archive: Archive) -> Manifest:
 
 
 def _listed(archive: Archive, name: str, kind: type[Item]) -> list[Item | None]:
-    """None stands for a line that cannot be read."""
+    """The file's items, with None in place of each line that cannot be read."""
     decode = msgspec.json.Decoder(kind).decode
     items: list[Item | None] = []
     for line in islice(archive.lines(name, LONGEST_LISTED), MOST_CHECKPOINTS + 1):
@@ -189,7 +189,7 @@ def _listed(archive: Archive, name: str, kind: type[Item]) -> list[Item | None]:
 
 
 def _records(archive: Archive, name: str, longest: int) -> Iterator[Record]:
-    """An unreadable line stands as the next event, with no body. Its hash, if legible, spares the one after."""
+    """A line that cannot be read becomes an event with no body. Its hash is kept if legible, so the next still fits."""
     decode, seq = msgspec.json.Decoder(Line).decode, 0
     for text in archive.lines(name, longest):
         try:

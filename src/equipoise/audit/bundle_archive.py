@@ -14,7 +14,7 @@ from equipoise.errors import NotFound, Refused, TooLarge
 
 MB = 2**20
 MOST_SWELLING = 50
-"""Of a large file that is read whole. Real draws pack to about half their size."""
+"""How many times the archive's size a large file may unpack to. Real draws pack to about half their size."""
 
 LITTER = ("__MACOSX/", ".DS_Store", "Thumbs.db", "desktop.ini")
 
@@ -39,7 +39,7 @@ class Archive:
         self._zip.close()
 
     def whole(self, name: str, limit: int) -> bytes:
-        """Without a byte-order mark or a last line end, which an editor may have added."""
+        """The file's content, less any byte-order mark or last line end that an editor may have added."""
         size = self.names[name].file_size
         if size > limit or size > max(16 * MB, MOST_SWELLING * self._size):
             raise TooLarge(f"{name} in {self.path} unpacks to {size / MB:,.0f} MB, which no real bundle's does.")
@@ -47,7 +47,7 @@ class Archive:
             return file.read(size + 1).strip()
 
     def lines(self, name: str, longest: int) -> Iterator[bytes]:
-        """Those that are not blank. A file that is absent has none."""
+        """The lines that are not blank. A file that is absent has no lines."""
         if name not in self.names:
             return
         with self._open(name) as file:

@@ -86,7 +86,7 @@ def upload_name(digest: str) -> str:
 
 
 def write_bundle(log: Log, file: IO[bytes]) -> Manifest:
-    """In one pass, to a file that need not seek. A damaged log is written as it is: the damage is evidence."""
+    """Write in one pass, so that the file may be a pipe. A damaged log is written as it is, for the audit to find."""
     cited = Citations()
     with ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive:
         head = _write_stream(archive, EVENTS, stream_of(log.trial), cited.watch(log.records()))

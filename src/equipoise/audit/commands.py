@@ -37,8 +37,8 @@ def rerun(state: TrialState, event: ev.Event, uploads: Uploads) -> object:
     """The first event that the command gives, or None if it gives none. Raises the command's refusal."""
     data, now = event.data, event.at
     if isinstance(data, ev.ParticipantRandomized):
-        steps = _draw(state, now, data) if data.source == "drawn" else _not_drawn(state, now, data)
-    elif isinstance(data, ev.RecordEvent):
+        return rerun_assignment(state, now, data)
+    if isinstance(data, ev.RecordEvent):
         steps = _record(state, now, data)
     elif isinstance(data, ev.KitEvent):
         steps = _kits(state, now, data)
@@ -51,12 +51,20 @@ def rerun(state: TrialState, event: ev.Event, uploads: Uploads) -> object:
     return next(iter(steps), None)
 
 
+def rerun_assignment(state: TrialState, now: datetime, data: ev.ParticipantRandomized) -> object:
+    steps = _draw(state, now, data) if data.source == "drawn" else _not_drawn(state, now, data)
+    return next(iter(steps), None)
+
+
 def enrolment_of(data: ev.ParticipantRandomized) -> Enrolment:
     return Enrolment(data.participant, data.site, data.strata, data.eligible, data.covariates, data.origin)
 
 
 def logged_design(event: ev.Event, data: ev.TrialStarted | ev.DesignAmended, in_force: Design | None) -> Design:
-    """Today's checks apply only to a design that is new, in an event of today's format."""
+    """Today's checks apply only to a design that is new, in an event of today's format.
+
+    So a release that tightens them must raise `LOG_FORMAT`, as for any other guard.
+    """
     if not all(_is_sha256(digest) and clean_reason(name, "name") for name, digest in data.documents.items()):
         raise Refused("A document's hash is not a SHA-256.")
     design = Design.model_validate(data.design)

@@ -102,7 +102,9 @@ class Conduct:
             return
         seq, data = state.seq + 1, event.data
         self._check_pairs(seq, event, previous)
-        faults = [*self._write_faults(state, event), *self._command_faults(state, event)]
+        faults = list(self._write_faults(state, event))
+        if refusal := command_fault(data, lambda: self._due(state, event)):
+            faults.append(refusal)
         for fault in faults:
             self._report(seq, "conduct", fault)
         kit = data.kit if isinstance(data, ev.ParticipantRandomized | ev.KitReplaced) else None
@@ -178,28 +180,17 @@ class Conduct:
                 yield "The chain of tickets was used before."
             self._commitments.add(data.commitment)
 
-    def _command_faults(self, state: TrialState, event: ev.Event) -> Iterator[str]:
+    def _due(self, state: TrialState, event: ev.Event) -> object:
+        """What the event's command gives. Raises its refusal."""
         data = event.data
-        try:
-            require_clock(state, event.at, data)
-            due = rerun(state, event, self._uploads)
-            if isinstance(data, ev.LookTaken) and data.cause == "final":
-                self._note_closings(state, event)
-        except (Unavailable, LaterRelease):
-            raise
-        except Refused as refusal:
-            yield _worded(refusal)
-            return
-        except KeyError as error:
-            yield f"The event names {error}, which the trial does not have."
-            return
-        if due == data and isinstance(data, ev.TrialClosed):
+        require_clock(state, event.at, data)
+        due = rerun(state, event, self._uploads)
+        if isinstance(data, ev.LookTaken) and data.cause == "final":
+            self._note_closings(state, event)
+        elif isinstance(data, ev.TrialClosed) and due == data:
             closing = self._closings.get(bool(data.reason))
-            due = closing and replace(closing, reason=data.reason)
-        if type(due) is not type(data):
-            yield "No command would store this event here."
-        elif keys := [key for key in data.__struct_fields__ if getattr(data, key) != getattr(due, key)]:
-            yield f"The command would not have stored this {' and '.join(keys)}."
+            return closing and replace(closing, reason=data.reason)
+        return due
 
     def _note_closings(self, state: TrialState, look: ev.Event) -> None:
         self._closings = {}
@@ -208,6 +199,22 @@ class Conduct:
         self._closings[True] = steering.closing(state, look.at, "Any reason")
         with suppress(Refused):
             self._closings[False] = steering.closing(state, look.at, None)
+
+
+def command_fault(data: ev.TrialFact, run_command: Callable[[], object]) -> str | None:
+    """How the logged event differs from what its command gives, if it does."""
+    try:
+        due = run_command()
+    except (Unavailable, LaterRelease):
+        raise
+    except Refused as refusal:
+        return _worded(refusal)
+    except KeyError as error:
+        return f"The event names {error}, which the trial does not have."
+    if type(due) is not type(data):
+        return "No command would store this event here."
+    keys = [key for key in data.__struct_fields__ if getattr(data, key) != getattr(due, key)]
+    return f"The command would not have stored this {' and '.join(keys)}." if keys else None
 
 
 def _is_plain(state: TrialState, event: ev.Event, previous: ev.Event) -> bool:

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from functools import partial
 
 from msgspec import Struct
 
 from equipoise.allocation.draw import link_before, ticket
 from equipoise.allocation.ppb import PPB
+from equipoise.audit.commands import rerun_assignment
+from equipoise.audit.conduct import command_fault
 from equipoise.audit.draws import DrawChecker
 from equipoise.audit.looks import LookChecker
 from equipoise.errors import Conflict
@@ -32,7 +35,7 @@ STEPS = {
     "power": "Each is raised to the power",
     "control_share": "The control gets its share",
     "limits": "Shares sum to one, within each arm's limits",
-    "suspend_below": "Shares under suspend_below become zero, and the rest are rescaled",
+    "suspend_below": "Arms under suspend_below get nothing, and the rest share the whole within their limits",
 }
 NOTES = {
     "fallback": "No arm was likely enough to beat the threshold, so the fallback was used.",
@@ -118,6 +121,8 @@ def replay(projection: Projection, records: Iterable[Record], seq: int, look_seq
         elif state.seq + 1 == seq and isinstance(fact := event.data, ev.ParticipantRandomized):
             if fact.draw:
                 draws.check(state, event.at, fact, fact.draw)
+                if fault := command_fault(fact, partial(rerun_assignment, state, event.at, fact)):
+                    findings.append(Finding(seq, "conduct", fault))
                 if not _leads_to_commitment(state):
                     findings.append(Finding(seq, "link", "The links before this one do not lead to the commitment."))
             explained.append(_explain(state, event.at, fact, counts, fits))

@@ -1,4 +1,4 @@
-"""What ties a log to the world outside it: keys, checkpoints and receipts."""
+"""Checking a log against evidence from outside it: keys, checkpoints and receipts."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class Anchors:
 
 
 def read_checkpoint(path: str | Path) -> Checkpoint:
-    """A checkpoint's file, or the alert that brought it."""
+    """Read a checkpoint from its own file, or from the JSON of the alert that carried it."""
     try:
         with Path(path).open(encoding="utf-8-sig") as file:
             found = msgspec.json.decode(file.read(100_000), type=dict)

@@ -62,7 +62,7 @@ class Audit(Struct, frozen=True):
 
 
 class Auditor:
-    """Feed it a trial's records from the first, then ask for the `result`."""
+    """Give it a trial's records with `follow`, starting from the first, and then ask for the `result`."""
 
     def __init__(self, trial: str, uploads: Uploads, anchors: Anchors | None = None) -> None:
         self.projection = Projection(trial, uploads)

@@ -105,12 +105,21 @@ def adaptive_shares(
         variance = dict(zip(design["arms"], logged["variance"], strict=True))
         score = {arm: value * variance[arm] / PPB / max(observed[arm], 1) for arm, value in score.items()}
     score = {arm: value ** _power(design, enrolled) for arm, value in score.items()}
+    shares = _limited(design, score, observed)
+    fixed = control if rule.get("control_share") not in (None, "match") else None
+    least = min(rule.get("suspend_below", 0), max(share for arm, share in shares.items() if arm != fixed))
+    return _limited(design, {arm: s for arm, s in score.items() if arm == fixed or shares[arm] >= least}, observed)
 
+
+def _limited(design: Document, score: Shares, observed: Mapping[str, int]) -> Shares:
+    """Gives the control its share, and keeps each arm that has a score within its limits."""
+    rule, control = design["allocation"], design.get("control", "")
+    score, available = dict(score), list(score)
     low, high = per_arm(design, "min_share", 0), per_arm(design, "max_share", 1)
     free = list(available)
     if control in available and (share := rule.get("control_share")):
         if share == "match":
-            score[control] = max(value for arm, value in score.items() if arm != control)
+            score[control] = max((value for arm, value in score.items() if arm != control), default=0)
         else:
             free.remove(control)
             root = math.sqrt(len(free))
@@ -122,9 +131,7 @@ def adaptive_shares(
     for arm in available:
         if observed[arm] < rule["min_observed"]:
             low[arm] = high[arm] = equal[arm]
-    shares = _within_limits(score, low, high)
-    least = min(rule.get("suspend_below", 0), max(shares.values()))
-    return {arm: share for arm, share in shares.items() if share >= least}
+    return _within_limits(score, low, high)
 
 
 def _scores(design: Document, logged: Mapping[str, Sequence[int]], available: Sequence[str]) -> Shares:
