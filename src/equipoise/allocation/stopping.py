@@ -71,7 +71,7 @@ def qualifying_arms(design: Design, rule: StoppingRule, parts: Integers, crossed
         qualifying: Mask = crossed & (crossed == judged).all(-1, keepdims=True)
         return qualifying
     if rule.then == "promote":
-        return crossed & (np.arange(crossed.shape[1]) == np.where(crossed, parts, -1).argmax(-1)[:, None])
+        return np.asarray(crossed & (np.arange(crossed.shape[1]) == np.where(crossed, parts, -1).argmax(-1)[:, None]))
     return crossed
 
 

@@ -182,7 +182,7 @@ def variance_of(posterior: Independent) -> Floats:
         return posterior.sd**2
     if isinstance(posterior, StudentT):
         df = np.maximum(posterior.df, 3)
-        return posterior.scale**2 * df / (df - 2)
+        return np.asarray(posterior.scale**2 * df / (df - 2))
     total = posterior.alpha.sum(-1)
     squares: Floats = (posterior.alpha * (posterior.scores - posterior.mean[..., None]) ** 2).sum(-1)
     variance: Floats = squares / total / (total + 1)

@@ -124,7 +124,7 @@ def _beta_binomial(trials: Integers, alpha: Floats, beta: Floats, chances: Float
     width = int(sizes.max()) + 1
     if len(sizes) * width > LARGEST_TABLE:
         spread = (np.maximum(trials, 2) - 1) / (a + b + trials)
-        return np.rint(trials * special.betaincinv(a * spread, b * spread, chances)).astype(np.int64)
+        return np.asarray(np.rint(trials * special.betaincinv(a * spread, b * spread, chances)), np.int64)
     k = np.arange(width - 1)
     ratios = np.maximum(n - k, 1) * (a + k) / ((k + 1) * (b + np.maximum(n - k - 1, 0)))
     logs = np.concatenate([np.zeros((len(sizes), 1)), np.where(k < n, np.log(ratios), -np.inf).cumsum(1)], 1)

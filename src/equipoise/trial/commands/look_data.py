@@ -77,7 +77,7 @@ def _is_followed(target: Target, participants: Sequence[Participant], now: datet
     if target.time_to_event:
         _, happened, at_risk, _ = time_at_risk(target, participants, now)
         missing = np.array([each.values.get(target.name, 0) is None for each in participants], bool)
-        return happened | missing | (at_risk >= target.follow_up_days)
+        return np.asarray(happened | missing | (at_risk >= target.follow_up_days))
     passed = cutoff(target, now)
     return np.array([each.since <= passed and is_reported(target, each.values) for each in participants], bool)
 
