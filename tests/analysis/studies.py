@@ -4,13 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from equipoise.analysis.aipw import Sample, estimate, guesses_from
-from equipoise.analysis.history import Counted
-from equipoise.analysis.ranking import Rank, chi_square, count_as_extreme
-from equipoise.analysis.rerun import Script
+from equipoise.analysis.aipw import Sample, estimate, outcome_predictions
 from equipoise.stats import Beta, Normal, prob_best
-from tests.trials import design
+from equipoise.trial.requests import Enrolment
+from tests.trials import csv, draw_many, facts
 
+BLOCKS = {"rule": "blocks", "burn_in": None, "update_every": None, "min_share": None}
 SIZE, BURN_IN = 200, 20
 
 
@@ -19,7 +18,7 @@ class Run(NamedTuple):
 
     arms: np.ndarray
     outcomes: np.ndarray
-    chances: np.ndarray
+    propensities: np.ndarray
     numbers: np.ndarray
     totals: np.ndarray
 
@@ -28,16 +27,16 @@ def thompson(means, trials, seed, drift=0.0, normal=False, every=1):
     """A burn-in of permuted pairs, and then a look after `every` participants."""
     rng, rows = np.random.default_rng(seed), []
     numbers, totals = np.zeros((trials, 2)), np.zeros((trials, 2))
-    chances = np.full((trials, 2), 0.5)
+    propensities = np.full((trials, 2), 0.5)
     for t in range(SIZE):
         if t >= BURN_IN and (t - BURN_IN) % every == 0:
-            chances = prob_best(
+            propensities = prob_best(
                 Normal(totals / numbers, numbers**-0.5) if normal else Beta(1 + totals, 1 + numbers - totals)
             )
-        arms = 1 - rows[-1][0] if t < BURN_IN and t % 2 else (rng.random(trials) < chances[:, 1]).astype(int)
+        arms = 1 - rows[-1][0] if t < BURN_IN and t % 2 else (rng.random(trials) < propensities[:, 1]).astype(int)
         mean = np.take(means, arms) + drift * t / (SIZE - 1)
         outcomes = mean + rng.standard_normal(trials) if normal else (rng.random(trials) < mean) * 1.0
-        rows.append((arms, outcomes, chances, numbers, totals))
+        rows.append((arms, outcomes, propensities, numbers, totals))
         numbers, totals = numbers + np.eye(2)[arms], totals + np.eye(2)[arms] * outcomes[:, None]
     return Run(*map(np.array, zip(*rows, strict=True)))
 
@@ -55,25 +54,20 @@ def naive_coverage(run, means):
 
 def aipw_coverage(run, means):
     """The same for the AIPW intervals. An interval that is not given counts as a miss."""
-    guesses = guesses_from(run.numbers, run.totals)
-    guesses[:BURN_IN] = np.nan
-    hits = []
+    predictions = outcome_predictions(run.numbers, run.totals)
+    predictions[:BURN_IN] = np.nan
+    span, hits = (0, 1) if np.isin(run.outcomes, [0, 1]).all() else (-9, 9), []
     for trial in range(run.arms.shape[1]):
-        sample = Sample(run.arms[:, trial], run.outcomes[:, trial], run.chances[:, trial], guesses[:, trial])
-        found = [estimate(sample, (-9, 9), *arms).interval for arms in ([0], [1], [1, 0])]
+        sample = Sample(run.arms[:, trial], run.outcomes[:, trial], run.propensities[:, trial], predictions[:, trial])
+        found = [estimate(sample, span, *arms).interval for arms in ([0], [1], [1, 0])]
         truths = [*means, means[1] - means[0]]
         hits.append([bool(ends) and ends[0] <= truth <= ends[1] for ends, truth in zip(found, truths, strict=True)])
     return np.mean(hits, 0)
 
 
-def p_values(run, reps, every=1):
-    rule = design(allocation={"burn_in": BURN_IN, "block_sizes": [2], "update_every": every})
-    looks, places = np.arange(BURN_IN, SIZE, every), np.arange(SIZE)
-    first, last = np.searchsorted(looks, places, side="right"), np.full(SIZE, len(looks))
-    found = []
-    for trial, (arms, outcomes) in enumerate(zip(run.arms.T, run.outcomes.T, strict=True)):
-        counted = {"response": Counted(places, outcomes, first, last)}
-        script = Script(rule, SIZE, looks, looks, np.zeros((len(looks), 0), int), counted, {})
-        observed = Rank(np.zeros(1, int), chi_square(arms[:, None], outcomes, 2))
-        found.append((1 + count_as_extreme(script, outcomes, observed, reps, trial, workers=1)) / (1 + reps))
-    return np.array(found)
+def enrol(home, trial, count, outcome, name="response"):
+    """Draw so many participants at once, and then record `outcome(number, arm)` for each. Numbers start at 1."""
+    first = len(facts(home, trial, "ParticipantRandomized")) + 1
+    drawn = draw_many(home, trial, [Enrolment(f"P{number}", "main") for number in range(first, first + count)])
+    rows = [(each.participant, int(outcome(number, each.arm))) for number, each in enumerate(drawn, first)]
+    trial.import_outcomes(csv(("participant", name), *rows))

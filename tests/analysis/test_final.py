@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from equipoise.analysis import analyze
+from equipoise.analysis.data import final_data, weighting_sample
 from equipoise.analysis.history import History
-from equipoise.analysis.sample import sample_of
 from equipoise.errors import Conflict, Refused
 from tests.trials import design, facts, import_counts, run
 
@@ -111,7 +111,7 @@ def test_a_late_arm_is_compared_with_concurrent_controls(home):
     assert (late.arm, late.aipw.outcomes, late.aipw.estimate, late.prob_better) == pytest.approx(("C", 6, 0, 0.5))
 
 
-def test_chances_are_the_logged_weights_and_a_guess_sees_only_what_counted_before(home, clock):
+def test_propensities_are_the_logged_weights_and_a_prediction_sees_only_what_counted_before(home, clock):
     trial = home.start_trial(design(max_participants=14, outcomes={"response": {"follow_up_days": 1}}))
     run(trial, 10, lambda *_: {"response": 1})
     run(trial, 1, start=11)  # ten are reported, and none counts yet
@@ -120,11 +120,10 @@ def test_chances_are_the_logged_weights_and_a_guess_sees_only_what_counted_befor
     trial.record_outcomes("P11", {"response": 0})
     clock.advance(days=1)
     history = History(trial.open_log("test"))
-    target = history.design.target
-    sample = sample_of(history, target, history.outcomes(target, clock()), clock())
-    np.testing.assert_allclose(sample.guesses, [[math.nan] * 2] * 11 + [[1, 1]] * 3)
+    sample = weighting_sample(history, final_data(history, history.state.design.target, clock()), None)
+    np.testing.assert_allclose(sample.predictions, [[math.nan] * 2] * 11 + [[1, 1]] * 3)
     logged = [fact["draw"]["weights"] for fact in facts(home, trial, "ParticipantRandomized")]
-    np.testing.assert_allclose(sample.chances * 1e9, logged)
+    np.testing.assert_allclose(sample.propensities * 1e9, logged)
 
 
 def test_a_seed_gives_the_same_analysis_on_any_number_of_workers(home):

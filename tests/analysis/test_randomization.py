@@ -4,9 +4,11 @@ import random
 from contextlib import suppress
 
 import pytest
+from scipy.stats import binom
 
 from equipoise.errors import CannotRandomize
-from tests.trials import design, import_counts, run
+from tests.analysis.studies import BLOCKS, enrol
+from tests.trials import csv, design, import_counts, run
 
 PAIRS = {"burn_in": 8, "block_sizes": [2], "update_every": 4}
 WIN = {"when": "best", "above": 0.99, "then": "win"}
@@ -79,9 +81,8 @@ def test_a_verdict_widens_the_intervals_of_the_arms_that_it_cut_short(home):
     found = trial.analyze(reps=9)
     assert [arm.aipw.widened for arm in found.arms.values()] == [True, False, False]
     assert [each.aipw.widened for each in found.contrasts] == [True, True, False]
-    # Pocock's 2.178 for two looks is the 98.53% point, which is 2.236 for t with 57 degrees of freedom.
-    dropped = found.arms["A"].aipw
-    assert dropped.interval[1] / dropped.standard_error == pytest.approx(2.236, abs=0.02)
+    # Pocock's 2.178 for two looks leaves 1.47% in each tail, and the dropped arm had no response in ten.
+    assert found.arms["A"].standard.estimates[0].interval == pytest.approx((0, 1 - 0.0147**0.1), abs=0.003)
     assert found.randomization_test.why_not is None
 
 
@@ -101,34 +102,112 @@ def test_a_trial_that_went_on_ranks_below_reruns_that_won_early(home):
     assert found.stopped_at is None
 
 
-def test_those_randomized_while_a_win_waited_are_left_out(home):
+def test_those_randomized_while_a_win_waited_are_counted(home):
     trial = stopped_at_the_first_look(home, WIN, binding=False)
     trial.decide(1, accept=True, reason="Convincing")
     found = rerun(trial)
     assert_p(found, 2 / 2**4)
-    assert found.outcomes == 8
-    assert "after that verdict (1) are left out" in found.assumptions[1]
+    assert found.outcomes == 9
+    assert "accepts it after 1 more participant." in found.assumptions[1]
 
 
-@pytest.mark.parametrize("accepted", [True, False])
-def test_a_drop_that_was_overruled_is_set_aside_and_one_accepted_late_cannot_be_rerun(home, accepted):
-    drop = {"when": "best", "below": 0.05, "then": "drop"}
-    rule = {"burn_in": 12, "block_sizes": [3], "update_every": 100, "min_share": 0.33, "binding": False}
-    trial = home.start_trial(design(arms=["A", "B", "C"], allocation=rule, stopping=[drop]))
-    run(trial, 60, lambda _, arm: {"response": int(arm != "A")})
-    trial.decide(1, accept=accepted, reason="Minuted")
+def two_arms(home, rule, successes, size):
+    """Blocks of two, in which each arm's `successes` are given by the participant's number on that arm."""
+    allocation = BLOCKS | {"ratio": [1, 1], "block_sizes": [2], "binding": False}
+    trial = home.start_trial(design(control="A", max_participants=400, allocation=allocation, stopping=[rule]))
+    enrol(home, trial, size, lambda number, arm: successes((number + 1) // 2, arm))
+    return trial
+
+
+def test_after_an_overruled_win_the_p_values_use_all_of_the_data(home):
+    def successes(number, arm):
+        return number <= (35 if arm == "B" else 15) or 50 < number <= (115 if arm == "B" else 135)
+
+    win = {"when": "beats_control", "margin": 0, "looks": [100], "above": 0.999, "then": "win", "at": "interim"}
+    trial = two_arms(home, win, successes, 100)
+    trial.decide(1, accept=False, reason="Too early")
+    enrol(home, trial, 300, lambda number, arm: successes((number + 1) // 2, arm))
+    found = trial.analyze(reps=999, seed=1, workers=1)
+    assert [arm.standard.events for arm in found.arms.values()] == [100, 100]
+    assert found.randomization_test.p_value == 1
+    assert min(found.contrasts[0].p_values.better, found.contrasts[0].p_values.worse) > 0.5
+
+
+def test_a_stop_for_harm_has_the_small_p_value_of_a_sign_test_and_no_certain_winner(home):
+    def successes(number, arm):
+        return number <= 60 if arm == "A" else 30 < number <= 73
+
+    drop = {"when": "beats_control", "margin": 0, "looks": [200], "below": 0.025, "then": "drop", "at": "interim"}
+    trial = two_arms(home, drop, successes, 200)
+    trial.decide(1, accept=True, reason="Harm")
+    found = trial.analyze(reps=9999, seed=1, workers=1)
+    exact = binom.cdf(13, 43, 0.5)  # of the 43 pairs that differ, 13 favour B
+    assert found.contrasts[0].p_values.worse == pytest.approx(exact, abs=0.003)
+    assert found.contrasts[0].p_values.better > 0.99
+    assert found.randomization_test.p_value == pytest.approx(2 * exact, abs=0.006)
+    assert found.arms["B"].prob_best == pytest.approx(found.contrasts[0].prob_better) == pytest.approx(0.008, abs=0.001)
+    assert found.arms["A"].prob_best_of_open is None
+
+
+DROP = {"when": "best", "below": 0.05, "then": "drop", "arms": ["A"]}
+THIRDS = {"burn_in": 12, "block_sizes": [3], "update_every": 6, "min_share": 0.2, "binding": False}
+
+
+@pytest.mark.parametrize("waiting", ["continue", "hold"])
+@pytest.mark.parametrize("answers", [[True], [False], [False, True]])
+def test_reruns_follow_a_committee_that_takes_its_time(home, answers, waiting):
+    rule = THIRDS | {"while_waiting": waiting}
+    trial = home.start_trial(design(arms=["A", "B", "C"], max_participants=60, allocation=rule, stopping=[DROP]))
+    enrol(home, trial, 12, lambda _, arm: arm != "A")
+    for verdict, accept in enumerate(answers, 1):
+        enrol(home, trial, 12, lambda _, arm: arm != "A")
+        trial.decide(verdict, accept=accept, reason="Minuted")
+    enrol(home, trial, 9, lambda _, arm: arm != "A")
     trial.end_recruitment("No funds")
-    found = rerun(trial, 199)
-    if accepted:
-        assert found.p_value is None
-        assert "first makes another assignment" in found.why_not
-    else:
-        assert found.p_value == 1 / 200
-        assert "except those of stopping rule 1" in found.assumptions[1]
-        assert "ended at 60 participants, where 200 were planned" in found.assumptions[0]
+    found = rerun(trial)
+    if (answers, waiting) == ([True], "hold"):
+        assert_p(found, 1 / 3**4)  # A must get the one failure in each of the first four blocks
+    assert found.p_value < 0.02
+    assert "where 60 were planned" in found.assumptions[0]
+    assert ("accepts it after" if answers[-1] else "overrules it") in found.assumptions[1]
 
 
-def test_an_amendment_stops_the_test_only_if_it_changed_the_rule_midway(home):
+def test_arms_that_come_and_go_are_tested_on_concurrent_participants(home):
+    def arms(*names):
+        rule = BLOCKS | {"ratio": [1] * len(names), "block_sizes": [len(names)], "binding": True}
+        never = {"when": "beats_control", "margin": 0, "looks": [4], "below": 1e-6, "then": "drop"}
+        return design(control="A", arms=list(names), max_participants=23, allocation=rule, stopping=[never])
+
+    trial = home.start_trial(arms("A", "B"))
+    enrol(home, trial, 8, lambda *_: 0)
+    trial.amend(arms("A", "B", "C"), reason="A new drug")
+    enrol(home, trial, 9, lambda *_: 1)
+    trial.amend(arms("A", "B", "C"), reason="No supply", close_arms=["B"])
+    enrol(home, trial, 6, lambda _, arm: arm == "C")
+    found = trial.analyze(reps=4000, seed=1, workers=1)
+    # Only the last three pairs differ, and all of them favour C.
+    assert found.contrasts[1].p_values.better == pytest.approx(1 / 8, abs=0.02)
+    assert (found.contrasts[0].p_values.better, found.contrasts[0].p_values.worse) == (1, 1)
+    assert [arm.prob_best for arm in found.arms.values()] == pytest.approx([1 / 3] * 3)
+    assert "Each amendment (event" in found.randomization_test.assumptions[-1]
+
+
+def test_a_new_arm_restarts_a_trial_that_had_only_its_control_left(home):
+    def arms(*names):
+        rule = BLOCKS | {"ratio": [1] * len(names), "block_sizes": [len(names)], "binding": True}
+        drop = {"when": "beats_control", "margin": 0, "looks": [8], "below": 0.01, "then": "drop"}
+        return design(control="A", arms=list(names), max_participants=20, allocation=rule, stopping=[drop])
+
+    trial = home.start_trial(arms("A", "B"))
+    enrol(home, trial, 8, lambda _, arm: arm == "A")
+    trial.amend(arms("A", "B", "C"), reason="A new drug")
+    enrol(home, trial, 12, lambda _, arm: arm == "C")
+    dropped, added = trial.analyze(reps=4000, seed=1, workers=1).contrasts
+    assert 1 / 16 - 0.015 < dropped.p_values.worse < 1 / 16 + 0.03  # a few re-runs that keep B are as extreme
+    assert added.p_values.better < 0.03
+
+
+def test_an_amendment_stops_the_test_only_if_it_changed_the_question_midway(home):
     def amended(name, before, **changes):
         trial = home.start_trial(design(id=name, max_participants=12))
         run(trial, before, only_b)
@@ -136,21 +215,26 @@ def test_an_amendment_stops_the_test_only_if_it_changed_the_rule_midway(home):
         run(trial, 12 - before, only_b, start=before + 1)
         return rerun(trial, 9)
 
-    softer = {"allocation": {"power": 0.5}}
-    assert "changed the arms or the rules" in amended("midway", 6, **softer).why_not
-    assert amended("before", 0, **softer).why_not is None
-    assert amended("after", 12, **softer).why_not is None
-    assert amended("title", 6, title="Renamed").why_not is None
+    prior = {"outcomes": {"response": {"prior": {"alpha": 3, "beta": 3}}}}
+    assert "changed an outcome, a prior or the target" in amended("midway", 6, **prior).why_not
+    assert amended("before", 0, **prior).why_not is None
+    assert amended("after", 12, **prior).why_not is None
+    assert amended("softer", 6, allocation={"power": 0.5}).why_not is None
+    never = {"when": "best", "above": 0.999999, "then": "win"}
+    assert amended("rule", 6, allocation={"binding": True}, stopping=[never]).why_not is None
 
 
-def test_an_external_posterior_cannot_be_rerun(home):
+def test_draws_that_followed_an_external_posterior_cannot_be_rerun(home):
     rule = {"posterior": "external", "update_every": None, "burn_in": 8, "block_sizes": [2]}
-    trial = home.start_trial(design(max_participants=8, allocation=rule))
+    trial = home.start_trial(design(max_participants=20, allocation=rule))
     run(trial, 8, only_b)
+    trial.import_draws(csv(("A.response", "B.response"), *[(0.5, (i + 0.5) / 2000) for i in range(2000)]))
+    run(trial, 12, only_b, start=9)
     found = trial.analyze(reps=9)
     assert "fitted elsewhere" in found.randomization_test.why_not
-    assert (found.arms["B"].prob_best, found.arms["B"].posterior.posterior_mean) == (None, None)
-    assert found.arms["B"].aipw.estimate == 1
+    assert found.arms["B"].prob_best == 0.5
+    assert found.contrasts[0].p_values.method == "AIPW z test"
+    assert found.contrasts[0].p_values.better < 0.01
 
 
 def test_imported_participants_keep_their_arms_and_stay_out_of_the_statistic(home):
@@ -172,6 +256,7 @@ ADAPTIVE = {"burn_in": 6, "update_every": 2, "stratify_by_site": True}
         (ADAPTIVE, {}),
         (ADAPTIVE | {"power": "n/2N", "clip_probability": [0.01, 0.99]}, {}),
         (ADAPTIVE, CONTINUOUS),
+        (ADAPTIVE | {"max_per_arm": [60, 12, 60], "weighting": "information"}, {}),
         (NOT_ADAPTIVE | {"rule": "blocks", "block_sizes": [4, 8]}, {}),
         (NOT_ADAPTIVE | {"rule": "minimization", "p": 0.9}, {}),
         (NOT_ADAPTIVE | {"rule": "minimization", "p": 0.9, "burn_in": 16}, {}),

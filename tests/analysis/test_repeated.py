@@ -3,12 +3,12 @@ import pytest
 from scipy.stats import norm
 
 from equipoise.allocation.ppb import PPB
-from equipoise.allocation.stopping import integrating
-from equipoise.analysis.aipw import Sample, estimate, guesses_from
+from equipoise.analysis.aipw import Sample, estimate, outcome_predictions
 from equipoise.analysis.repeated import chances_to_stop, level_at_each
 from equipoise.simulation import Scenario
-from equipoise.simulation.engine import Trials
 from equipoise.simulation.population import draw_cohort
+from equipoise.simulation.trials import Trials
+from equipoise.simulation.trials.calendar import Calendar
 from tests.trials import design
 
 
@@ -32,21 +32,21 @@ def test_widened_intervals_cover_in_a_design_that_drops_arms_and_stops(rates):
     four, reps = design("four-arm"), 2000
     scenario = Scenario(name="any", truth={"response": dict(zip(four.arms, rates, strict=True))})
     cohort = draw_cohort(four, scenario, reps, np.random.default_rng(1))
-    trials = Trials(four, cohort, lambda evidence, *_: integrating(evidence))
+    trials = Trials(four, cohort)
+    calendar = Calendar(trials, 0)
     weights = [np.full((reps, 4), 0.25)]
     for enrolled in range(100, 1000, 100):
-        trials.recruit(enrolled)
-        trials.allocation_look(enrolled)
-        weights.append(trials._weights[0] / PPB)
-    trials.recruit(1000)
+        calendar.advance(enrolled, look=True)
+        weights.append(trials.weights() / PPB)
+    trials.enrol(1000)
     outcomes = cohort.observe(four.target, slice(0, 1000), np.maximum(trials.arms, 0).astype(int))[0]
     weights, stricter, hits = np.array(weights), level_at_each(chances_to_stop(four), 0.95), []
     for trial, size in enumerate(trials.enrolled):
         arms, scores = trials.arms[:size, trial].astype(int), outcomes[:size, trial] * 1.0
         got = np.eye(4)[arms]
-        guesses = guesses_from(*(each.cumsum(0) - each for each in (got, got * scores[:, None])))
-        guesses[:100] = np.nan
-        sample = Sample(arms, scores, weights[np.arange(size) // 100, trial], guesses)
+        predictions = outcome_predictions(*(each.cumsum(0) - each for each in (got, got * scores[:, None])))
+        predictions[:100] = np.nan
+        sample = Sample(arms, scores, weights[np.arange(size) // 100, trial], predictions)
         for arm in range(3):
             early = size < 1000 or not trials.open[trial, [3, arm]].all()
             ends = [estimate(sample, (0, 1), 3, arm, level).interval for level in (0.95, stricter if early else 0.95)]

@@ -3,42 +3,86 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from equipoise.allocation.ppb import Floats, Integers
 from equipoise.allocation.schedule import Method
+from equipoise.arrays import Floats, Integers, Mask
 from equipoise.audit.log import Log
-from equipoise.design import Design, Target, Value, changes_science
+from equipoise.design import Design, Target, Value
+from equipoise.design.outcomes.time_to_event import days_field
 from equipoise.errors import Refused
 from equipoise.trial import events as ev
+from equipoise.trial.state.arms import ArmSet, arm_set
 from equipoise.trial.state.projection import Projection
 from equipoise.trial.state.roster import LONG_AGO
-from equipoise.trial.state.tallies import cutoff
+from equipoise.trial.state.tallies import is_reported
 from equipoise.trial.state.trial_state import TrialState
+from equipoise.trial.state.verdicts import TrialArms
+from equipoise.versions import Algorithm, algorithm_numbered
 
-FOR_GOOD = 2**62
+NEVER = 2**62
 """Later than any event."""
+MICROSECOND = timedelta(microseconds=1)
 
 
 class Drawn(NamedTuple):
-    """`ratio` is that of the design then in force."""
+    """`available` has the arms that the draw was among, and `ratio` is that of the design then in force."""
 
-    draw: ev.Draw
+    weights: list[int]
     method: Method
+    available: ArmSet
     ratio: tuple[int, ...]
+    link: str
 
 
-class InterimLook(NamedTuple):
-    """Taken after `assigned` assignments, of which `enrolled` counted, with the stopping rules' bounds[rule]."""
+@dataclass(frozen=True)
+class Step:
+    """An event that steered the trial, after so many assignments."""
 
     seq: int
-    at: datetime
     assigned: int
-    enrolled: int
+
+
+@dataclass(frozen=True)
+class Amendment(Step):
+    """The trial's first design is one too."""
+
+    design: Design
+    algorithm: Algorithm
+    closed: ArmSet = 0
+
+
+@dataclass(frozen=True)
+class Duplicate(Step):
+    """The participant at `place` was flagged as a duplicate, or the flag was `lifted`."""
+
+    place: int
+    lifted: bool
+
+
+@dataclass(frozen=True)
+class InterimLook(Step):
+    """It tested bounds[rule], on the log as of the event `data_seq` and the time `data_at`.
+
+    `reported` has the share of each judged target's due outcomes that had come, if verdicts are binding.
+    """
+
     bounds: Integers
     unscheduled: bool
+    data_seq: int
+    data_at: datetime
+    reported: Mapping[str, float]
+
+
+class Covariates(NamedTuple):
+    """The event `seq` gave the participant at `place` these values."""
+
+    seq: int
+    place: int
+    values: Mapping[str, float]
 
 
 class Report(NamedTuple):
@@ -52,10 +96,14 @@ class Report(NamedTuple):
 
 @dataclass(frozen=True)
 class Counted:
-    """The participant at places[i] counted with values[i] (a cell or a score) from moment first[i] up to last[i]."""
+    """The participant at places[i] had values[i] from moment first[i] up to last[i].
+
+    A value is a cell or a score, or NaN if it was declared missing. A time to event also has `days`, as reported.
+    """
 
     places: Integers
     values: Floats
+    days: Floats
     first: Integers
     last: Integers
 
@@ -63,22 +111,21 @@ class Counted:
 class History:
     """A participant's place is their position in `participants`, and in `draws`, which is None if they had none.
 
-    `design` is the one that the draws were made under, unless the rule was `changed_at` an event on the way.
+    `steps` leaves out the looks that came after recruitment had ended for good.
     """
 
     def __init__(self, log: Log) -> None:
         self.draws: list[Drawn | None] = []
-        self.looks: list[InterimLook] = []
-        self.recruiting_looks: set[int] = set()
-        """The events of the looks that were taken during recruitment, even after the rule changed."""
-        self.duplicates: list[tuple[int, int]] = []
-        """(the assignments made by the time that it was flagged, its place)."""
-        self.changed_at: int | None = None
+        self.steps: list[Step] = []
+        self.covariates: list[Covariates] = []
+        self.statuses: list[tuple[int, TrialArms]] = []
+        """Each status of the arms that someone was assigned under, with the first such place."""
+        self.first_upload: Step | None = None
         self._reports: list[Report] = []
-        self._places: dict[str, int] = {}
+        self._places: dict[int, int] = {}
         self._reported_at: dict[int, int] = {}
-        self._amended_at: int | None = None
-        self._drawn_under: Design | None = None
+        self._observed: dict[Target, tuple[Mask, Floats, Floats]] = {}
+        self._late_looks: set[int] = set()
 
         projection = Projection(log.trial, log.uploads)
         projection.follow(log.records(), self._observe)
@@ -87,86 +134,109 @@ class History:
             problems = [f"event {fault.seq}: {fault.message}" for fault in faults]
             raise Refused("The log is damaged or cut short, so it cannot be analysed. Run `equipoise audit`.", problems)
         self.state, self.head = projection.state, projection.head
-        self.design = self._drawn_under or self.state.design
         self.participants = list(self.state.roster)
+        self.steps = [step for step in self.steps if step.seq not in self._late_looks]
         for place, since in self._reported_at.items():
             if self.participants[place].counts:
-                self._reports.append(Report(place, since, FOR_GOOD, self.participants[place].values))
+                self._reports.append(Report(place, since, NEVER, self.participants[place].values))
 
-    def outcomes(self, target: Target, now: datetime) -> Floats:
-        """The cell or score[place] that counts now, or NaN. Once the trial is closed, what never came is missing."""
-        absent: dict[str, Value | None] = dict.fromkeys(target.components if self.state.closed else ())
-        passed = cutoff(target, now)
-        seen = [
-            target.observe(absent | p.values) if p.counts and p.since <= passed else None for p in self.participants
-        ]
-        return np.array(seen, float)
+    @cached_property
+    def looks(self) -> list[InterimLook]:
+        return [step for step in self.steps if isinstance(step, InterimLook)]
 
-    def counted(self, target: Target, seqs: Sequence[int], times: Sequence[datetime]) -> Counted:
-        """What counted at each of some moments, given by their events and clock readings."""
-        places, since, until = np.array([report[:3] for report in self._reports], np.int64).reshape(-1, 3).T
-        values = np.array([target.observe(report.values) for report in self._reports], float)
+    @cached_property
+    def amendments(self) -> list[Amendment]:
+        """The design that the first participant was assigned under, and each that a later one was."""
+        found = [step for step in self.steps if isinstance(step, Amendment)]
+        return [each for each in found if each.assigned < max(len(self.draws), 1)]
+
+    @cached_property
+    def adapted(self) -> bool:
+        """Whether outcomes ever shaped a draw's weights."""
+        return any(each and each.method == "adaptive" for each in self.draws)
+
+    @cached_property
+    def since(self) -> Integers:
+        """When each participant's follow-up began."""
+        return microseconds([each.since for each in self.participants])
+
+    def counted(self, target: Target, seqs: Sequence[int] | Integers, times: Integers) -> Counted:
+        """What counted at each of some moments: just after the events `seqs`, at the `times` in microseconds."""
+        places, since, until = self._report_spans
+        if target not in self._observed:
+            reports = [report.values for report in self._reports]
+            given = [each.get(days_field(target.name)) for each in reports] if target.time_to_event else np.nan
+            self._observed[target] = (
+                np.array([is_reported(target, each) for each in reports], bool),
+                np.array([target.observe(each) for each in reports], float),
+                np.broadcast_to(np.array(given, float), len(reports)),
+            )
+        reported, values, days = self._observed[target]
         first, last = np.searchsorted(seqs, since), np.searchsorted(seqs, until)
-        if target.follow_up_days:
-            passed = np.maximum.accumulate(_microseconds([cutoff(target, time) for time in times]))
-            followed = np.searchsorted(passed, _microseconds([each.since for each in self.participants]))
-            first = np.maximum(first, followed[places])
-        ever = (first < last) & ~np.isnan(values)
-        return Counted(places[ever], values[ever], first[ever], last[ever])
+        if target.follow_up_days and not target.time_to_event:
+            passed = np.maximum.accumulate(times - timedelta(days=target.follow_up_days) // MICROSECOND)
+            first = np.maximum(first, np.searchsorted(passed, self.since[places]))
+        ever = (first < last) & reported
+        return Counted(places[ever], values[ever], days[ever], first[ever], last[ever])
+
+    @cached_property
+    def _report_spans(self) -> Integers:
+        return np.array([report[:3] for report in self._reports], np.int64).reshape(-1, 3).T
 
     def _observe(self, state: TrialState, event: ev.Event) -> None:
-        seq = state.seq + 1
+        seq, assigned = state.seq + 1, len(self.draws)
+        if not self.steps:
+            self.steps.append(Amendment(1, 0, state.design, state.algorithm))
         match fact := event.data:
             case ev.ParticipantRandomized():
-                self._places[fact.participant] = len(self.draws)
-                self.draws.append(Drawn(fact.draw, state.method, state.design.ratio) if fact.draw else None)
-                if fact.draw:
-                    self.changed_at = self.changed_at or self._amended_at
-                    self._drawn_under = self._drawn_under or state.design
+                self._places[seq] = assigned
+                self.draws.append(_drawn(state, fact))
+                self._late_looks.clear()
+                if not self.statuses or self.statuses[-1][1] is not state.looks.arms:
+                    self.statuses.append((assigned, state.looks.arms))
+            case ev.CovariatesRecorded():
+                self.covariates.append(Covariates(seq, self._places[state.roster[fact.participant].seq], fact.values))
             case ev.OutcomesRecorded() | ev.OutcomesRetracted() | ev.ParticipantFlagged():
                 participant = state.roster[fact.participant]
-                place = self._places[participant.id]
+                place = self._places[participant.seq]
                 if participant.values and participant.counts:
                     self._reports.append(Report(place, self._reported_at[place], seq, participant.values))
                 self._reported_at[place] = seq
-                if isinstance(fact, ev.ParticipantFlagged) and fact.flag == "duplicate" and participant.counts:
-                    self.duplicates.append((len(self.draws), place))
-                elif isinstance(fact, ev.ParticipantFlagged) and fact.flag == "duplicate":
-                    self.duplicates = [flagged for flagged in self.duplicates if flagged[1] != place]
-            case ev.LookTaken() if fact.cause != "final":
-                if state.phase in ("recruiting", "paused"):
-                    self.recruiting_looks.add(seq)
-                    self.changed_at = self.changed_at or self._amended_at
-                if not self._amended_at:
-                    bounds = (
-                        state.looks.bounds(fact.cause, event.at) if state.design.stopping else np.zeros(0, np.int64)
-                    )
-                    assigned, unscheduled = len(self.draws), fact.cause == "unscheduled"
-                    look = InterimLook(seq, event.at, assigned, state.enrolled, bounds, unscheduled)
-                    self.looks.append(look)
-            case ev.DesignAmended() if fact.closed_arms or _alters(state.design, Design.model_validate(fact.design)):
-                if state.drawn or fact.closed_arms or state.looks.verdicts:
-                    self._amended_at = self._amended_at or seq
-                else:
-                    self.looks.clear()
+                if isinstance(fact, ev.ParticipantFlagged) and fact.flag == "duplicate":
+                    self.steps.append(Duplicate(seq, assigned, place, fact.lifted))
+            case ev.LookTaken() if fact.cause != "final" and not fact.failed:
+                self.steps.append(_look(state, event.at, fact))
+                if state.phase not in ("recruiting", "paused"):
+                    self._late_looks.add(seq)
+            case ev.DrawsUploaded():
+                self.first_upload = self.first_upload or Step(seq, assigned)
+            case ev.DesignAmended():
+                design = Design.model_validate(fact.design)
+                algorithm = state.algorithm if fact.algorithm is None else algorithm_numbered(fact.algorithm)
+                self.steps.append(Amendment(seq, assigned, design, algorithm, arm_set(design, fact.closed_arms)))
 
 
-def scores_of(target: Target, values: Floats) -> Floats:
-    """From cells to their scores. NaN stays NaN."""
-    if not target.categorical:
-        return values
-    return np.where(np.isnan(values), np.nan, np.take(target.scores, np.nan_to_num(values).astype(np.int64)))
+def microseconds(times: Sequence[datetime]) -> Integers:
+    return np.array([(time - LONG_AGO) // MICROSECOND for time in times], np.int64)
 
 
-def _alters(old: Design, new: Design) -> bool:
-    """Whether the amendment could change a draw or a verdict."""
-    if old.allocation.power == "n/2N" and old.max_participants != new.max_participants:
-        return True
-    return any(getattr(old, key) != getattr(new, key) for key in ("arms", "eligibility", "allocation")) or bool(
-        changes_science(old, new)
+def _drawn(state: TrialState, fact: ev.ParticipantRandomized) -> Drawn | None:
+    if not fact.draw:
+        return None
+    available = state.looks.available(fact.strata, arm_set(state.design, fact.eligible) if fact.eligible else None)
+    return Drawn(fact.draw.weights, state.method, available, state.design.ratio, fact.draw.link)
+
+
+def _look(state: TrialState, at: datetime, fact: ev.LookTaken) -> InterimLook:
+    design, looks = state.design, state.looks
+    data_seq, data_at = fact.as_of or (state.seq, at)
+    judged = (design.target_of(rule) for rule in design.stopping if design.allocation.binding)
+    return InterimLook(
+        seq=state.seq + 1,
+        assigned=len(state.roster),
+        bounds=looks.bounds(fact.cause, at) if design.stopping else np.zeros(0, np.int64),
+        unscheduled=fact.cause == "unscheduled",
+        data_seq=data_seq,
+        data_at=data_at,
+        reported={target.name: looks.tallies.reported_share(target, data_at) for target in judged},
     )
-
-
-def _microseconds(times: Sequence[datetime]) -> Integers:
-    microsecond = timedelta(microseconds=1)
-    return np.array([(time - LONG_AGO) // microsecond for time in times], np.int64)

@@ -1,163 +1,190 @@
-"""The randomization test of a real trial: its script, whether that can be trusted, and the p-value."""
+"""The randomization test of a real trial: whether it can be run, its p-values, and what they assume."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from itertools import pairwise
 
 import numpy as np
 
-from equipoise.allocation.draw import ticket
-from equipoise.allocation.ppb import Floats, Integers
+from equipoise.allocation.draw import pick, ticket
 from equipoise.allocation.schedule import NOT_DUE
-from equipoise.analysis.history import History, InterimLook
-from equipoise.analysis.ranking import count_as_extreme, rank
-from equipoise.analysis.rerun import Rerun, Script
-from equipoise.analysis.results import RandomizationTest
-from equipoise.design import Design
-from equipoise.trial.state.arms import arm_set
+from equipoise.analysis.data import FinalData
+from equipoise.analysis.history import History
+from equipoise.analysis.ranking import Comparisons, count_as_extreme, statistics
+from equipoise.analysis.rerun import Assignments, arms_in_play, rerun
+from equipoise.analysis.results import PValues, RandomizationTest
+from equipoise.analysis.script import Script, changed_question, script_of
+from equipoise.analysis.standard import adjusted, crossed
+from equipoise.analysis.survival import log_rank_scores
+from equipoise.arrays import Floats, Integers
+from equipoise.design import Design, describe_rule
+from equipoise.design.phrases import listed
+from equipoise.trial.state.arms import every_arm, to_mask
+from equipoise.trial.views.contrasts import compared_pairs
+
+PValuesOf = Mapping[tuple[int, int, int | None], PValues]
+"""By (arm, the arm that it is compared with, subgroup)."""
 
 
 def randomization_test(
     history: History,
-    scores: Floats,
+    data: FinalData,
     reps: int,
     seed: int,
     workers: int | None,
     progress: Callable[[int, int], None] | None,
-) -> RandomizationTest:
-    """`scores`[place] is NaN for whoever is left out of the statistic.
-
-    The p-value is (1 + re-runs as extreme) / (1 + re-runs), which holds its level for any number of them.
-    It is given only if the script, run with the trial's own tickets, makes the trial's own assignments.
-    """
-    if why_not := _obstacle(history, scores):
-        return RandomizationTest(reps, seed, why_not=why_not)
-    looks = _looks_in_recruitment(history)
-    set_aside = _rules_set_aside(history, looks)
-    script = _script(history, looks, set_aside)
-    real = Rerun(script, *(_tickets(history, label) for label in (b"draw", b"block")))
-    size = int(real.enrolled[0])
-    differing = np.flatnonzero(real.arms[:size, 0] != [each.arm for each in history.participants[:size]])
-    if len(differing):
+) -> tuple[RandomizationTest, PValuesOf]:
+    """A p-value is (1 + re-runs as extreme) / (1 + re-runs), which holds its level for any number of them."""
+    if why_not := _obstacle(history, data):
+        return RandomizationTest(reps, seed, why_not=why_not), {}
+    script = script_of(history)
+    if (place := _first_departure(history, script, data.arms)) is not None:
         why_not = (
             "Run again with the trial's own tickets, the rule first makes another assignment at event "
-            f"{history.participants[differing[0]].seq:,}, so re-runs would not describe this trial. That happens "
-            "when participants are randomized between a verdict to drop an arm and its acceptance."
+            f"{history.participants[place].seq:,}, so re-runs would not describe this trial. That can happen when "
+            "a correction of the clock has voided a look."
         )
-        return RandomizationTest(reps, seed, why_not=why_not)
+        return RandomizationTest(reps, seed, why_not=why_not), {}
 
-    observed = rank(real, scores, len(looks))
-    as_extreme = count_as_extreme(script, scores, observed, reps, seed, workers, progress)
-    p_value = (1 + as_extreme) / (1 + reps)
-    stopped_at = looks[real.last_look[0]].seq if real.ended[0] else None
-    return RandomizationTest(
-        reps,
-        seed,
-        p_value,
-        math.sqrt(p_value * (1 - p_value) / reps),
-        as_extreme,
-        float(observed.statistic[0]),
-        int((~np.isnan(scores[:size])).sum()),
-        stopped_at,
-        list(_assumptions(history, set_aside, stopped_at, script.size - size)),
+    design, comparisons = script.design, _comparisons(history, data, script.design)
+    observed = statistics(_as_logged(history, data, design), comparisons)
+    extremes = count_as_extreme(script, comparisons, observed, reps, seed, workers, progress)
+    doubled = design.control is not None and any(script.conduct.usual[rule].accepted for rule in _tested(script))
+    as_extreme = int(extremes.same_side if doubled else extremes.either_side)
+    share = (1 + as_extreme) / (1 + reps)
+    test = RandomizationTest(
+        reps=reps,
+        seed=seed,
+        p_value=min(share * (1 + doubled), 1.0),
+        monte_carlo_error=(1 + doubled) * math.sqrt(share * (1 - share) / reps),
+        as_extreme=as_extreme,
+        doubled=doubled,
+        statistic=float(observed.chi_square[0]),
+        outcomes=int((~np.isnan(comparisons.scores)).sum()),
+        stopped_at=_stopped_at(history),
+        assumptions=list(_assumptions(history, script)),
     )
+    p_values = {}
+    for index, (arm, versus) in enumerate(comparisons.pairs.tolist()):
+        for scope, subgroup in enumerate([*range(len(design.subgroups)), None]):
+            both = data.available[:, [arm, versus]].all(-1) & data.among(subgroup) & ~np.isnan(comparisons.scores)
+            if np.isin([arm, versus], data.arms[both]).all():
+                better, worse = (float(1 + each[index, scope]) / (1 + reps) for each in extremes[2:])
+                p_values[arm, versus, subgroup] = PValues(better, worse, "Randomization test")
+    return test, p_values
 
 
-def _obstacle(history: History, scores: Floats) -> str | None:
-    if np.isnan(scores).all():
+def _obstacle(history: History, data: FinalData) -> str | None:
+    if np.isnan(data.scores[data.drawn]).all():
         return "No participant whose arm was drawn has an outcome that counts."
-    if history.design.allocation.posterior:
+    if history.first_upload and history.first_upload.assigned < len(history.draws):
         return "The allocation followed a posterior that was fitted elsewhere, which cannot be refitted in each re-run."
-    if history.changed_at:
+    if (history.adapted or history.looks) and (seq := changed_question(history)):
         return (
-            f"The amendment at event {history.changed_at:,} changed the arms or the rules during recruitment. "
-            "Whether it would have been made under other assignments cannot be re-run."
+            f"The amendment at event {seq:,} changed an outcome, a prior or the target during recruitment. "
+            "Whether the trial's question would have been changed under other assignments cannot be re-run."
         )
     return None
 
 
-def _looks_in_recruitment(history: History) -> list[InterimLook]:
-    """Looks in follow-up can change no assignment, unless recruitment was resumed."""
-    size = len(history.participants)
-    return [look for look in history.looks if look.seq in history.recruiting_looks or look.assigned < size]
+def _first_departure(history: History, script: Script, arms: Integers) -> int | None:
+    """The first place at which the trial's own tickets do not make its own assignment.
 
-
-def _rules_set_aside(history: History, looks: list[InterimLook]) -> list[int]:
-    """The rules to drop or stop that were never followed. A win ends the test's trial whatever became of it."""
-    seqs = {look.seq for look in looks}
-    rulings = [ruling for ruling in history.state.looks.verdicts if ruling.seq in seqs]
-    followed = {ruling.rule_number for ruling in rulings if ruling.fate in ("binding", "accepted")}
-    ignored = {
-        ruling.rule_number
-        for ruling in rulings
-        if ruling.rule.then == "drop" or (ruling.rule.then == "stop" and ruling.fate == "overruled")
-    }
-    return sorted(ignored - followed)
-
-
-def _script(history: History, looks: list[InterimLook], set_aside: list[int]) -> Script:
-    design, participants = history.design, history.participants
-    bounds = np.array([look.bounds for look in looks], np.int64).reshape(len(looks), len(design.stopping))
-    bounds[:, [number - 1 for number in set_aside]] = NOT_DUE
-    levels = [_numbered(each.strata[factor] for each in participants) for factor in design.strata]
-    if design.allocation.stratify_by_site:
-        levels.append(_numbered(each.site for each in participants))
-    groups = np.array([[group] for group in _groups(design, (each.eligible for each in participants))])
-    seqs, times = [look.seq for look in looks], [look.at for look in looks]
-    return Script(
-        _with_longer_burn_in(design, history.duplicates),
-        len(participants),
-        np.array([look.assigned for look in looks], np.int64),
-        np.array([look.enrolled for look in looks], np.int64),
-        bounds,
-        {name: history.counted(target, seqs, times) for name, target in design.targets.items()},
-        {place: each.arm for place, each in enumerate(participants) if not history.draws[place]},
-        history.duplicates,
-        tuple(levels),
-        groups if groups.any() else None,
+    A regression's probabilities are sampled, so there the tickets are put to the logged weights.
+    """
+    tickets = np.array([[ticket(bytes.fromhex(each.link)) if each else 0] for each in history.draws])
+    if _is_sampled(script):
+        for place, each in enumerate(history.draws):
+            if each and pick(np.array([each.weights]), tickets[place, None])[0, 0] != arms[place]:
+                return place
+        return None
+    in_blocks = (each if each and each.method == "blocks" else None for each in history.draws)
+    size_tickets = np.array([[ticket(bytes.fromhex(each.link), b"block") if each else 0] for each in in_blocks])
+    return next(
+        iter(np.flatnonzero(rerun(script, tickets, size_tickets, exact=True).arms[:, 0] != arms).tolist()), None
     )
 
 
-def _with_longer_burn_in(design: Design, duplicates: list[tuple[int, int]]) -> Design:
-    """Each duplicate that is found during the burn-in makes room for one more participant in it."""
-    burn_in = design.allocation.burn_in or 0
-    for assigned, _ in duplicates:
-        burn_in += assigned <= burn_in
-    return design.model_copy(update={"allocation": design.allocation.model_copy(update={"burn_in": burn_in})})
+def _is_sampled(script: Script) -> bool:
+    return any(script.design.targets[name].regression for news in script.news.values() for name in news)
 
 
-def _numbered(levels: Iterable[Hashable]) -> Integers:
-    numbers: dict[Hashable, int] = {}
-    return np.array([[numbers.setdefault(level, len(numbers))] for level in levels])
+def _tested(script: Script) -> list[int]:
+    """The stopping rules that ran at some look during recruitment."""
+    return sorted({rule for look in script.looks for rule in np.flatnonzero(look.bounds != NOT_DUE).tolist()})
 
 
-def _groups(design: Design, eligible: Iterable[int | None]) -> list[int]:
-    listed: dict[int | None, int] = {arm_set(design, arms): i for i, arms in enumerate(design.eligibility, 1)}
-    return [listed.get(arms, 0) for arms in eligible]
+def _as_logged(history: History, data: FinalData, design: Design) -> Assignments:
+    in_play = []
+    for place, status in history.statuses:
+        own = arms_in_play(status.row)
+        subgroups = np.minimum(np.arange(len(design.subgroups)), own.shape[1] - 1)
+        in_play.append((place, np.pad(own[:, subgroups], [(0, 0), (0, 0), (0, len(design.arms) - own.shape[2])])))
+    return Assignments(data.arms[:, None], in_play)
 
 
-def _tickets(history: History, label: bytes) -> Integers:
-    return np.array([[ticket(bytes.fromhex(each.draw.link), label) if each else 0] for each in history.draws])
+def _comparisons(history: History, data: FinalData, design: Design) -> Comparisons:
+    offered = to_mask(design, [each.eligible or every_arm(design) for each in history.participants])
+    for amendment, following in pairwise(history.amendments):
+        offered[: following.assigned, len(amendment.design.arms) :] = False
+    pairs = [pair for pair in compared_pairs(history.state) if max(pair) < len(design.arms)]
+    subgroups = data.subgroups if design.subgroup_factor else np.zeros_like(data.subgroups)
+    return Comparisons(_scores(data), subgroups, offered, np.array(pairs), design.control_index)
 
 
-def _assumptions(history: History, set_aside: list[int], stopped_at: int | None, later: int) -> Iterator[str]:
-    design, state = history.design, history.state
-    if stopped_at:
+def _scores(data: FinalData) -> Floats:
+    """Drawn participants' outcomes less what their period, strata and covariates predict, with no regard to arms."""
+    used = data.drawn & ~np.isnan(data.scores)
+    values, factors = data.scores[used], [each[used] for each in data.factors]
+    if data.days is not None:
+        values = -log_rank_scores(values, data.days[used], crossed(factors))
+    residuals = adjusted(values[:, None], factors, data.covariates[used])[0][:, 0]
+    residuals[np.abs(residuals) <= 1e-9 * np.ptp(values)] = 0
+    scores = np.full(len(used), np.nan)
+    scores[used] = residuals if data.target.higher else -residuals
+    return scores
+
+
+def _stopped_at(history: History) -> int | None:
+    state, recruiting = history.state, {look.seq for look in history.looks}
+    followed = [each.seq for each in state.looks.verdicts if each.fate in ("binding", "accepted") and not each.final]
+    early = state.looks.concluded and state.enrolled < state.design.max_participants
+    return followed[-1] if early and followed and followed[-1] in recruiting else None
+
+
+def _assumptions(history: History, script: Script) -> Iterator[str]:
+    design, state = script.design, history.state
+    if stopped_at := _stopped_at(history):
         yield (
-            f"The verdict at event {stopped_at:,} ends the trial early. Re-runs that end sooner with a clear "
-            "difference count as more extreme, and an early end without one ranks below every trial that goes on."
+            f"The verdict at event {stopped_at:,} ended the trial early. Re-runs that end sooner with a clear "
+            "difference count as more extreme."
         )
-        if later:
-            yield f"Participants assigned after that verdict ({later:,}) are left out of the test."
-    elif state.enrolled != design.max_participants:
+    elif state.enrolled != design.max_participants and not state.looks.full:
         yield (
             f"Recruitment ended at {state.enrolled:,} participants, where {design.max_participants:,} were planned. "
             "The test assumes that this did not depend on how the arms compared."
         )
-    if design.stopping and not design.allocation.binding:
-        but = f", except those of stopping rule {' and '.join(map(str, set_aside))}, which it never followed"
-        but = but if set_aside else ""
-        yield f"Verdicts were not binding. Re-runs assume that the committee accepts each at once{but}."
-    if any(look.unscheduled for look in _looks_in_recruitment(history)):
+    for rule in _tested(script) if script.conduct.logged or not design.allocation.binding else ():
+        accepted, delay, _ = script.conduct.usual[rule]
+        when = f"after {delay:,} more participant{'s' * (delay != 1)}" if delay else "at once"
+        done = f"accepts it {when}" if accepted else "overrules it, since it never followed one"
+        yield (
+            f"Where a re-run has a new verdict that waits, the committee {done}. "
+            f"The rule is: {describe_rule(design, design.stopping[rule])}"
+        )
+    if amended := [f"{each.seq:,}" for each in history.amendments if each.assigned]:
+        yield (
+            f"Each amendment (event {listed(amended)}) is made at the same point in every re-run, as if the results "
+            "had not prompted it. Arms are compared only among participants who could have had both."
+        )
+    if any(look.unscheduled for look in script.looks):
         yield "Unscheduled looks are taken at the same point in every re-run, as if the results had not prompted them."
-    if any(each.eligible for each in history.participants) and any(r.then == "drop" for r in design.stopping):
-        yield "Where a re-run's drops leave a participant under two eligible arms, it offers them every open arm."
+    if design.eligibility and _tested(script):
+        yield "Where a re-run's verdicts leave a participant under two eligible arms, it offers them every open arm."
+    if any(each.ended for _, status in history.statuses for each in status.subgroups):
+        yield "Recruitment ended sooner in some subgroups. Re-runs have nobody from those after that point."
+    if _is_sampled(script):
+        yield (
+            "Re-runs fit the regression to a simulation's accuracy, 0.04 sqrt(p (1 - p)) + 0.001 for a probability p. "
+            "The trial's own assignments were checked against its logged weights."
+        )

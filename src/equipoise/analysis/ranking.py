@@ -1,90 +1,172 @@
 """How extreme a trial is, and how many re-runs are as extreme as the real one.
 
-Trials are ranked stagewise. Highest come those that a verdict ended early with a clear difference, the earliest
-first; then those that went on to the end; and lowest those that ended early without one, the earliest last.
-Within a stage the statistic decides. So ranking a trial that stopped never needs participants whom it did not enrol.
+A comparison is of all arms, or of two. It uses everyone who was assigned while its arms were in play. A re-run is as
+extreme if its statistic is, or if its recruitment ended sooner than the real trial's with a clear difference. That is
+the stagewise ordering, which never needs participants whom the trial did not enrol.
 """
 
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtri, ndtri
 
-from equipoise.allocation.ppb import Floats, Integers
-from equipoise.analysis.rerun import Rerun, Script
+from equipoise.analysis.rerun import Assignments, rerun
+from equipoise.analysis.script import Script
+from equipoise.arrays import Floats, Integers, Mask
 from equipoise.simulation.batches import Batch
-from equipoise.simulation.cohort import Numbers, random_tickets
-from equipoise.simulation.counting import stretches
+from equipoise.simulation.cohort import random_tickets
+from equipoise.simulation.trials import stretches
 from equipoise.simulation.workers import in_order
 
-CLEAR = 0.01
-"""An early end shows a clear difference if an arm won, or if the statistic's nominal p-value is under this."""
+CLEAR = 0.05
+"""A difference is clear if its nominal p-value is under this, so a p-value holds its level up to this."""
 TIE = 1e-9
 MOST_TRIALS = 1000
-MOST_TICKETS = 20_000_000
+MOST_REGRESSIONS = 250
+MOST_TICKETS = 30_000_000
 """In one batch, which bounds a worker's memory."""
 
 
-class Rank(NamedTuple):
-    stage: Integers
-    statistic: Floats
+@dataclass(frozen=True)
+class Comparisons:
+    """Arrays are [place]. A higher score is better, and one of NaN is left out.
 
-
-def chi_square(arms: Numbers, scores: Floats, arm_count: int) -> Floats:
-    """n * (sum of squares between arms) / (total sum of squares), for each trial of arms[participant, trial].
-
-    That is Pearson's statistic for a binary outcome. A participant with a score of NaN or no arm is left out.
+    offered[place, arm] has the arms that the participant could have had unless a verdict closed them. Each of
+    pairs[pair, 2] is an arm and the one that it is compared with.
     """
-    known = ~np.isnan(scores)
-    centred = np.where(known, scores - np.median(scores[known]), 0)
-    powers = np.array([known, centred, centred**2])
-    sums = np.zeros((arm_count, 3, arms.shape[1]))
-    for some in stretches(0, len(arms), arms.shape[1]):
-        for arm in range(arm_count):
-            sums[arm] += powers[:, some] @ (arms[some] == arm)
-    number, total, squares = sums.sum(0)
+
+    scores: Floats
+    subgroups: Integers
+    offered: Mask
+    pairs: Integers
+    control: int | None
+
+
+class Statistics(NamedTuple):
+    """A scope is each subgroup, and last everyone.
+
+    `chi_square`[trial] compares all arms, and `side` is 1 if the others did better than the control, or else -1.
+    z[pair, scope, trial] is positive if the arm did better. ends[scope, trial] is the place at which recruitment
+    ended.
+    """
+
+    chi_square: Floats
+    side: Floats
+    z: Floats
+    ends: Integers
+
+
+class Extremes(NamedTuple):
+    """The number of re-runs as extreme: on either side, on the trial's own side, and for each [pair, scope]."""
+
+    either_side: Integers
+    same_side: Integers
+    better: Integers
+    worse: Integers
+
+
+def statistics(trials: Assignments, comparisons: Comparisons) -> Statistics:
+    ends = _ends(trials, comparisons.pairs)
+    by_arm, by_pair = _sums(trials, comparisons, ends)
+    by_pair = np.concatenate([by_pair, by_pair.sum(3, keepdims=True)], 3)
+    control = by_arm[:, comparisons.control or 0]
+    return Statistics(
+        chi_square=chi_square(by_arm),
+        side=np.where(_lead(by_arm.sum(1) - control, control) < 0, -1.0, 1.0),
+        z=np.sqrt(chi_square(by_pair)) * np.sign(_lead(by_pair[:, 0], by_pair[:, 1])),
+        ends=np.vstack([ends[-1], ends[-1].max(0)]),
+    )
+
+
+def chi_square(sums: Floats) -> Floats:
+    """n * (sum of squares between arms) / (total sum of squares), from sums[power, arm, ...] of the scores.
+
+    That is Pearson's statistic for a binary outcome.
+    """
+    number, total, squares = sums.sum(1)
     common = total**2 / np.maximum(number, 1)
-    between = (sums[:, 1] ** 2 / np.maximum(sums[:, 0], 1)).sum(0) - common
+    between = (sums[1] ** 2 / np.maximum(sums[0], 1)).sum(0) - common
     spread = squares - common
-    statistic: Floats = number * np.maximum(between, 0) / np.where(spread > TIE * squares, spread, np.inf)
-    return statistic
-
-
-def rank(trials: Rerun, scores: Floats, looks: int) -> Rank:
-    from scipy.special import chdtri
-
-    arm_count = len(trials.design.arms)
-    statistic = chi_square(trials.arms, scores, arm_count)
-    clear = trials.won.any(-1) | (statistic > chdtri(arm_count - 1, CLEAR))
-    return Rank(trials.ended * np.where(clear, 1, -1) * (looks - trials.last_look), statistic)
+    return np.asarray(
+        number * between * (between > TIE**2 * squares) / np.where(spread > TIE * squares, spread, np.inf)
+    )
 
 
 def count_as_extreme(
     script: Script,
-    scores: Floats,
-    observed: Rank,
+    comparisons: Comparisons,
+    observed: Statistics,
     reps: int,
     seed: int,
     workers: int | None = None,
     progress: Callable[[int, int], None] | None = None,
-) -> int:
-    """The count depends on the seed, and not on the workers."""
-    count = -(-reps // max(min(MOST_TRIALS, MOST_TICKETS // script.size), 1))
+) -> Extremes:
+    """The counts depend on the seed, and not on the workers."""
+    slow = script.looks and any(target.regression for target in script.design.targets.values())
+    count = -(-reps // max(min(MOST_REGRESSIONS if slow else MOST_TRIALS, MOST_TICKETS // script.size), 1))
     batches = [Batch((reps + index) // count, seed, (index, *b"analyze")) for index in range(count)]
-    done = found = 0
-    jobs = (partial(_count, script, scores, observed, batch) for batch in batches)
+    found: list[Extremes] = []
+    jobs = (partial(_count, script, comparisons, observed, batch) for batch in batches)
     with closing(in_order(jobs, workers, None)) as answers:
-        for batch, more in zip(batches, answers, strict=True):
-            done, found = done + batch.trials, found + more
+        for answer in answers:
+            found.append(answer)
             if progress:
-                progress(done, reps)
-    return found
+                progress(sum(batch.trials for batch in batches[: len(found)]), reps)
+    return Extremes._make(np.sum(part, 0) for part in zip(*found, strict=True))
 
 
-def _count(script: Script, scores: Floats, observed: Rank, batch: Batch) -> int:
-    tickets, size_tickets = random_tickets(script.design, batch.rng(), script.size, batch.trials)
-    stage, statistic = rank(Rerun(script, tickets, size_tickets), scores, len(script.assigned))
-    no_less = statistic >= observed.statistic - TIE * (1 + observed.statistic)
-    return int(np.where(stage == observed.stage, no_less, stage > observed.stage).sum())
+def _count(script: Script, comparisons: Comparisons, observed: Statistics, batch: Batch) -> Extremes:
+    designs = [stage.design for stage in script.stages.values()]
+    design = next((each for each in designs if each.allocation.rule == "blocks"), designs[-1])
+    trials = rerun(script, *random_tickets(design, batch.rng(), script.size, batch.trials))
+    found = statistics(trials, comparisons)
+    sooner = found.ends < observed.ends
+
+    def as_extreme(statistic: Floats, real: Floats, ended_sooner: Mask, clear: float) -> Mask:
+        return np.asarray((statistic >= real - TIE * (1 + np.abs(real))) | (ended_sooner & (statistic > clear)))
+
+    clear = chdtri(len(design.arms) - 1, CLEAR)
+    overall = as_extreme(found.chi_square, observed.chi_square, sooner[-1], clear)
+    better, worse = (as_extreme(sign * found.z, sign * observed.z, sooner, -ndtri(CLEAR)) for sign in (1, -1))
+    same_side = overall & ((found.side == observed.side) | (observed.chi_square < TIE))
+    return Extremes(overall.sum(), same_side.sum(), better.sum(-1), worse.sum(-1))
+
+
+def _lead(first: Floats, second: Floats) -> Floats:
+    """It has the sign of the difference of the means."""
+    return np.asarray(first[1] * second[0] - second[1] * first[0])
+
+
+def _ends(trials: Assignments, pairs: Integers) -> Integers:
+    """[pair, subgroup, trial]: the place after the last at which both arms were in play, and then at which any was."""
+    stops = [*(place for place, _ in trials.in_play[1:]), len(trials.arms)]
+    ends = np.zeros((len(pairs) + 1, *trials.in_play[0][1].shape[1::-1]), np.int64)
+    for stop, (_, in_play) in zip(stops, trials.in_play, strict=True):
+        ends[:-1][in_play.T[pairs].all(1)] = stop
+        ends[-1][in_play.T.any(0)] = stop
+    return ends
+
+
+def _sums(trials: Assignments, comparisons: Comparisons, ends: Integers) -> tuple[Floats, Floats]:
+    """Of the scores' powers 0 to 2: [power, arm, trial], and [power, side of the pair, pair, subgroup, trial]."""
+    scores, pairs, (size, batch) = comparisons.scores, comparisons.pairs, trials.arms.shape
+    known, arm_count = ~np.isnan(scores), comparisons.offered.shape[1]
+    powers = np.nan_to_num(scores) ** np.arange(3)[:, None] * known
+    kinds = comparisons.offered @ (1 << np.arange(arm_count)) * ends.shape[1] + comparisons.subgroups
+    by_arm, by_pair = np.zeros((3, arm_count, batch)), np.zeros((3, 2, *ends[:-1].shape))
+    edges = np.union1d(ends, [0, size]).tolist()
+    for some in (each for span in pairwise(edges) for each in stretches(*span, batch)):
+        for kind in np.unique(kinds[some][known[some]]):
+            places = some.start + np.flatnonzero((kinds[some] == kind) & known[some])
+            arms, subgroup = trials.arms[places], comparisons.subgroups[places[0]]
+            sums = np.stack([powers[:, places] @ (arms == arm) for arm in range(arm_count)], 1)
+            going = some.start < ends[:, subgroup]
+            by_arm += sums * going[-1]
+            offered = comparisons.offered[places[0]][pairs].all(-1, keepdims=True)
+            by_pair[:, :, :, subgroup] += sums[:, pairs.T] * (going[:-1] & offered)
+    return by_arm, by_pair

@@ -1,33 +1,43 @@
 """How much wider an interval must be when a verdict chose the moment at which its data ended."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
+from scipy.optimize import brentq
+from scipy.special import ndtri
 
-from equipoise.allocation.ppb import Integers
+from equipoise.arrays import Integers
 from equipoise.design import Design
 
 
-def chances_to_stop(design: Design) -> Integers:
-    """The sizes at which the design's verdicts can come, rising, and then its full size."""
+def chances_to_stop(design: Design, looked_at: Iterable[int] = ()) -> Integers:
+    """The sizes at which the design's verdicts can come, rising, and then its full size.
+
+    Looks by the calendar have no planned size, so those that the trial `looked_at` stand for them.
+    """
     rule, size = design.allocation, design.max_participants
-    every = range(rule.burn_in or 0, size, rule.update_every) if rule.update_every else ()
-    sizes = {n for each in design.stopping if "interim" in each.at for n in each.looks or every}
+    every = range(rule.burn_in or 0, size, rule.update_every) if rule.update_every else rule.update_at or ()
+    regular = [*every, *(looked_at if rule.update_every_days else ())]
+    sizes = {n for each in design.stopping if "interim" in each.at for n in each.looks or regular}
     return np.array([*sorted(n for n in sizes if 0 < n < size), size])
 
 
 def level_at_each(sizes: Integers, level: float) -> float:
-    """The level of intervals that hold at all of `sizes` at once with chance `level`: Pocock's constant boundary.
+    """The level of intervals that hold at all of `sizes` at once with chance `level`: Pocock's constant boundary."""
+    return math.erf(brentq(lambda c: _chance_to_cross(sizes, c) - (1 - level), 1, 10) / math.sqrt(2))
 
-    A random walk leaves c standard errors with a chance of about 2 Phi(-c) + c phi(c) sum g exp(-0.583 c sqrt(g)),
-    over the gaps g between the sizes' logarithms. That gives c to about 0.02.
+
+def repeated_p_value(sizes: Integers, nominal: float) -> float:
+    """The chance of a one-sided p-value this small at any of `sizes`."""
+    return max(min(_chance_to_cross(sizes, -ndtri(nominal)) / 2, 0.5), nominal) if 0 < nominal < 0.5 else nominal
+
+
+def _chance_to_cross(sizes: Integers, c: float) -> float:
+    """A random walk leaves c standard errors with a chance of about 2 Phi(-c) + c phi(c) sum g exp(-0.583 c sqrt(g)).
+
+    The sum is over the gaps g between the sizes' logarithms. That gives c to about 0.02.
     """
-    from scipy.optimize import brentq
-
     gaps = np.diff(np.log(sizes))
-
-    def excess(c: float) -> float:
-        crossing = c * math.exp(-c * c / 2) / math.sqrt(2 * math.pi) * (gaps * np.exp(-0.583 * c * gaps**0.5)).sum()
-        return float(math.erfc(c / math.sqrt(2)) + crossing - (1 - level))
-
-    return math.erf(brentq(excess, 1, 10) / math.sqrt(2))
+    crossing = c * math.exp(-c * c / 2) / math.sqrt(2 * math.pi) * (gaps * np.exp(-0.583 * c * gaps**0.5)).sum()
+    return float(math.erfc(c / math.sqrt(2)) + crossing)

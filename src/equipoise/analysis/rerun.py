@@ -1,132 +1,114 @@
-"""A trial run again on the simulation's engine, with other tickets and everything else as it happened.
+"""A trial run again on the simulation's engine, with other tickets and everything else as it happened."""
 
-If no arm differs, then who came, what was reported and corrected when, and so when looks fell, would have been
-the same whatever the arms. A script holds all of that.
-"""
-
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import NoReturn
+import math
+from collections import deque
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from equipoise.allocation.look import rounded
-from equipoise.allocation.ppb import Floats, Integers
-from equipoise.analysis.history import Counted
-from equipoise.design import Design, Target
-from equipoise.simulation.cohort import Cohort, Numbers
-from equipoise.simulation.counting import stretches
-from equipoise.simulation.engine import Trials
-from equipoise.simulation.variants import binding
+from equipoise.allocation.status import ArmStatus
+from equipoise.analysis.history import Amendment, Duplicate, InterimLook
+from equipoise.analysis.script import Script
+from equipoise.arrays import Mask
+from equipoise.models.choice import models_of
+from equipoise.simulation.cohort import Numbers
+from equipoise.simulation.trials import Trials
+from equipoise.trial.state.arms import from_mask
+
+UNSCHEDULED = -1.0
+ACCEPTED, OVERRULED = 0.25, 0.5
+"""A decision's time is so long after that of the event before it."""
 
 
-@dataclass(frozen=True)
-class Script:
-    """Look i comes after assigned[i] assignments, of which enrolled[i] count, and tests bounds[i, rule].
+class Assignments(NamedTuple):
+    """arms[place, trial], and for each place from which it held, the arms in_play[trial, subgroup, arm]."""
 
-    `counted` says what each target's tally held at each look. `given` has the arms that were not drawn, by
-    place, and `duplicates` the (assignments by then, place) of each one found. `levels` and `groups` are a cohort's.
-    """
-
-    design: Design
-    size: int
-    assigned: Integers
-    enrolled: Integers
-    bounds: Integers
-    counted: Mapping[str, Counted]
-    given: Mapping[int, int]
-    duplicates: Sequence[tuple[int, int]] = ()
-    levels: tuple[Integers, ...] = ()
-    groups: Integers | None = None
+    arms: Numbers
+    in_play: list[tuple[int, Mask]]
 
 
-class Rerun(Trials):
-    """A batch of trials that follow a script. last_look[trial] is the look that ended one, if any did."""
+def arms_in_play(status: ArmStatus) -> Mask:
+    return status.open & ~status.ended[..., None]
 
-    def __init__(self, script: Script, tickets: Numbers, size_tickets: Numbers) -> None:
-        cohort = Cohort(tickets, size_tickets, _unused, levels=script.levels, groups=script.groups)
-        super().__init__(binding(script.design), cohort, lambda *_: rounded)
-        self.last_look = np.zeros_like(self.enrolled)
-        self._given = script.given
-        self._interruptions = sorted([*script.duplicates, *((place, place) for place in script.given)], reverse=True)
-        known = {
-            name: _Changes(
-                self.design.targets[name], script.counted[name], len(script.assigned), self.tallies[name].cells
-            )
-            for name in self._watched
-        }
-        for look, bounds in enumerate(script.bounds):
-            self._assign(int(script.assigned[look]))
-            rows = np.flatnonzero(~self.ended)
-            if not len(rows):
-                return
-            for name, changes in known.items():
-                self.tallies[name].cells = changes.at(look, self.arms, self._groups)
-            self.last_look[rows] = look
-            # The power n/2N goes by the participants who count, which leaves out duplicates.
-            assigned, self.enrolled = self.enrolled, np.full_like(self.enrolled, script.enrolled[look])
-            self._look(rows, np.broadcast_to(bounds, (len(assigned), len(bounds))))
-            self.enrolled = assigned
-        self._assign(script.size)
+
+def rerun(script: Script, tickets: Numbers, size_tickets: Numbers, *, exact: bool = False) -> Assignments:
+    """Without `exact`, probabilities that take sampling are found to a simulation's accuracy."""
+    return _Rerun(script, tickets, size_tickets, exact).run()
+
+
+class _Rerun:
+    """Its clock counts the assignments, and within each count the real trial's events."""
+
+    def __init__(self, script: Script, tickets: Numbers, size_tickets: Numbers, exact: bool) -> None:
+        design, self.script = script.design, script
+        self.covariates = {name: values.copy() for name, values in script.cohort.covariates.items()}
+        cohort = replace(script.cohort, tickets=tickets, size_tickets=size_tickets, covariates=self.covariates)
+        late_arms = [arm for stage in script.stages.values() for arm in stage.opened]
+        self.trials = Trials(design, cohort, models=models_of(design, exact=exact), late_arms=late_arms)
+        self.place, self.given, self.covariate_news = 0, deque(script.given), deque(script.covariates)
+        self.in_play: list[tuple[int, Mask]] = []
+
+    def run(self) -> Assignments:
+        trials = self.trials
+        for step in self.script.steps:
+            self._advance(step.assigned, step.seq)
+            if isinstance(step, InterimLook):
+                self._look(step)
+            elif isinstance(step, Duplicate):
+                trials.set_duplicate(step.place, not step.lifted)
+            elif isinstance(step, Amendment):
+                self._amend(step)
+        self._advance(self.script.size, 0)
+        return Assignments(trials.arms, self.in_play)
+
+    def _advance(self, assigned: int, seq: int) -> None:
+        """Assign participants, and decide the verdicts whose time comes on the way."""
+        trials = self.trials
+        while (due := trials.committee.waiting.decided_at.min(initial=math.inf)) < _time(assigned, seq):
+            self._assign(int(due // _time(1, 0)))
+            trials.decide(due, range(len(trials.design.stopping)) if due % 1 == OVERRULED else ())
+        self._assign(assigned)
 
     def _assign(self, stop: int) -> None:
-        while self._interruptions and self._interruptions[-1][0] < stop:
-            assigned, place = self._interruptions.pop()
-            self._enrol(np.where(self.ended, self.enrolled, assigned))
-            if place == assigned:
-                self._take_given(place)
-            elif self._minimization:
-                self._minimization.remember(place, np.maximum(self.arms[place], 0).astype(np.int64), ~self.ended * -1)
-        self._enrol(np.where(self.ended, self.enrolled, stop))
+        if stop <= self.place:
+            return
+        in_play = arms_in_play(self.trials.status)
+        if not (self.in_play and np.array_equal(in_play, self.in_play[-1][1])):
+            self.in_play.append((self.place, in_play))
+        while self.given and self.given[0][0] < stop:
+            place, arm = self.given.popleft()
+            self.trials.enrol(place)
+            self.trials.give(arm)
+        self.trials.enrol(stop)
+        self.place = stop
 
-    def _take_given(self, place: int) -> None:
-        """An arm that was not drawn takes no place in a block, though minimization counts it."""
-        going = ~self.ended
-        self.arms[place, going] = self._given[place]
-        self.enrolled = self.enrolled + going
-        if self._groups is not None and self.cohort.groups is not None:
-            self._groups[place] = self.cohort.groups[place]
-        if self._minimization:
-            self._minimization.remember(place, np.full_like(self.enrolled, self._given[place]), going)
+    def _amend(self, amendment: Amendment) -> None:
+        """As in a live trial, a new arm restarts a re-run that had only its control left."""
+        trials, stage = self.trials, self.script.stages[amendment.seq]
+        trials.status.add_arms(np.arange(len(trials.recruiting)), np.isin(stage.design.arms, stage.opened))
+        trials.roster.next_place[:] = self.place
+        trials.algorithm = amendment.algorithm
+        trials.watched |= {stage.design.target.name} if stage.design.allocation.adaptive else set()
+        trials.amend(stage.opened, stage.closed, stage.design, same_balance=stage.same_balance)
 
+    def _look(self, look: InterimLook) -> None:
+        trials = self.trials
+        while self.covariate_news and self.covariate_news[0].seq <= look.data_seq:
+            _, place, values = self.covariate_news.popleft()
+            for name in values.keys() & self.covariates.keys():
+                self.covariates[name][place] = values[name]
+        for name, news in self.script.news[look.seq].items():
+            trials.record(name, *news, reported=look.reported.get(name))
+        trials.look(look.bounds, np.flatnonzero(trials.recruiting), decided_at=UNSCHEDULED)
 
-class _Changes:
-    """One target's tallies from look to look. Unlike in a simulation, outcomes come in any order, and can go."""
-
-    def __init__(self, target: Target, counted: Counted, looks: int, empty: Floats) -> None:
-        moments = np.concatenate([counted.first, counted.last])
-        order = np.argsort(moments, kind="stable")
-        self._target, self._sums = target, empty.copy("F")
-        self._starts = np.searchsorted(moments[order], np.arange(looks + 1)).tolist()
-        self._places, self._values = np.tile(counted.places, 2)[order], np.tile(counted.values, 2)[order, None]
-        self._signs = np.repeat([1.0, -1.0], len(counted.places))[order, None]
-        # Sums are taken about a typical value, so that the squares do not cancel.
-        self._centre = float(np.median(counted.values)) if len(counted.values) else 0.0
-
-    def at(self, look: int, arms: Integers, groups: Integers | None) -> Floats:
-        """cells[trial, group, arm, cell]. Those of a trial that has ended are not to be read."""
-        trials, group_count, arm_count, _ = self._sums.shape
-        flat, stride = self._sums.reshape(-1, order="F"), trials * group_count * arm_count
-        for some in stretches(self._starts[look], self._starts[look + 1], trials):
-            places, values, signs = self._places[some], self._values[some], self._signs[some]
-            where = np.maximum(arms[places], 0) * np.int64(trials * group_count) + np.arange(trials)
-            if groups is not None:
-                where += groups[places] * trials
-            if self._target.categorical:
-                _add(flat, where + values.astype(np.int64) * stride, signs)
-            else:
-                for power in range(3):
-                    _add(flat, where + power * stride, signs * (values - self._centre) ** power)
-        if self._target.categorical:
-            return self._sums
-        number, total, squares = np.moveaxis(self._sums, -1, 0)
-        shift = total / np.maximum(number, 1)
-        return np.asfortranarray(np.stack([number, self._centre + shift, np.maximum(squares - total * shift, 0)], -1))
+        waiting, levels = trials.committee.waiting, [*trials.design.subgroups, None]
+        for row in np.flatnonzero(waiting.decided_at == UNSCHEDULED).tolist():
+            rule, level, arms = int(waiting.rule[row]), levels[waiting.subgroup[row]], from_mask(waiting.arms[row])
+            accepted, delay, seq = self.script.conduct.response(look.seq, rule, level, arms)
+            time = _time(look.assigned + delay, seq or look.seq)
+            waiting.decided_at[row] = time + (ACCEPTED if accepted else OVERRULED)
 
 
-def _add(sums: Floats, where: Integers, amounts: Floats) -> None:
-    sums += np.bincount(where.ravel(), np.broadcast_to(amounts, where.shape).ravel(), len(sums))
-
-
-def _unused(*_: object) -> NoReturn:
-    raise AssertionError("a re-run takes its outcomes from the script")
+def _time(assigned: int, seq: int) -> float:
+    return float(assigned * 2**26 + seq)

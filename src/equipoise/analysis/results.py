@@ -3,8 +3,11 @@
 from msgspec import Struct
 
 from equipoise.trial.state.trial_state import Phase
+from equipoise.trial.views.contrasts import Contrast as PosteriorContrast
 from equipoise.trial.views.status import VerdictReport
 from equipoise.trial.views.summary import ArmSummary
+
+LEVEL = 0.95
 
 
 class Estimate(Struct, frozen=True):
@@ -21,18 +24,65 @@ class Estimate(Struct, frozen=True):
     why_not: str | None = None
 
 
-class ArmAnalysis(Struct, frozen=True):
-    """`prob_best` runs over the arms that were open at the end, and is None for the others."""
+class StandardEstimate(Struct, frozen=True):
+    """With its 95% confidence interval. A ratio or an upper limit of None is infinite or undefined."""
+
+    name: str
+    method: str
+    estimate: float | None
+    interval: tuple[float, float | None] | None
+
+
+class StandardTest(Struct, frozen=True):
+    """One-sided p-values for a `higher` and a `lower` rate, mean or time. `p_value` is twice the smaller.
+
+    They are nominal: they make no allowance for interim looks.
+    """
+
+    method: str
+    p_value: float
+    higher: float
+    lower: float
+
+    @classmethod
+    def of(cls, method: str, higher: float, lower: float) -> "StandardTest":
+        higher, lower = min(float(higher), 1.0), min(float(lower), 1.0)
+        return cls(method, min(2 * higher, 2 * lower, 1.0), higher, lower)
+
+
+class Standard(Struct, frozen=True):
+    """The standard analysis of one arm, or of one against another. It is given only if the trial never adapted."""
+
+    outcomes: int
+    estimates: list[StandardEstimate] = []
+    test: StandardTest | None = None
+    events: int | None = None
+    widened: bool = False
+    why_not: str | None = None
+
+
+class PValues(Struct, frozen=True):
+    """One-sided, for the arm being `better` and for its being `worse`. They allow for interim looks."""
+
+    better: float
+    worse: float
+    method: str
+
+
+class ArmAnalysis(Struct, frozen=True, kw_only=True):
+    """`prob_best` runs over every arm that was tried, and `prob_best_of_open` over two or more left open at the end."""
 
     open: bool
     won: bool
     posterior: ArmSummary
     prob_best: float | None
+    prob_best_of_open: float | None
     aipw: Estimate
+    standard: Standard | None
 
 
-class Contrast(Struct, frozen=True):
-    """`arm` minus `versus` on the target's own scale, among participants who could have had either.
+class Contrast(Struct, frozen=True, kw_only=True):
+    """`arm` minus, or over, `versus` on the target's own scale, among participants who could have had either.
 
     `prob_better` is the posterior probability that `arm` beats `versus`, in the target's direction.
     """
@@ -40,14 +90,23 @@ class Contrast(Struct, frozen=True):
     arm: str
     versus: str
     prob_better: float | None
+    posterior: PosteriorContrast
+    p_values: PValues | None
     aipw: Estimate
+    standard: Standard | None
+
+
+class SubgroupAnalysis(Struct, frozen=True):
+    arms: dict[str, ArmAnalysis]
+    contrasts: list[Contrast]
 
 
 class RandomizationTest(Struct, frozen=True):
     """Of the null that no arm differs from any other. `as_extreme` of the `reps` re-runs rank with the trial or above.
 
-    `statistic` is the chi-square between arms, over the `outcomes` of drawn participants. `stopped_at` is the
-    event whose verdict ended the test's trial early. The p-value rests on the `assumptions`.
+    `statistic` is the chi-square between arms, over the `outcomes` of drawn participants. If the p-value is `doubled`,
+    only re-runs on the trial's own side of the control were counted. `stopped_at` is the event whose verdict ended
+    recruitment early. The p-value rests on the `assumptions`.
     """
 
     reps: int
@@ -55,6 +114,7 @@ class RandomizationTest(Struct, frozen=True):
     p_value: float | None = None
     monte_carlo_error: float | None = None
     as_extreme: int | None = None
+    doubled: bool = False
     statistic: float | None = None
     outcomes: int | None = None
     stopped_at: int | None = None
@@ -62,8 +122,38 @@ class RandomizationTest(Struct, frozen=True):
     why_not: str | None = None
 
 
-class Analysis(Struct, frozen=True):
-    """Of the log's first `events`, whose last has the hash `head`. `provisional` until the trial is closed."""
+class ArmFlow(Struct, kw_only=True):
+    """One arm of the CONSORT flow. Those `allocated` are `analysed`, `missing`, or still `in_follow_up`.
+
+    Whoever was `withdrawn` or randomized `in_error` is analysed as randomized. The `imputed` are among the analysed:
+    their outcome is missing, and the design gives it a value.
+    """
+
+    allocated: int = 0
+    imported: int = 0
+    by_hand: int = 0
+    withdrawn: int = 0
+    in_error: int = 0
+    unblinded: int = 0
+    in_follow_up: int = 0
+    missing: int = 0
+    analysed: int = 0
+    imputed: int = 0
+
+
+class Flow(Struct, frozen=True):
+    """Of those `randomized`, all but the `duplicates` are allocated to an arm."""
+
+    randomized: int
+    duplicates: int
+    arms: dict[str, ArmFlow]
+
+
+class Analysis(Struct, frozen=True, kw_only=True):
+    """Of the log's first `events`, whose last has the hash `head`. `provisional` until the trial is closed.
+
+    The trial `adapted` if outcomes ever shaped a draw's weights. `parameter` says in words what an arm's estimate is.
+    """
 
     trial: str
     title: str
@@ -73,11 +163,17 @@ class Analysis(Struct, frozen=True):
     provisional: bool
     participants: int
     drawn: int
+    adapted: bool
     target: str
+    parameter: str
     better: str
+    flow: Flow
     arms: dict[str, ArmAnalysis]
     contrasts: list[Contrast]
+    subgroup_factor: str | None
+    subgroups: dict[str, SubgroupAnalysis]
     randomization_test: RandomizationTest
     verdicts: list[VerdictReport]
     notes: list[str]
+    design_in_words: dict[str, list[str]]
     versions: dict[str, str]

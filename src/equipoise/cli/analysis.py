@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Option
 
-from equipoise.cli.invocation import TrialId, trial_of
-from equipoise.cli.printing import HEADING, NOTE, Answer, Page, chance, counted, progress_bar
+from equipoise.cli.invocation import Report, TrialId, check_output, trial_of, write_report
+from equipoise.cli.printing import GOOD, HEADING, NOTE, Answer, Page, counted, progress_bar
 from equipoise.cli.simulation import Seed, Workers, add_provenance
-from equipoise.cli.status import add_counts, add_posteriors, add_verdicts
+from equipoise.cli.status import add_counts, add_verdicts
 
 if TYPE_CHECKING:
     from equipoise.analysis.results import Analysis, RandomizationTest
@@ -20,28 +20,47 @@ def analyze(
     reps: Annotated[int | None, Option(metavar="N", help="Re-runs for the randomization test.")] = None,
     seed: Seed = None,
     workers: Workers = None,
+    report: Report = None,
 ) -> Answer:
-    """Posteriors, a randomization test and estimates of a finished trial."""
+    """Posteriors, estimates and p-values of a finished trial. Unblinded."""
+    check_output(report)
     handle = trial_of(context, trial)
     with progress_bar("Re-running the trial") as progress:
         found = handle.analyze(target, reps, seed, workers=workers, progress=progress)
+    page = _page(found)
+    if report:
+        from equipoise.reports.analysis import analysis_report
+
+        write_report(report, analysis_report(found))
+        page.line(f"Wrote {report}.", GOOD)
+    return Answer(found, page)
+
+
+def _page(found: "Analysis") -> Page:
+    from equipoise.reports.analysis_tables import scopes, tables
+
     page = Page().line(f"{found.trial}: {found.title}", HEADING)
     if found.provisional:
         page.line("  Provisional: the trial is not closed.", NOTE)
     participants = f"{found.participants:,}, of whom {found.drawn:,} were drawn here"
     page.fields({"Participants": participants, "Events": found.events, "Head": found.head})
-    posteriors = {name: arm.posterior for name, arm in found.arms.items()}
-    add_counts(page.heading(f"Target: {found.target} ({found.better} is better)"), posteriors)
-    add_posteriors(page.line(), posteriors, {"P(best)": [chance(arm.prob_best) for arm in found.arms.values()]})
+    page.heading(f"Target: {found.target} ({found.better} is better)")
+    add_counts(page, {name: arm.posterior for name, arm in found.arms.items()})
+    for subgroup, results in scopes(found):
+        for table in tables(found, results):
+            page.heading(f"{table.title}, where {subgroup}" if subgroup else table.title)
+            if table.rows:
+                page.table(table.headers, table.rows, table.left)
+            for note in table.notes:
+                page.paragraph(note)
     _add_test(page, found.randomization_test)
-    _add_estimates(page, found)
     if found.verdicts:
         add_verdicts(page.heading("Verdicts"), found.verdicts)
     if found.notes:
         page.heading("Notes")
     for note in found.notes:
         page.paragraph(note, indent="  - ")
-    return Answer(found, add_provenance(page.line(), found.randomization_test.seed, found.versions))
+    return add_provenance(page.line(), found.randomization_test.seed, found.versions)
 
 
 def _add_test(page: Page, test: "RandomizationTest") -> None:
@@ -49,29 +68,14 @@ def _add_test(page: Page, test: "RandomizationTest") -> None:
     if test.why_not:
         page.paragraph(test.why_not, NOTE)
         return
+    side = ", on the trial's own side of the control" * test.doubled
     page.fields(
         {
-            "p-value": test.p_value,
+            "Two-sided p-value": test.p_value,
             "Monte Carlo error": test.monte_carlo_error,
-            "As extreme": f"{test.as_extreme or 0:,} of {counted(test.reps, 're-run')}",
+            "As extreme": f"{test.as_extreme or 0:,} of {counted(test.reps, 're-run')}{side}",
             "Chi-square": test.statistic,
         }
     )
     for assumption in test.assumptions:
         page.paragraph(assumption, indent="  - ")
-
-
-def _add_estimates(page: Page, found: "Analysis") -> None:
-    estimates = [(name, arm.aipw, None) for name, arm in found.arms.items()] + [
-        (f"{each.arm} minus {each.versus}", each.aipw, chance(each.prob_better)) for each in found.contrasts
-    ]
-    rows = (
-        [name + " *" * e.widened, e.outcomes, e.estimate, e.standard_error, e.interval, better]
-        for name, e, better in estimates
-    )
-    page.heading("Adaptively weighted AIPW estimates")
-    page.table(["", "Outcomes", "Estimate", "Standard error", "95% confidence interval", "Posterior P(better)"], rows)
-    if any(estimate.widened for _, estimate, _ in estimates):
-        page.paragraph("* A verdict ended its data early, and the interval is widened to allow for that.")
-    for why_not in dict.fromkeys(estimate.why_not for _, estimate, _ in estimates if estimate.why_not):
-        page.paragraph(why_not, NOTE)

@@ -19,7 +19,7 @@ def analyze(
     workers: int | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> "Analysis":
-    """Posteriors, a randomization test from `reps` re-runs, and AIPW estimates, once recruitment has ended."""
+    """Posteriors, estimates, and p-values from `reps` re-runs, once recruitment has ended."""
     from equipoise.analysis import DEFAULT_REPS
     from equipoise.analysis import analyze as analyze_log
 
