@@ -119,3 +119,13 @@ def test_a_verdict_that_closing_lapsed_is_a_headline(home):
     trial.close("No time to meet")
     lapsed = [headline.message for headline in trial.audit().headlines if headline.kind == "lapsed"]
     assert lapsed == ["Verdict 1 (drop: C) was still waiting for the committee, and closing lapsed it."]
+
+
+def test_a_jump_of_the_clock_is_a_headline_once_in_each_direction(home, clock):
+    trial = home.start_trial(design(masking="pharmacist", allocation=FIXED))
+    clock.advance(days=365)
+    run(trial, 2)
+    clock.advance(days=-365)
+    trial.unblind("P1", "Anaphylaxis")
+    trial.pause("The clock")
+    assert [(headline.seq, headline.kind) for headline in trial.audit().headlines] == [(2, "clock"), (4, "clock")]

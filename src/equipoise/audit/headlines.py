@@ -1,15 +1,18 @@
 """What is allowed in a trial, but must be brought to an inspector's attention."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 
 from equipoise.design import Design, changes_science
 from equipoise.trial import events as ev
+from equipoise.trial.commands.clock import SKEW
 from equipoise.trial.state.arms import arm_names
 from equipoise.trial.state.trial_state import TrialState
 
 Headlines = Iterator[tuple[str, str]]
 """The kind and the message of each."""
 
+LONG_GAP = timedelta(days=180)
 NEW_CHAINS = {"exhausted": "the old one ran out", "rekey": "the key was replaced", "restore": "of a restore"}
 
 
@@ -52,6 +55,23 @@ def headlines(state: TrialState, event: ev.Event) -> Headlines:
             yield "kit", f"{data.participant} was given the kit {data.kit} by hand. Reason: {data.reason}"
         case ev.KitsCounted() if data.missing:
             yield "kit", f"A count at {data.site} found {len(data.missing):,} of its kits missing."
+
+
+def clock_headline(state: TrialState, event: ev.Event) -> str | None:
+    """For an event that is dated long after the one before it, or that begins a run of events dated too early."""
+    latest = state.timeline.latest
+    gap = event.at - latest
+    if gap > LONG_GAP and not state.closed:
+        return (
+            f"This event is dated {gap.days:,} days after the one before it. If the clock was ahead, the looks from "
+            "here on counted outcomes too early."
+        )
+    if -gap > SKEW and latest - state.last_event_at <= SKEW and not isinstance(event.data, ev.TimesCorrected):
+        return (
+            f"This event is dated {event.at:%Y-%m-%d %H:%M}, before an earlier one ({latest:%Y-%m-%d %H:%M}). "
+            "A clock was wrong, so follow-up may have been counted wrongly."
+        )
+    return None
 
 
 def _amendment(state: TrialState, data: ev.DesignAmended) -> Headlines:

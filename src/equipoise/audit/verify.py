@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from equipoise.audit.conduct import Conduct
 from equipoise.audit.draws import DrawChecker
-from equipoise.audit.headlines import headlines
+from equipoise.audit.headlines import clock_headline, headlines
 from equipoise.audit.looks import LookChecker
 from equipoise.audit.seals import Anchors, Seals
 from equipoise.audit.streams import Stream
@@ -158,6 +158,8 @@ class Auditor:
             self._begin(state)
         if event.at < state.last_event_at and (back := state.last_event_at - event.at) > CLOCK_STEP:
             self._warnings.append(Finding(state.seq + 1, "clock", f"The clock stepped back by {back}."))
+        if message := clock_headline(state, event):
+            self._headlines.append(Finding(state.seq + 1, "clock", message))
         self._conduct.check(state, event)
         if isinstance(data, ev.ParticipantRandomized) and data.draw and data.source == "drawn":
             self._sources["drawn"] += 1

@@ -23,7 +23,7 @@ from equipoise.validation.results import Check, same
 
 SPARE_KITS = 12
 UPLOADED_DRAWS = 10_000
-OF_VERDICTS = ("binding", "while_waiting", "min_reported")
+OF_THE_SCHEDULE = ("update_every", "update_at", "update_every_days")
 
 
 def variant(design: Design, stopping: Sequence[int] = (), **changes: Any) -> Design:
@@ -32,9 +32,10 @@ def variant(design: Design, stopping: Sequence[int] = (), **changes: Any) -> Des
     document["stopping"] = [document["stopping"][place] for place in stopping]
     if document["masking"] != "kit":
         document.pop("kit_days", None)
+    unused = ["while_waiting", "min_reported"]  # no rehearsal draws while a verdict waits, or leaves outcomes out
     if not stopping:
-        unused = OF_VERDICTS if design.allocation.adaptive else (*OF_VERDICTS, "update_every", "update_at")
-        document["allocation"] = {key: value for key, value in document["allocation"].items() if key not in unused}
+        unused += ["binding"] if design.allocation.adaptive else ["binding", *OF_THE_SCHEDULE]
+    document["allocation"] = {key: value for key, value in document["allocation"].items() if key not in unused}
     return checked_design(document)
 
 
