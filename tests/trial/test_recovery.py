@@ -1,6 +1,7 @@
 """No kit or number is given twice, whatever a restore has lost or a fault has damaged."""
 
 import random
+import re
 import shutil
 from contextlib import ExitStack, suppress
 from datetime import timedelta
@@ -125,6 +126,10 @@ def test_no_number_is_issued_twice_when_the_same_backup_is_restored_again(site):
             site.trial.recover(abandoned, "Disk", unnumbered)
         site.trial.recover(abandoned, "Disk", incomplete=True)
     assert len(set(numbers)) == 3
+    number = site.trial.randomize("P3", "main").number
+    assert re.fullmatch(r"R(-[1-9][0-9]{2}){3}-0001", number)
+    for heard in (number.replace("-", " "), number.replace("-", "").lower()):
+        assert site.trial.look_up(heard).participant == "P3"
     assert_sound(site.home, site.trial)
 
 

@@ -132,8 +132,12 @@ def change_key(state: TrialState, keyring: Keyring, reason: str, *, new_chain: b
 
 
 def _new_series(state: TrialState) -> str:
+    """Random, because a restore can also lose earlier recoveries, and a clock can be wrong.
+
+    Two series are the same once in 729 million times. No group begins with a zero, which people would drop.
+    """
     used = {recovery.series for recovery in state.recoveries}
-    while (series := str(100_000 + secrets.randbelow(900_000))) in used:
+    while (series := "-".join(str(100 + secrets.randbelow(900)) for _ in range(3))) in used:
         pass
     return series
 

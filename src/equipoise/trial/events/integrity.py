@@ -41,7 +41,7 @@ class TrialRecovered(EventData, frozen=True):
     assignments: int
     unrecovered: int
     reason: str
-    series: Annotated[str, Meta(pattern=r"^[1-9][0-9]{5}\Z")] | None = None
+    series: Annotated[str, Meta(pattern=r"^[1-9][0-9]{2}(-[1-9][0-9]{2}){2}\Z")] | None = None
     count_kits: bool = False
 
 
