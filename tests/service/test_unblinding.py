@@ -13,7 +13,7 @@ from equipoise.service.permissions import Caller, Grant
 from equipoise.service.store import trial_log
 from equipoise.service.upkeep import run_upkeep
 from tests.service.test_faults import no_room_past
-from tests.trials import assert_sound, behind_the_guards, design, facts, run
+from tests.trials import assert_sound, behind_the_guards, csv, design, facts, refusal, run
 
 DOCTOR = Caller("doctor", "http", (Grant("site", "thompson", ("main",)),), signer="A Doctor")
 ELSEWHERE = Caller("other", "http", (Grant("site", "thompson", ("york",)),), signer="Another Doctor")
@@ -73,6 +73,81 @@ def test_a_busy_trial_answers_at_once_and_logs_the_unblinding_afterwards(any_hom
     assert event.data["answered_at"] == answered_at.isoformat().replace("+00:00", "Z")
     assert log.late_unblindings.waiting() == []
     assert_sound(any_home, any_home.trial(trial.id))
+
+
+@pytest.fixture
+def without_the_state(monkeypatch, direct_alerts):
+    """Returns a function that leaves a home like one that has just opened a long log."""
+
+    def unload(home):
+        monkeypatch.setattr(trial_log, "MOST_EVENTS_TO_LOAD_IN_AN_EMERGENCY", 0)
+        home.log("thompson").drop_cache()
+
+    return unload
+
+
+def test_any_spelling_or_kit_code_finds_the_arm_without_the_state(any_home, without_the_state):
+    trial = any_home.start_trial(design(masking="kit", sites=["main", "york"]))
+    history = [
+        ("AB-0012", "main", "A", "K 7_1"),
+        ("\N{CYRILLIC CAPITAL LETTER ER}-\N{ARABIC-INDIC DIGIT FIVE}", "main", "B", "K8"),
+        ("K8", "main", "A", "K9"),
+        ("50%", "main", "B", "K10"),
+        ("Y1", "york", "B", "K11"),
+    ]
+    trial.import_history(csv(("participant", "site", "arm", "kit"), *history))
+    trial.import_kits(csv(("code", "arm", "site"), *((f"N{i}", "AB"[i % 2], "main") for i in range(10))))
+    replacement, drawn = trial.replace_kit("50%", "Dropped").kit, trial.randomize("Smith", "main").kit
+    expected = {
+        " ab 0012": ("AB-0012", "A"),
+        "k-7-1": ("AB-0012", "A"),
+        "p5": (history[1][0], "B"),
+        "k8": ("K8", "A"),
+        replacement.lower(): ("50%", "B"),
+        "SMITH": ("Smith", "AB"[int(drawn[1:]) % 2]),
+        drawn: ("Smith", "AB"[int(drawn[1:]) % 2]),
+    }
+    doctor = any_home.trial(trial.id, DOCTOR)
+
+    def answers():
+        found = {text: doctor.find_for_unblinding(text) for text in expected}
+        refused = [refusal(doctor.unblind, text, "Collapse")[0] for text in ("AB-12", "Y1", "Y01", "K11", "5_%", "")]
+        return found, refused
+
+    with_the_state = answers()
+    assert with_the_state[1] == ["inexact_id", *["not_found"] * 5]
+    without_the_state(any_home)
+    assert answers() == with_the_state
+    unblinded = {text: doctor.unblind(text, "Collapse") for text in expected}
+    assert {text: (answer.participant, answer.arm) for text, answer in unblinded.items()} == expected
+    assert [text for text, answer in unblinded.items() if "also the kit of" in answer.warning] == ["k8"]
+    with any_home.log(trial.id).cached() as cache:
+        assert cache is None
+
+
+def test_without_the_state_a_halt_still_gives_a_warning_until_it_is_lifted(home, without_the_state):
+    doctor, arm = started(home)
+    behind_the_guards(home.path / "ledger.db", """DELETE FROM events WHERE body LIKE '%"P2"%'""")
+    home.log(doctor.id).check()
+    without_the_state(home)
+    answer = doctor.unblind("r 0001", "Collapse")
+    assert (answer.arm, "damaged or restored" in answer.warning) == (arm, True)
+    noted = (home.path / "heads" / doctor.id).read_text().split()
+    home.trial(doctor.id).recover(":".join(noted[1:4]), "Restored", incomplete=True)
+    without_the_state(home)
+    assert doctor.unblind("r 0001", "Collapse").warning == unblinding.LOGGED_LATER
+
+
+def test_an_open_trial_has_no_blind_to_break_even_without_the_state(home, without_the_state):
+    run(home.start_trial(design()), 1)
+    without_the_state(home)
+    assert refusal(home.trial("thompson", DOCTOR).unblind, "P1", "Collapse")[0] == "not_masked"
+
+
+def test_the_doctor_is_told_that_a_duplicate_may_have_had_another_treatment(home):
+    doctor, _ = started(home)
+    doctor.mark_duplicate("P2", "P1", "The same person")
+    assert [doctor.unblind(name, "Collapse").warning for name in ("P1", "P2")] == [None, unblinding.DUPLICATE]
 
 
 def test_a_full_disk_answers_and_the_next_write_logs_it(home, direct_alerts):

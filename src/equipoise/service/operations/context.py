@@ -3,20 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from equipoise.audit.reads import UnblindedRead, access_stream
 from equipoise.errors import NotFound
 from equipoise.ledger.envelope import encode, new_event
 from equipoise.service.permissions import Action, Caller
+from equipoise.service.store.assignment_search import MatchedBy
 from equipoise.service.store.key_file import KeyFile
 from equipoise.service.store.pending_write import Command, Stored, idempotency
 from equipoise.service.store.trial_log import TrialLog
 from equipoise.trial.commands.guards import known_site
 from equipoise.trial.state.roster import Participant
 from equipoise.trial.state.trial_state import TrialState
-
-MatchedBy = Literal["id", "number", "kit"]
 
 
 @dataclass(frozen=True)

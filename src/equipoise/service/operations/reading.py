@@ -12,7 +12,7 @@ from equipoise.service.blinded import HistoryEntry, OutcomeState, Overview, Part
 from equipoise.service.operations.context import TrialContext
 from equipoise.service.permissions import Action
 from equipoise.service.store.pending_write import earlier_seq
-from equipoise.service.store.search import records_holding
+from equipoise.service.store.search import holding, records_where
 from equipoise.trial import events as ev
 from equipoise.trial.names import search_key
 from equipoise.trial.state.roster import Participant
@@ -43,8 +43,8 @@ def already_sent(trial: TrialContext) -> bool:
     waiting = {(late.account, late.request[0]) for late in trial.log.late_unblindings.waiting()}
     if (caller.name, caller.request[0]) in waiting:
         return True
-    if trial.may(Action.UNBLIND_FOR_SAFETY) and records_holding(
-        trial.log.ledger, access_stream(trial.id), key=caller.request[0]
+    if trial.may(Action.UNBLIND_FOR_SAFETY) and records_where(
+        trial.log.ledger, access_stream(trial.id), holding(key=caller.request[0])
     ):
         return True
     with trial.log.current() as state:

@@ -6,29 +6,28 @@ cannot be written to delays only the logging.
 
 import secrets
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
-import msgspec
 from msgspec import Struct
 
 from equipoise.errors import Conflict, NotFound, Refused, Unavailable
-from equipoise.ledger.chain import link_fault
 from equipoise.service.alerts import Alert
 from equipoise.service.alerts.delivery import send_directly
-from equipoise.service.operations.context import MatchedBy, TrialContext
+from equipoise.service.operations.context import TrialContext
 from equipoise.service.permissions import Action, Caller
-from equipoise.service.store.doubt import LOG_IN_DOUBT, RECORD_DAMAGED, doubt_about
+from equipoise.service.store.assignment_search import AssignmentSearch, MatchedBy, StoredAssignment
+from equipoise.service.store.doubt import LOG_IN_DOUBT, doubt_about
 from equipoise.service.store.late_unblindings import LateUnblinding
 from equipoise.service.store.pending_write import key_reused
-from equipoise.service.store.search import records_holding
 from equipoise.trial import events as ev
 from equipoise.trial.commands import records
 from equipoise.trial.state.projection import Projection
+from equipoise.trial.state.roster import unknown_participant
 from equipoise.trial.state.trial_state import TrialState
 from equipoise.trial.text import clean_reason
 
+DUPLICATE = "This id is marked as a duplicate. The person may also have had the treatment of their first id."
 LOGGED_LATER = "This unblinding could not be logged yet. It will be logged as soon as that is possible."
 NOT_SAVED = "This unblinding could not be logged or saved. Tell the trial's coordinator whom you unblinded, and why."
 
@@ -145,52 +144,51 @@ def _require_masked(masked: bool) -> None:
 
 
 def _find_in_an_emergency(trial: TrialContext, given: str) -> _Assigned:
-    """Ask the cached state. If that is busy, not loaded or damaged, look for the participant's own event."""
+    """Ask the cached state. If that is busy, not loaded or damaged, search the stored events."""
     log, damaged = trial.log, False
-    try:
-        with log.ledger.emergency(), log.projection() as projection:
-            damaged = bool(projection.faults)
-            return _from_the_state(trial, projection, Action.UNBLIND, given)
-    except (Unavailable, NotFound) as refusal:
-        if isinstance(refusal, NotFound) and not damaged:
-            raise
-        failure = refusal
     with log.ledger.emergency():
-        if found := _from_the_event(trial, given, LOG_IN_DOUBT if damaged else None):
-            return found
-    if damaged:
-        raise failure
-    with log.projection() as projection:  # another spelling of the id, or a kit code, needs the whole state
-        return _from_the_state(trial, projection, Action.UNBLIND, given)
+        try:
+            with log.projection() as projection:
+                damaged = bool(projection.faults)
+                return _from_the_state(trial, projection, Action.UNBLIND, given)
+        except Unavailable:
+            pass
+        except NotFound:
+            if not damaged:
+                raise
+        return _from_the_events(trial, given, LOG_IN_DOUBT if damaged else None)
 
 
 def _from_the_state(trial: TrialContext, projection: Projection, action: Action, given: str) -> _Assigned:
     if (state := projection.state) is None:
-        raise NotFound("The trial's first event is damaged, so type the id exactly as it was randomized.")
+        raise NotFound("The trial's first event is damaged. Run `equipoise audit`.", code="damaged")
     named, design = trial.matches(state, action, given), state.design
     matches = [Match(participant.id, participant.site, by) for by, participant in named.items()]
     first = next(iter(named.values()))
-    others = [
-        f"This is the arm of {first.id}. What you typed is also the {other.by} of {other.participant}."
-        for other in matches[1:]
-    ]
-    warning = _joined(doubt_about(projection, first.seq), *others)
+    warning = _joined(doubt_about(projection, first.seq), None if first.counts else DUPLICATE, _other_matches(matches))
     return _Assigned(matches, design.arms[first.arm], design.masking != "open", warning)
 
 
-def _from_the_event(trial: TrialContext, given: str, warning: str | None) -> _Assigned | None:
-    log = trial.log
-    for seq, body, digest in records_holding(
-        log.ledger, log.stream, type="ParticipantRandomized", participant=given.strip()
-    ):
-        with suppress(msgspec.DecodeError):
-            fact = ev.decode(body).data
-            if isinstance(fact, ev.ParticipantRandomized) and trial.may(Action.UNBLIND, fact.site):
-                before = [(row[0], row[2]) for row in log.ledger.read(log.stream, seq - 2, seq - 1)]
-                if not before or link_fault(before[-1], (seq, body, digest)):
-                    warning = RECORD_DAMAGED
-                return _Assigned([Match(fact.participant, fact.site, "id")], fact.arm, True, warning)
-    return None
+def _from_the_events(trial: TrialContext, given: str, warning: str | None) -> _Assigned:
+    search = AssignmentSearch(trial.log.ledger, trial.log.stream, given)
+    own: dict[str, tuple[Match, StoredAssignment]] = {}
+    for by, found in search.found.items():
+        if trial.may(Action.UNBLIND, found.data.site):
+            own.setdefault(found.data.participant, (Match(found.data.participant, found.data.site, by), found))
+    if not own:
+        if alike := [data.participant for _, data in search.alike if trial.may(Action.UNBLIND, data.site)]:
+            message = f"Participant {given!r} is unknown, but there is {' and '.join(map(repr, alike))}."
+            raise NotFound(message, code="inexact_id", field="participant")
+        raise unknown_participant(given)
+    matches, (_, first) = [match for match, _ in own.values()], next(iter(own.values()))
+    warning = _joined(search.doubt_about(first) or warning, _other_matches(matches))
+    return _Assigned(matches, first.data.arm, search.is_masked(), warning)
+
+
+def _other_matches(matches: list[Match]) -> str | None:
+    first, *others = matches
+    also = " and ".join(f"the {other.by} of {other.participant}" for other in others)
+    return f"This is the arm of {first.participant}. What you typed is also {also}." if others else None
 
 
 def _log_later(trial: TrialContext, caller: Caller, found: _Assigned, reason: str) -> str:

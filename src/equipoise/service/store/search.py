@@ -1,17 +1,40 @@
 """Finding events in a stream by their stored text, without loading the stream."""
 
 import msgspec
-from sqlalchemy import Text, cast, select
+from sqlalchemy import ColumnElement, Integer, Text, cast, func, select
 
 from equipoise.ledger.chain import Record
 from equipoise.ledger.statements import events
 from equipoise.ledger.store import Ledger
 
+Condition = ColumnElement[bool]
 
-def records_holding(ledger: Ledger, stream: str, **members: str) -> list[Record]:
-    """The records whose JSON has these members side by side, oldest first. SQLite ignores letter case."""
-    text = msgspec.json.encode(members).decode()[1:-1]
-    query = select(events.c.seq, cast(events.c.body, Text), cast(events.c.hash, Text))
-    query = query.where(events.c.stream == stream, events.c.body.contains(text, autoescape=True))
+_SEPARATOR = "\x1e"
+"""JSON never holds this character unescaped."""
+
+
+def holding(**members: str) -> Condition:
+    """The event's JSON has these members side by side. SQLite ignores letter case."""
+    return events.c.body.contains(msgspec.json.encode(members).decode()[1:-1], autoescape=True)
+
+
+def text_like(ledger: Ledger, member: str, pattern: str) -> Condition:
+    """The event has a text member of this name, not its last, whose stored value matches the LIKE pattern."""
+    find = func.instr if ledger.engine.dialect.name == "sqlite" else func.strpos
+    opening = f'"{member}":"'
+    rest = func.substr(events.c.body, func.nullif(find(events.c.body, opening), 0, type_=Integer) + len(opening))
+    return func.substr(rest, 1, find(rest, '","')).like(pattern)
+
+
+def records_where(ledger: Ledger, stream: str, condition: Condition) -> list[Record]:
+    """The records that meet the condition, oldest first.
+
+    They come back as one row. SQLite's driver gives way to other threads at every row, so beside a large import
+    each row would cost a wait.
+    """
+    text = cast(events.c.seq, Text) + " " + cast(events.c.hash, Text) + " " + cast(events.c.body, Text)
+    query = select(func.aggregate_strings(text, _SEPARATOR)).where(events.c.stream == stream, condition)
     with ledger.connected() as connection:
-        return sorted((seq, body, digest) for seq, body, digest in connection.execute(query))
+        joined = connection.scalar(query) or ""
+    rows = (row.split(" ", 2) for row in joined.split(_SEPARATOR))
+    return sorted((int(row[0]), row[2], row[1]) for row in rows if len(row) == 3 and row[0].isdecimal())
