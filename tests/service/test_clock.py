@@ -42,6 +42,14 @@ def test_a_running_process_stores_only_unblindings_while_the_clock_is_off(tmp_pa
         assert all(abs(event.at - first.randomized_at) < timedelta(minutes=10) for event in trial.events().events)
 
 
+def test_a_process_that_starts_a_year_ahead_warns_at_its_first_check(tmp_path, monkeypatch):
+    true_time = time.time
+    for ahead, kinds in [(0, []), (3 * 86_400, []), (YEAR, ["clock-gap"])]:
+        monkeypatch.setattr(time, "time", lambda ahead=ahead: true_time() + ahead)
+        with equipoise.open_home(tmp_path) as home:
+            assert [notice.kind for notice in run_nightly(home).summary.notices] == kinds
+
+
 def test_a_small_step_of_the_clock_is_followed(tmp_path, monkeypatch):
     true_time = time.time
     with equipoise.open_home(tmp_path) as home:
@@ -74,10 +82,11 @@ def test_the_statistician_signs_to_correct_events_that_are_dated_in_the_future(h
     with pytest.raises(Conflict, match="before the trial's latest event"):
         run(trial, 1, start=2)
     assert "misdated" in [notice.kind for notice in home.nightly().summary.notices]
+    assert trial.status().halted.startswith("Event 2 is dated 2028-01-04 09:00 UTC")
     statistician = Caller("statistician", "http", (Grant("statistician", trial.id),))
     with pytest.raises(Forbidden, match="signed"):
         home.trial(trial.id, statistician).correct_times(true_time, "The year was wrong")
     home.trial(trial.id, statistician.signing("A Statistician")).correct_times(true_time, "The year was wrong")
     run(trial, 1, start=2)
     assert trial.participant("P1").randomized_at == true_time
-    assert trial.audit().findings == []
+    assert (trial.audit().findings, trial.status().halted) == ([], None)

@@ -1,5 +1,6 @@
 """A doctor gets the arm whenever the participant's own event can be read, and the unblinding is logged once."""
 
+import errno
 import sqlite3
 import threading
 from contextlib import closing, contextmanager
@@ -8,9 +9,10 @@ import pytest
 
 import equipoise
 from equipoise.errors import Conflict, Forbidden, NotFound, Unavailable
+from equipoise.files import write_whole
 from equipoise.service.operations import unblinding
 from equipoise.service.permissions import Caller, Grant
-from equipoise.service.store import trial_log
+from equipoise.service.store import late_records, trial_log
 from equipoise.service.upkeep import run_upkeep
 from tests.service.test_faults import no_room_past
 from tests.trials import assert_sound, behind_the_guards, csv, design, facts, refusal, run
@@ -159,6 +161,44 @@ def test_a_full_disk_answers_and_the_next_write_logs_it(home, direct_alerts):
     assert (answer.arm, answer.warning, len(direct_alerts)) == (arm, unblinding.NOT_SAVED, 1)
     trial.record_outcomes("P2", {"response": 1})
     assert [fact["participant"] for fact in facts(home, trial, "ParticipantUnblinded")] == ["P1"]
+
+
+def test_on_a_full_disk_the_spare_file_gives_way_to_an_unblinding(home, direct_alerts, monkeypatch):
+    trial, _ = started(home)
+    run_upkeep(home)
+
+    def used():
+        return sum(path.stat().st_size for path in (home.path / "unblindings" / trial.id).iterdir())
+
+    def write_if_there_is_room(path, content):
+        if used() + len(content) > capacity:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write_whole(path, content)
+
+    capacity = used()
+    monkeypatch.setattr(late_records, "write_whole", write_if_there_is_room)
+    with held_by_another_thread(home.log(trial.id).current):
+        assert [trial.unblind(name, "Collapse").warning for name in ("P1", "P2")] == [unblinding.LOGGED_LATER] * 2
+    with equipoise.open_home(home.path, clock=home.clock) as restarted:
+        run_upkeep(restarted)
+    assert len(facts(home, trial, "ParticipantUnblinded")) == 2
+
+
+def test_a_look_up_is_answered_if_the_database_or_else_the_home_can_record_it(home, clock, monkeypatch):
+    monkeypatch.setattr("equipoise.ledger.failures.PATIENCE_SECONDS", 0.05)
+    with equipoise.open_home(home.path, clock=clock) as impatient:
+        trial, arm = started(impatient)
+        pharmacist = impatient.trial(trial.id, Caller("chemist", "http", (Grant("pharmacist", trial.id, ("main",)),)))
+        with no_room_past(0), pytest.raises(Unavailable, match="doctor can unblind"):
+            pharmacist.look_up("R-0001")
+        with no_room_past(1000):
+            answer = pharmacist.look_up("R-0001")
+        assert (answer.arm, "could not be logged yet" in answer.warning) == (arm, True)
+        assert list(home.ledger.read("access/thompson")) == []
+        clock.advance(hours=1)
+        assert home.nightly().ok
+    [(_, body, _)] = home.ledger.read("access/thompson")
+    assert all(text in body for text in ("chemist", "P1", "2027-01-04 09:00:00"))
 
 
 def test_a_key_that_was_used_before_cannot_keep_a_late_unblinding_out_of_the_log(home, direct_alerts):

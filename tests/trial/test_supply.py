@@ -1,8 +1,11 @@
+import json
 from datetime import UTC, datetime
 
 import pytest
+from sqlalchemy import select
 
 from equipoise.errors import CannotRandomize, Conflict, Refused
+from equipoise.service.alerts import alerts
 from equipoise.service.permissions import Caller, Grant
 from tests.trials import assert_sound, csv, design, refusal, run
 
@@ -70,6 +73,49 @@ def test_a_closed_arm_with_no_stock_stops_no_other_replacement(home):
     first = trial.randomize("P1", "main").kit
     assert int(nurse_of(home, trial).replace_kit("P1", "Dropped").kit[1:]) % 3 == int(first[1:]) % 3
     assert_sound(home, trial)
+
+
+def stock_alerts(home):
+    with home.ledger.connected() as connection:
+        raised = [json.loads(body) for body in connection.scalars(select(alerts.c.body))]
+    return [(alert["audience"], alert["site"]) for alert in raised if alert["kind"] == "low-stock"]
+
+
+def low_arms(trial):
+    return [shelf.arm for shelf in trial.kit_stock() if shelf.low]
+
+
+@pytest.fixture
+def on_a_closed_arm(home, clock):
+    """H1 is being treated on C, which is closed. Its four kits are K2, K5, K8 and K11."""
+    trial = home.start_trial(design(masking="kit", arms=["A", "B", "C"], kit_days=60))
+    trial.import_history(csv(("participant", "site", "arm", "randomized_at"), ("H1", "main", "C", clock().isoformat())))
+    stock = [(f"K{i}", "ABC"[i % 3], "main") for i in range(30) if i % 3 < 2 or i < 12]
+    trial.import_kits(csv(("code", "arm", "site"), *stock))
+    trial.amend(close_arms=["C"], reason="Futile")
+    return trial
+
+
+def test_the_pharmacist_is_warned_in_time_of_a_closed_arm_that_someone_is_treated_on(home, on_a_closed_arm):
+    trial, nurse = on_a_closed_arm, nurse_of(home, on_a_closed_arm)
+    assert (low_arms(trial), trial.stock_warnings(), stock_alerts(home)) == ([], [], [])
+    given = [nurse.replace_kit("H1", "Dropped").kit]
+    assert (low_arms(trial), trial.stock_warnings(), stock_alerts(home)) == (["C"], ["main"], [("pharmacists", "main")])
+    given += [nurse.replace_kit("H1", "Dropped").kit for _ in range(3)]  # a closed arm needs no reserve
+    assert sorted(given) == ["K11", "K2", "K5", "K8"]
+    before = len(stock_alerts(home))
+    assert refusal(nurse.replace_kit, "H1", "Dropped") == ("no_kit", None)
+    assert stock_alerts(home)[before:] == [("pharmacists", "main")]
+
+
+def test_stock_is_watched_after_recruitment_until_the_last_treatment_is_over(clock, on_a_closed_arm):
+    trial = on_a_closed_arm
+    trial.end_recruitment("Enough")
+    trial.retire_kits(["K2", *trial.kit_stock()[0].codes[3:]], "damaged")
+    clock.advance(days=60)
+    assert (low_arms(trial), trial.stock_warnings()) == (["A", "C"], ["main"])
+    clock.advance(seconds=1)
+    assert (low_arms(trial), trial.stock_warnings()) == ([], [])
 
 
 def test_the_shelf_keeps_a_kit_of_each_arm_and_a_site_is_refused_alike_for_everyone(home, trial):

@@ -37,7 +37,7 @@ def upgrade(context: Context) -> Answer:
 
     folder = home_folder(invocation_of(context).home)
     if not folder.is_dir():
-        raise NotFound(f"There is no home at {folder}. Run `equipoise init`, or give --home.")
+        raise NotFound(f"There is no home at {folder}. Run `equipoise init`, or give --home.", code="no_home")
     upgrade_database(folder)
     revision = known_revisions()[-1]
     return Answer({"revision": revision}, Page().line(f"The database's schema is current ({revision}).", GOOD))

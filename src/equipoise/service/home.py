@@ -50,10 +50,10 @@ class Home:
         self.close()
 
     def close(self) -> None:
-        """Log any emergency unblinding that still waits, if that is possible by now, and close the database."""
+        """Log any unblinding or look-up that still waits, if that is possible by now, and close the database."""
         for log in list(self._logs.values()):
             with suppress(Refused):
-                log.log_late_unblindings()
+                log.log_late_records()
         self.ledger.close()
 
     def trial_ids(self, caller: Caller | None = None) -> list[str]:
@@ -128,7 +128,7 @@ def open_home(
     if not (folder / "heads").is_dir():
         # A node may begin as no more than a copy of the key, or a restored database.
         if not (create or (folder / "key").exists() or (folder / "ledger.db").exists()):
-            raise NotFound(f"There is no home at {folder}. Run `equipoise init`, or give --home.")
+            raise NotFound(f"There is no home at {folder}. Run `equipoise init`, or give --home.", code="no_home")
         init_home(folder, database_url=database_url)
     home = Home(folder, url_for(folder, database_url), clock, interface)
     try:
@@ -157,7 +157,7 @@ def init_home(path: str | Path | None = None, *, database_url: str | None = None
         for inner in ("checkpoints", "heads"):
             (folder / inner).mkdir(mode=0o700, exist_ok=True)
     except OSError as error:
-        raise Refused(f"Cannot set up a home at {folder}: {error.strerror}.") from None
+        raise Refused(f"Cannot set up a home at {folder}: {error.strerror}.", code="cannot_write") from None
     return folder
 
 

@@ -144,15 +144,18 @@ def load_settings(home: Path) -> Settings:
     try:
         settings = Settings.model_validate(read_toml(path) if path.exists() else {})
     except ValidationError as error:
-        raise Refused(f"{path} cannot be used.", problems_of(error, Settings)) from None
+        raise Refused(f"{path} cannot be used.", problems_of(error, Settings), code="bad_settings") from None
     if not settings.smtp and any(recipient.email for *_, recipient in settings.alerts.recipients()):
-        raise Refused(f"{path} cannot be used.", ["smtp: is required, since a recipient has an email address"])
+        problem = "smtp: is required, since a recipient has an email address"
+        raise Refused(f"{path} cannot be used.", [problem], code="bad_settings")
     return settings
 
 
 def secret(variable: str) -> str:
     if not (value := os.environ.get(variable)):
-        raise Refused(f"settings.toml names the environment variable {variable}, which is not set.")
+        raise Refused(
+            f"settings.toml names the environment variable {variable}, which is not set.", code="bad_settings"
+        )
     return value
 
 

@@ -9,13 +9,13 @@ from equipoise.service.store.trial_log import TrialLog
 
 
 def run_upkeep(home: Home) -> None:
-    """Report a jump of the clock, log unblindings that wait, and take the looks that are due.
+    """Report a jump of the clock, log the unblindings and look-ups that wait, and take the looks that are due.
 
     One trial's refusal does not hold up the others. The first is raised at the end.
     """
     _report_a_jump(home)
     logs, refusals = [home.log(trial) for trial in home.trial_ids()], []
-    for step in (TrialLog.log_late_unblindings, TrialLog.take_due_looks):
+    for step in (TrialLog.log_late_records, TrialLog.keep_room_for_late_records, TrialLog.take_due_looks):
         for log in logs:
             try:
                 step(log)

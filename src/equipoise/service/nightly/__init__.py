@@ -11,7 +11,7 @@ from msgspec import Struct
 from equipoise.errors import Refused
 from equipoise.service.alerts import Alert, enqueue
 from equipoise.service.home import Home
-from equipoise.service.nightly.checks import Interrupted, TrialCheck, installation_faults, missing_trials
+from equipoise.service.nightly.checks import Interrupted, TrialCheck, clock_gap, installation_faults, missing_trials
 from equipoise.service.nightly.notices import IMBALANCE, LASTING_WARNINGS, Detail, Notice
 from equipoise.service.nightly.runs import Claim, NightlyChecked, check_day, logged_runs
 from equipoise.service.settings import Settings, load_settings
@@ -43,6 +43,7 @@ def run_nightly(
     try:
         previous = next(iter(logged_runs(home, 1)), None)
         details = [*installation_faults(home), *missing_trials(home)]
+        details += clock_gap(home, previous.finished_at if previous else None)
         audited = {}
         for trial in home.trial_ids():
             check = _checked(home, trial, pulse, previous.audited.get(trial, 0) if previous else 0, audit=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from equipoise.audit.streams import SIGN_INS, stream_faults
 from equipoise.audit.streams import SYSTEM as SYSTEM_STREAM
@@ -19,6 +19,7 @@ from equipoise.service.nightly.runs import lost_runs
 from equipoise.service.nightly.snapshot import digests, encoded_parts
 from equipoise.service.stock import sites_short_of_kits
 from equipoise.service.store.checkpoints import kept_checkpoints, take_checkpoint
+from equipoise.service.store.clock import SystemClock
 from equipoise.service.store.pending_write import SYSTEM
 from equipoise.trial.commands import recovery
 from equipoise.trial.commands.clock import SKEW
@@ -26,6 +27,8 @@ from equipoise.trial.events import TrialFact
 from equipoise.trial.keyring import Keyring
 from equipoise.trial.state.projection import Finding
 from equipoise.trial.state.trial_state import TrialState
+
+LONGEST_GAP = timedelta(days=7)
 
 
 class Interrupted(Exception):
@@ -46,6 +49,13 @@ def installation_faults(home: Home) -> list[Detail]:
     for account, trial in accounts.mixed_roles():
         found.append(Detail(trial, "mixed-roles", f"{account} has a blinded and an unblinded role."))
     return found
+
+
+def clock_gap(home: Home, last_run_at: datetime | None) -> list[Detail]:
+    """A process that starts under a clock that is far ahead has no other sign of it. A rehearsal's clock may leap."""
+    if last_run_at and isinstance(home.clock, SystemClock) and (gap := home.clock() - last_run_at) > LONGEST_GAP:
+        return [Detail(None, "clock-gap", f"By this node's clock, the last check was {gap.days:,} days ago.")]
+    return []
 
 
 def missing_trials(home: Home) -> list[Detail]:
@@ -81,7 +91,7 @@ class TrialCheck:
             self._home.log(self._trial).take_due_looks()  # for a home that has no daemon
             if audit and not any(detail.kind in FAULTS for detail in self.found):
                 self._sign()
-            self._check_late_unblindings()
+            self._check_late_records()
             self._home.log(self._trial).past.update()
         except Interrupted:
             raise
@@ -205,9 +215,12 @@ class TrialCheck:
         except Refused as refusal:
             self._note("redcap-unread", str(refusal))
 
-    def _check_late_unblindings(self) -> None:
-        """Any write logs those that it can, so what is left is damaged, or names a participant whom the log lacks."""
-        for path in self._home.log(self._trial).late_unblindings.files():
+    def _check_late_records(self) -> None:
+        """What is left after trying to log them is damaged, or names a participant whom the log lacks."""
+        log = self._home.log(self._trial)
+        log.log_late_records()
+        log.keep_room_for_late_records()
+        for path in [*log.late_unblindings.files(), *log.late_look_ups.files()]:
             self._note("unlogged-unblinding", f"{path} is damaged, or its participant is not in the log.")
 
     def _sign(self) -> None:

@@ -63,7 +63,7 @@ def inspect(ledger: Ledger, request: InspectionRequest, pulse: Callable[[], None
                 found: Inspection = answer.result(timeout=1)
                 return found
     except BrokenProcessPool:
-        raise Refused("The audit's process ended early. Run `equipoise audit`.") from None
+        raise Refused("The audit's process ended early. Run `equipoise audit`.", code="audit_ended") from None
     finally:
         pool.shutdown(kill_workers=True)
 

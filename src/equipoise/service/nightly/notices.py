@@ -26,12 +26,17 @@ FAULTS = {
         "Run `deploy/role.sql` again, as a superuser.",
     ),
     "unlogged-unblinding": Kind(
-        "An emergency unblinding has not been logged yet.", "Run `equipoise nightly` on this node to see which."
+        "An emergency unblinding or a pharmacist's look-up has not been logged yet.",
+        "Run `equipoise nightly` on this node to see which.",
     ),
 }
 WARNINGS = {
     "cache": Kind("A node's cached state differed from the log, and was dropped."),
     "clock": Kind("The clock stepped back between two events."),
+    "clock-gap": Kind(
+        "By this node's clock, no check has run for over a week.",
+        "If that is not so, the clock is ahead: set it right, and tell each trial's statistician.",
+    ),
     "misdated": Kind(
         "The log has events that are dated in the future, so the trial refuses new ones.",
         "Set the clock right, or have the statistician run `equipoise trial correct-times`.",

@@ -55,9 +55,9 @@ def events(
     """The newest first, of those under the seq `before` that pass every filter. It verifies nothing."""
     trial.require(Action.READ_UNBLINDED)
     if type and type not in EVENT_TYPES:
-        raise Refused(f"Unknown event type {type!r:.70}; there are: {', '.join(EVENT_TYPES)}.")
+        raise Refused(f"Unknown event type {type!r:.70}; there are: {', '.join(EVENT_TYPES)}.", field="type")
     if not 1 <= limit <= MOST_EVENTS:
-        raise Refused(f"A page holds from 1 to {MOST_EVENTS:,} events.")
+        raise Refused(f"A page holds from 1 to {MOST_EVENTS:,} events.", field="limit")
     with trial.log.current() as state:
         known = state.roster.find(participant) if participant else None
         last = state.seq if before is None else min(before - 1, state.seq)
@@ -83,7 +83,7 @@ def weights_over_time(trial: TrialContext, as_of: int | None = None, points: int
     """A sample of the logged weights, for a plot."""
     trial.require(Action.READ_UNBLINDED)
     if not 2 <= points <= MOST_POINTS:
-        raise Refused(f"A plot has from 2 to {MOST_POINTS:,} points.")
+        raise Refused(f"A plot has from 2 to {MOST_POINTS:,} points.", field="points")
     last = None if as_of is None else trial.existing_seq(as_of)
     with trial.log.current() as state:
         sample = Sample(state, points, last)

@@ -7,17 +7,22 @@ from datetime import date, datetime
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from equipoise.errors import NotFound, Unavailable
+from equipoise.errors import Conflict, NotFound, Unavailable
 from equipoise.service import stock
+from equipoise.service.alerts import Alert, enqueue
 from equipoise.service.blinded import kit_superseded
 from equipoise.service.operations.context import TrialContext
 from equipoise.service.permissions import Action
-from equipoise.service.store.doubt import doubt_about
+from equipoise.service.store.doubt import doubt_about, joined
+from equipoise.service.store.late_records import LateLookUp
 from equipoise.service.store.pending_write import Stored, earlier_seq
 from equipoise.trial.commands import supply
 from equipoise.trial.events import Kit, KitReplaced, TrialFact, decode
 from equipoise.trial.state.trial_state import TrialState
+
+LOGGED_LATER = "This look-up could not be logged yet. It will be logged as soon as that is possible."
 
 
 class Dispensing(Struct, frozen=True, omit_defaults=True):
@@ -83,8 +88,7 @@ def look_up(trial: TrialContext, number: str, *, by_id: bool = False) -> Dispens
             flags=list(found.flags),
             warning=doubt_about(projection, found.seq),
         )
-    trial.log_read("arm", found.id)
-    return answer
+    return replace(answer, warning=joined(answer.warning, _log_look_up(trial, found.id)))
 
 
 def arms(trial: TrialContext) -> list[str]:
@@ -98,9 +102,13 @@ def kit_stock(trial: TrialContext) -> list[Shelf]:
     """The shelves of the caller's sites."""
     own, now = trial.at_own_sites(Action.DISPENSE), trial.log.clock()
     with trial.log.current() as state:
-        gone = state.stock.gone_by_shelf()
+        gone, low = state.stock.gone_by_shelf(), stock.low_shelves(state, now)
         sites = sorted(filter(own, state.sites.values())) if state.design.masking == "kit" else []
-        shelves = [_shelf(state, now, site, arm, gone) for site in sites for arm in state.design.arms]
+        shelves = [
+            _shelf(state, now, site, arm, gone, is_low=(site, arm) in low)
+            for site in sites
+            for arm in state.design.arms
+        ]
     trial.log_read("kit stock")
     return shelves
 
@@ -144,7 +152,12 @@ def replace_kit(
         blinded = not trial.may(Action.DISPENSE, found.site)
         return supply.replace_kit(state, found, reason, now=now, blinded=blinded, despite_withdrawal=despite_withdrawal)
 
-    stored, state = trial.log.write(trial.caller, action, command)
+    try:
+        stored, state = trial.log.write(trial.caller, action, command)
+    except Conflict as refusal:
+        if refusal.code == "no_kit":
+            _tell_the_pharmacist(trial, participant)
+        raise
     found = next(iter(trial.matches(state, action, participant).values()))
     current = given = found.replacement_kit
     if seq := earlier_seq(trial.caller, state):  # a retry names its own kit, even if another was given since
@@ -155,14 +168,42 @@ def replace_kit(
     )
 
 
-def _shelf(state: TrialState, now: datetime, site: str, arm: str, gone: Counter[tuple[str, str, bool]]) -> Shelf:
+def _tell_the_pharmacist(trial: TrialContext, participant: str) -> None:
+    """Site staff cannot see why a replacement was refused, and someone's treatment waits for it."""
+    with trial.log.current() as state:
+        site = next(iter(trial.matches(state, Action.REPLACE_KIT, participant).values())).site
+    if not trial.may(Action.DISPENSE, site):
+        message = "Site staff were refused a replacement kit for lack of stock. You may give one from the reserve."
+        with suppress(Unavailable), trial.log.ledger.writing("alerts") as transaction:
+            alert = Alert("low-stock", "pharmacists", message, trial.id, site)
+            enqueue(transaction.connection, [alert], trial.log.clock())
+
+
+def _log_look_up(trial: TrialContext, participant: str) -> str | None:
+    """Log the read, or else keep it in the home folder and return a warning. Treatment need not wait for a database."""
+    try:
+        trial.log_read("arm", participant)
+    except Unavailable as refusal:
+        caller = trial.caller
+        if not trial.log.late_look_ups.save(LateLookUp(participant, trial.log.clock(), caller.name, caller.interface)):
+            advice = (
+                "No arm is shown unless the look-up can be recorded. In an emergency, the site's doctor can unblind."
+            )
+            raise Unavailable(f"{refusal.message} {advice}", code=refusal.code) from None
+        return LOGGED_LATER
+    return None
+
+
+def _shelf(
+    state: TrialState, now: datetime, site: str, arm: str, gone: Counter[tuple[str, str, bool]], *, is_low: bool
+) -> Shelf:
     usable = set(supply.usable_kits(state, now, site, arm))
     kits = filter(None, map(state.stock.find, state.stock.shelf(site, arm)))
     return Shelf(
         site=site,
         arm=arm,
         codes=sorted(usable),
-        low=stock.is_low(state, now, site, arm),
+        low=is_low,
         dispensed=gone[site, arm, True],
         retired=gone[site, arm, False],
         kits=[StockedKit(kit.code, kit.lot, kit.expiry, kit.code in usable) for kit in kits],

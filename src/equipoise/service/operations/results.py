@@ -1,6 +1,7 @@
 """A trial's unblinded results: its design, its status, and the replay of a decision. Each read is logged."""
 
 from contextlib import ExitStack
+from datetime import datetime
 
 from msgspec import structs
 
@@ -9,12 +10,12 @@ from equipoise.audit.corrected import CorrectedReplay
 from equipoise.audit.replay import Replay
 from equipoise.audit.replay import replay as replay_decision
 from equipoise.design import Design
-from equipoise.errors import NotFound
 from equipoise.service.operations.context import TrialContext
 from equipoise.service.operations.evidence import open_log
 from equipoise.service.permissions import Action
+from equipoise.service.store.trial_log import state_of
 from equipoise.trial import events as ev
-from equipoise.trial.state.projection import Projection
+from equipoise.trial.commands.clock import SKEW
 from equipoise.trial.state.trial_state import TrialState
 from equipoise.trial.views import rules
 from equipoise.trial.views.rules import RuleHistory
@@ -37,7 +38,7 @@ def rule_history(trial: TrialContext, as_of: int | None = None) -> list[RuleHist
         with trial.log.current() as state:
             found = rules.rule_history(state)
     else:
-        found = rules.rule_history(_state_of(trial.log.past.at(trial.existing_seq(as_of))))
+        found = rules.rule_history(state_of(trial.log.past.at(trial.existing_seq(as_of))))
     trial.log_read("history of the stopping rules")
     return found
 
@@ -53,17 +54,19 @@ def status(
     with ExitStack() as lock:
         if as_of is None:
             projection, now = lock.enter_context(trial.log.projection()), trial.log.clock()
-            if what_if or _state_of(projection).looks.cache.slow:  # a model may have to be fitted
+            if what_if or state_of(projection).looks.cache.slow:  # a model may have to be fitted
                 projection = projection.copy()
                 lock.close()
         else:
             projection = trial.log.past.at(trial.existing_seq(as_of))
-            now = _state_of(projection).last_event_at
-        found = status_of(_state_of(projection), now, what_if, curves=curves)
+            now = state_of(projection).last_event_at
+        found = status_of(state_of(projection), now, what_if, curves=curves)
         if damaged := projection.unacknowledged:  # shown even before a write has halted the trial
             found = structs.replace(
                 found, halted=f"The log is damaged at event {damaged[0].seq}. Run `equipoise audit`."
             )
+        elif as_of is None and not found.halted:
+            found = structs.replace(found, halted=_misdated(state_of(projection), now))
     trial.log_read("what-if status" if what_if else "status")
     return found
 
@@ -86,7 +89,12 @@ def replay_corrected(trial: TrialContext, participant: str) -> CorrectedReplay:
     return corrected.replay_corrected(open_log(trial, "corrected replay"), found)
 
 
-def _state_of(projection: Projection) -> TrialState:
-    if projection.state is None:
-        raise NotFound("The trial's first event is damaged. Run `equipoise audit`.")
-    return projection.state
+def _misdated(state: TrialState, now: datetime) -> str | None:
+    """Why the trial refuses new events, if it is because some are dated in the future."""
+    if state.closed or state.timeline.latest <= now + SKEW or not (first := state.timeline.first_after(now + SKEW)):
+        return None
+    return (
+        f"Event {first} is dated {state.timeline.at(first):%Y-%m-%d %H:%M} UTC, and this server's clock reads "
+        f"{now:%Y-%m-%d %H:%M} UTC. If the clock is right, do not rely on any look or verdict since that event, and "
+        "correct the times with `equipoise trial correct-times`."
+    )

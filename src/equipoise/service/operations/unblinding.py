@@ -17,8 +17,8 @@ from equipoise.service.alerts.delivery import send_directly
 from equipoise.service.operations.context import TrialContext
 from equipoise.service.permissions import Action, Caller
 from equipoise.service.store.assignment_search import AssignmentSearch, MatchedBy, StoredAssignment
-from equipoise.service.store.doubt import LOG_IN_DOUBT, doubt_about
-from equipoise.service.store.late_unblindings import LateUnblinding
+from equipoise.service.store.doubt import LOG_IN_DOUBT, doubt_about, joined
+from equipoise.service.store.late_records import LateUnblinding
 from equipoise.service.store.pending_write import key_reused
 from equipoise.trial import events as ev
 from equipoise.trial.commands import records
@@ -92,7 +92,7 @@ def unblind(trial: TrialContext, participant: str, reason: str) -> Unblinding:
         if refusal.code == "key_reused":
             raise
         not_logged = _log_later(trial, caller, found, reason)
-        return Unblinding(found.participant, found.arm, None, _joined(found.warning, not_logged), False)
+        return Unblinding(found.participant, found.arm, None, joined(found.warning, not_logged), False)
     if "unblinded" not in state.roster.known(found.participant).flags:
         raise key_reused()
     warning = found.warning or (LOG_IN_DOUBT if "restore" in state.halts else None)  # the write may have found this out
@@ -134,10 +134,6 @@ def site_arms(trial: TrialContext, site: str) -> list[SiteArm]:
     return listed
 
 
-def _joined(*sentences: str | None) -> str | None:
-    return " ".join(filter(None, sentences)) or None
-
-
 def _require_masked(masked: bool) -> None:
     if not masked:
         raise Conflict("This trial is open, so there is no blind to break.", code="not_masked")
@@ -165,7 +161,7 @@ def _from_the_state(trial: TrialContext, projection: Projection, action: Action,
     named, design = trial.matches(state, action, given), state.design
     matches = [Match(participant.id, participant.site, by) for by, participant in named.items()]
     first = next(iter(named.values()))
-    warning = _joined(doubt_about(projection, first.seq), None if first.counts else DUPLICATE, _other_matches(matches))
+    warning = joined(doubt_about(projection, first.seq), None if first.counts else DUPLICATE, _other_matches(matches))
     return _Assigned(matches, design.arms[first.arm], design.masking != "open", warning)
 
 
@@ -181,7 +177,7 @@ def _from_the_events(trial: TrialContext, given: str, warning: str | None) -> _A
             raise NotFound(message, code="inexact_id", field="participant")
         raise unknown_participant(given)
     matches, (_, first) = [match for match, _ in own.values()], next(iter(own.values()))
-    warning = _joined(search.doubt_about(first) or warning, _other_matches(matches))
+    warning = joined(search.doubt_about(first) or warning, _other_matches(matches))
     return _Assigned(matches, first.data.arm, search.is_masked(), warning)
 
 
@@ -196,7 +192,8 @@ def _log_later(trial: TrialContext, caller: Caller, found: _Assigned, reason: st
     log, now = trial.log, trial.log.clock()
     assert caller.request is not None
     late = LateUnblinding(found.participant, reason, now, caller.name, caller.interface, caller.signer, caller.request)
-    saved = log.late_unblindings.add(late)
+    if not (saved := log.late_unblindings.save(late)):
+        log.late_unblindings.keep_in_memory(late)
     message = "A participant was unblinded in an emergency, and the database could not log it at the time."
     send_directly(log.home, Alert("unblinding", "operators", message, trial.id, found.matches[0].site), now)
     return LOGGED_LATER if saved else NOT_SAVED

@@ -21,9 +21,9 @@ def backup(home: Home, path: str | Path) -> Path:
     target = Path(path).absolute()
     draft = target.with_name(f".{target.name}.partial")
     if target.exists():
-        raise Conflict(f"{target} exists. A backup never overwrites a file.")
+        raise Conflict(f"{target} exists. A backup never overwrites a file.", code="exists", field="path")
     if not target.parent.is_dir():
-        raise NotFound(f"There is no folder {target.parent}.")
+        raise NotFound(f"There is no folder {target.parent}.", field="path")
     url, now = f"sqlite:///{draft}", home.clock()
     halt = encode(new_event(now, home.owner.actor(None, now), backup_halt()))
     try:
@@ -37,7 +37,7 @@ def backup(home: Home, path: str | Path) -> Path:
             mark_backup(ledger, home.owner, now)
         draft.rename(target)
     except OSError as error:
-        raise Refused(f"Cannot write {target}: {error.strerror}.") from None
+        raise Refused(f"Cannot write {target}: {error.strerror}.", code="cannot_write", field="path") from None
     finally:
         if draft.exists():
             draft.unlink()
@@ -47,7 +47,7 @@ def backup(home: Home, path: str | Path) -> Path:
 def restore(path: str | Path, database_url: str) -> None:
     """Copy a backup into an empty database of either kind. An older backup is then left to `db upgrade`."""
     if not Path(path).is_file():
-        raise NotFound(f"There is no backup {path}.")
+        raise NotFound(f"There is no backup {path}.", field="path")
     with Ledger(f"sqlite:///{Path(path).absolute()}") as source, Ledger(database_url) as target:
         if schema.is_absent(target):
             schema.upgrade(database_url, schema.revision_of(source))

@@ -31,17 +31,22 @@ def take_checkpoint(log: TrialLog, keyring: Keyring, folder: Path) -> Checkpoint
     log.check()
     with log.current() as state, log.projection() as projection:
         if state.halts:
-            raise Conflict("The trial is halted, so its log is not vouched for. Resume or recover it first.")
+            raise Conflict(
+                "The trial is halted, so its log is not vouched for. Resume or recover it first.", code="halted"
+            )
         seed = keyring.signing_seed(state.public_key)
         if seed is None:
-            raise Conflict("This home's key is not the trial's. Put it back, or run `equipoise trial rekey`.")
+            raise Conflict(
+                "This home's key is not the trial's. Put it back, or run `equipoise trial rekey`.", code="wrong_key"
+            )
         checkpoint = issue(log.stream, projection.head, log.clock(), seed, others)
     path = folder / checkpoint.file_name
     try:
         folder.mkdir(parents=True, exist_ok=True)
         write_whole(path, msgspec.json.encode(checkpoint) + b"\n", replace=False)
     except OSError as error:
-        raise Unavailable(f"The checkpoint cannot be written to the home folder: {error.strerror}.") from None
+        message = f"The checkpoint cannot be written to the home folder: {error.strerror}."
+        raise Unavailable(message, code="cannot_write") from None
     with log.ledger.writing("alerts") as transaction:
         # A log's length counts decided verdicts, so it is unblinded data.
         alert = Alert("checkpoint", "unblinded", "Keep this checkpoint.", log.trial, checkpoint=checkpoint)

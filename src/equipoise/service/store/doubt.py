@@ -29,5 +29,9 @@ def doubt_from(faults: set[str], acknowledged: set[str], seq: int, *, restored: 
     return None
 
 
+def joined(*warnings: str | None) -> str | None:
+    return " ".join(filter(None, warnings)) or None
+
+
 def _kind(fault: str) -> str:
     return fault.partition("@")[0]

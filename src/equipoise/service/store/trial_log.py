@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from equipoise.audit.reads import access_stream
 from equipoise.errors import Conflict, NotFound, Refused, Unavailable
 from equipoise.ledger.chain import Head, Record
 from equipoise.ledger.envelope import encode, new_event
@@ -20,7 +21,7 @@ from equipoise.service.store.clock import Clock, require_steady
 from equipoise.service.store.group_commit import GroupCommit
 from equipoise.service.store.head_note import HeadNote, Noted
 from equipoise.service.store.key_file import KeyFile
-from equipoise.service.store.late_unblindings import LateUnblinding, LateUnblindings
+from equipoise.service.store.late_records import LateLookUp, LateRecords, LateUnblinding
 from equipoise.service.store.pending_write import (
     SYSTEM,
     Command,
@@ -59,7 +60,8 @@ class TrialLog:
         self.past = SnapshotCache(
             trial, ledger, SnapshotFiles(home / "snapshots" / trial, KeyFile(home / "key"), ledger)
         )
-        self.late_unblindings = LateUnblindings(home / "unblindings" / trial)
+        self.late_unblindings = LateRecords(home / "unblindings" / trial, LateUnblinding)
+        self.late_look_ups = LateRecords(home / "look-ups" / trial, LateLookUp)
         self._watch = RollbackWatch(self.stream, HeadNote(home / "heads" / trial))
         self._lock = threading.RLock()
         self._group_commit = GroupCommit(self._commit)
@@ -75,7 +77,7 @@ class TrialLog:
     def current(self) -> Iterator[TrialState]:
         """The state of `projection`. Writes wait for the block to end, so keep it short."""
         with self.projection() as projection:
-            yield _state_of(projection)
+            yield state_of(projection)
 
     def copy_of_state(self) -> TrialState:
         """The current state, for slow work that must hold no lock. The caller may apply events to it."""
@@ -101,7 +103,7 @@ class TrialLog:
     def record(self, seq: int) -> Record:
         for record in self.ledger.read(self.stream, seq - 1, seq):
             return record
-        raise NotFound(f"There is no event {seq}.")
+        raise NotFound(f"There is no event {seq}.", code="unknown_event")
 
     def start(self, caller: Caller, started: ev.TrialStarted) -> None:
         """Store the trial's first event."""
@@ -114,7 +116,8 @@ class TrialLog:
             if self._watch.note.read():
                 raise Conflict(
                     f"A trial {self.trial} was started from this home folder, and the database lacks it: it is "
-                    "the wrong database, or was restored. Put the right one in place, or choose another id."
+                    "the wrong database, or was restored. Put the right one in place, or choose another id.",
+                    code="missing_trial",
                 )
             require_steady(self.clock)
             self._watch.store_timeline(transaction)
@@ -127,7 +130,7 @@ class TrialLog:
         self, caller: Caller, action: Action | None, command: Command, upload: bytes | None = None
     ) -> tuple[Stored, TrialState]:
         """Run the command under the trial's lock, and store its events and any `upload` that they cite."""
-        return self._look_after(caller, *_answered(*self._commit([_Write(caller, action, command, upload)])[0]))
+        return self._take_slow_look(caller, *_answered(*self._commit([_Write(caller, action, command, upload)])[0]))
 
     def write_together(self, caller: Caller, command: Command) -> tuple[Stored, TrialState]:
         """As `write`, sharing one commit with other threads. The command must refuse before it changes anything."""
@@ -141,10 +144,10 @@ class TrialLog:
         for _ in range(ATTEMPTS_WITHOUT_THE_LOCK):
             self.check()
             with self.projection() as cache:
-                if earlier_seq(caller, _state_of(cache)):
+                if earlier_seq(caller, state_of(cache)):
                     break
                 copy = cache.copy()
-            pending = PendingWrite(_state_of(copy), self.clock)
+            pending = PendingWrite(state_of(copy), self.clock)
             changes = pending.run(caller, action, command)
             if isinstance(changes, Refused):
                 raise changes
@@ -155,7 +158,7 @@ class TrialLog:
                     receipt = pending.append_to(transaction)
                 copy.head, self._cache = transaction.head, copy
                 self._watch.note_head(copy, recovered=pending.recovered)
-            return self._look_after(caller, Stored(changes, receipt if changes else None), pending.state)
+            return self._take_slow_look(caller, Stored(changes, receipt if changes else None), pending.state)
         return self.write(caller, action, command)
 
     def check(self) -> None:
@@ -166,9 +169,22 @@ class TrialLog:
         """Raise Unavailable if the note of the head cannot be opened or is damaged, which stops every write."""
         self._watch.note.read()
 
-    def log_late_unblindings(self) -> None:
+    def log_late_records(self) -> None:
+        """Log the unblindings and look-ups that were answered while the database could not be written."""
         if self.late_unblindings.waiting():
             self.check()
+        if look_ups := self.late_look_ups.waiting():
+            with self.ledger.writing(access_stream(self.trial)) as transaction:
+                transaction.append(transaction.head, [late.event(self.clock()) for late in look_ups])
+            for late in look_ups:
+                self.late_look_ups.remove(late)
+
+    def keep_room_for_late_records(self) -> None:
+        with self.current() as state:
+            is_masked = state.design.masking != "open"
+        if is_masked:
+            self.late_unblindings.keep_room()
+            self.late_look_ups.keep_room()
 
     def take_due_looks(self) -> None:
         """Take the look that is due and has nothing to wait for, if there is one."""
@@ -178,8 +194,8 @@ class TrialLog:
         due = Stage(lambda state, now: looks.slow_look(state, now, looks.ready_look(state, now)), looks.due_analysis)
         write_in_stages(partial(self.write, SYSTEM, None), due)
 
-    def _look_after(self, caller: Caller, stored: Stored, state: TrialState) -> tuple[Stored, TrialState]:
-        """A command takes a quick look itself, and leaves a slow one to the daemon. A program may have no daemon."""
+    def _take_slow_look(self, caller: Caller, stored: Stored, state: TrialState) -> tuple[Stored, TrialState]:
+        """The daemon takes the looks that need a slow fit. A program may have no daemon, so it takes them itself."""
         slow = stored.changes and state.looks.cache.slow
         if slow and caller.interface in ("python", "cli") and not self.ledger.in_emergency:
             with suppress(Refused):  # the write itself is stored, and the look stays due
@@ -195,7 +211,7 @@ class TrialLog:
             try:
                 with self.ledger.writing(self.stream) as transaction:
                     projection = self._caught_up(transaction.head, transaction.read)
-                    pending = PendingWrite(_state_of(projection), self.clock)
+                    pending = PendingWrite(state_of(projection), self.clock)
                     self._halt_if_unsound(projection, pending, transaction)
                     pending.append_to(transaction)
                     logged_late = self._add_late_unblindings(pending, transaction)
@@ -229,7 +245,7 @@ class TrialLog:
         if cache and cache.head == head:
             return cache
         if not head.seq and not cache:
-            raise NotFound(f"There is no trial {self.trial!r:.70}.")
+            raise NotFound(f"There is no trial {self.trial!r:.70}.", field="trial")
         later = records_after(cache.head, read) if cache else None
         to_load = head.seq - (cache.head.seq if cache and later else 0)
         if self.ledger.in_emergency and to_load > MOST_EVENTS_TO_LOAD_IN_AN_EMERGENCY:
@@ -287,7 +303,9 @@ def _answered(outcome: Stored | Refused, state: TrialState) -> tuple[Stored, Tri
     return outcome, state
 
 
-def _state_of(projection: Projection) -> TrialState:
+def state_of(projection: Projection) -> TrialState:
     if projection.state is None:
-        raise Conflict("The trial's first event is damaged. Run `equipoise audit`, and restore a backup.")
+        raise Conflict(
+            "The trial's first event is damaged. Run `equipoise audit`, and restore a backup.", code="damaged"
+        )
     return projection.state

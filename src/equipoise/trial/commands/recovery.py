@@ -154,17 +154,20 @@ def _abandoned_head(given: str, halt: ev.TrialHalted, *, incomplete: bool) -> tu
     if not found and given != "unknown":
         raise Refused(
             "Name the abandoned head as SEQ:HASH:ASSIGNMENTS, or as `unknown` if no record of it is left.",
+            code="bad_head",
             field="abandoned",
         )
     if halt.noted and head != halt.noted and head[0] <= halt.noted[0]:
         raise Conflict(
             f"That is not the latest head that is known. {halt.explanation} Another node's may be later.",
+            code="earlier_head",
             field="abandoned",
         )
     if found and not found[3] and head != halt.noted and not incomplete:
         raise Refused(
             "This home has not noted that head, so add its number of assignments, as SEQ:HASH:ASSIGNMENTS. "
             "If nobody knows it, go on with --incomplete.",
+            code="count_needed",
             field="abandoned",
         )
     return head, max(halt.assignments, int(found[3] or 0) if found else 0)
