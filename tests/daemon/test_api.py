@@ -56,6 +56,8 @@ def test_a_trial_is_run_from_its_start_to_its_audit(api):
     assert stored("statistician", "end-recruitment", **SIGNED) == ["RecruitmentEnded"]
     assert stored("statistician", "close", **SIGNED) == ["TrialClosed"]
     assert list(answer(api.get("statistician", "analysis", reps=100))["arms"]) == ARMS
+    report = api.get("committee", "analysis/report", reps=100).text
+    assert all(words in report for words in ("A masked trial", *ARMS, "<svg"))
     assert stored("statistician", "reopen", **SIGNED) == ["TrialReopened"]
 
     kept = answer(api.post("auditor", "checkpoints"))

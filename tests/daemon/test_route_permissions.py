@@ -98,6 +98,7 @@ WHO_MAY = {
     f"GET {T}/weights": UNBLINDED,
     f"GET {T}/events": UNBLINDED,
     f"GET {T}/analysis": UNBLINDED,
+    f"GET {T}/analysis/report": UNBLINDED,
     f"GET {T}/audit": UNBLINDED,
     f"POST {T}/audit": UNBLINDED,
     f"GET {T}/audit/report": UNBLINDED,

@@ -8,6 +8,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 from starlette.responses import Response, StreamingResponse
 
+from equipoise.analysis import Analysis
 from equipoise.audit.seals import Anchors
 from equipoise.service.trial import Trial
 
@@ -49,6 +50,12 @@ class HtmlDownload(Download):
 
 def audit_report(trial: Trial, anchors: Anchors | None = None) -> Response:
     return HtmlDownload(f"{trial.id}-audit.html", lambda file: file.write(trial.audit_report(anchors)[1].encode()))
+
+
+def analysis_report(trial: Trial, analysis: Analysis) -> Response:
+    from equipoise.reports.analysis import analysis_report as report_of  # loads matplotlib
+
+    return HtmlDownload(f"{trial.id}-analysis.html", lambda file: file.write(report_of(analysis).encode()))
 
 
 def bundle(trial: Trial, as_of: int | None = None) -> Response:

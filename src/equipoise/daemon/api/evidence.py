@@ -134,6 +134,14 @@ def analyze(
     return call.trial.analyze(query.target, query.reps, query.seed, workers=1)
 
 
+@router.get("/analysis/report", response_class=downloads.HtmlDownload)
+def analysis_report(
+    call: Annotated[Call, needs(Action.READ_UNBLINDED)], query: Annotated[AnalysisOptions, Query()]
+) -> Response:
+    """The same analysis, written up with a CONSORT flow."""
+    return downloads.analysis_report(call.trial, analyze(call, query))
+
+
 @router.get("/audit")
 def audit(call: Annotated[Call, needs(Action.READ_UNBLINDED)]) -> Audit:
     """The status is 200 whatever the audit finds: see `ok`."""
