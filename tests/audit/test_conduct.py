@@ -11,10 +11,10 @@ from equipoise.audit.replay import replay
 from equipoise.audit.verify import audit
 from equipoise.service.home import upgrade_database
 from equipoise.trial.state.projection import Projection
+from tests.audit.rules import FIXED
 from tests.bundles import chained
 from tests.trials import ROOT, csv, design, import_counts, records, run
 
-FIXED = {"rule": "fixed", "ratio": [1, 1], "burn_in": None, "update_every": None, "min_share": None}
 HARM = {"when": "beats_value", "value": 0.5, "below": 0.05, "then": "stop", "needs": "any", "looks": [20]}
 
 

@@ -11,7 +11,7 @@ from equipoise.audit.export import as_text, header
 from equipoise.errors import Conflict, Forbidden, NotFound, Refused
 from equipoise.files import output_file
 from equipoise.service.permissions import Caller, Grant
-from tests.audit.test_conduct import FIXED
+from tests.audit.rules import FIXED
 from tests.designs import OUTCOMES, kind_of_design
 from tests.trials import ROOT, behind_the_guards, design, import_counts, records, run
 

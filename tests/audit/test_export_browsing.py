@@ -7,7 +7,7 @@ import pytest
 from equipoise.errors import Refused
 from equipoise.service.operations import browsing
 from equipoise.service.permissions import Caller
-from tests.audit.test_conduct import FIXED
+from tests.audit.rules import FIXED
 from tests.trials import behind_the_guards, design, import_counts, records, run
 
 
