@@ -1,5 +1,8 @@
 """Alerts, kits and their expiry, a wrong clock, a damaged trial, and the REDCap connector."""
 
+import sqlite3
+from contextlib import closing
+
 from equipoise.errors import Unavailable
 from equipoise.service.trial import Trial
 from tests.daemon.console.visitors import Visitor
@@ -70,6 +73,16 @@ def test_a_doctor_reaches_the_arm_when_the_trials_other_pages_cannot_be_shown(ap
     assert "Emergency unblinding" in as_("site").open("randomize").says
     page = as_("site").fill("unblind", participant="P-1", reason="shock", signature=PASSWORD)
     assert f"Treatment {facts(api.home, trial, 'ParticipantRandomized')[0]['arm']}" in page.says
+
+
+def test_a_doctor_gets_the_arm_once_while_the_database_is_locked(api, trial, as_):
+    arm, given = trial.replay("P-1").arm, {"reason": "shock", "signature": PASSWORD}
+    form = as_("site").open("unblind", id="P-1")
+    with closing(sqlite3.connect(api.home.path / "ledger.db")) as another_writer:
+        another_writer.execute("BEGIN IMMEDIATE")
+        says = as_("site").send(form, **given).says
+        assert f"Treatment {arm}" in says and "could not be logged yet" in says and "are logged" not in says
+        assert arm not in as_("site").send(form, **given).text
 
 
 def test_the_redcap_page_lists_problem_records_and_notices_silence(api, study, clock):
