@@ -76,6 +76,7 @@ def addresses(folder):
         "/verdict": ["id=1"] if status.verdicts else [],
         "/account/revoke-token": [f"id={token}"],
         "/arms": [""],
+        "/analysis/report": [],  # the trial is still recruiting
     }
     usual = [f"id={last}&site={SITES[0]}&name=nurse-{SITES[0]}&role=site&trial={TRIAL}&in={TRIAL}"]
     for page in PAGES:

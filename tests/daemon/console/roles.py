@@ -22,7 +22,8 @@ OPEN_TO = {
     "safety": "safety-unblind",
     "coordinator statistician": "sites/add sites/zone sites/suspend sites/reinstate pause resume upload/outcomes",
     "statistician": "/start amend lift-halt restart end-recruitment close reopen correct-times looks/take upload/draws",
-    READERS: "results closed-report analysis weights.svg looks design log decision audit audit/staff audit/report",
+    READERS: "results closed-report analysis analysis/report "
+    "weights.svg looks design log decision audit audit/staff audit/report",
     "committee": "verdict",
     "statistician auditor": "audit/bundle audit/table",
     "admin": "/accounts /accounts/add /accounts/show /accounts/grant /accounts/revoke /accounts/disable "

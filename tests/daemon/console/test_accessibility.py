@@ -16,7 +16,7 @@ from tests.trials import csv
 # ruff: noqa: F811
 
 ACCOUNT_OF = {grant.role: name for name, grant in demo.ACCOUNTS.items()}
-NOT_PAGES = ("keep-alive", ".svg", "audit/report", "audit/bundle", "audit/table")
+NOT_PAGES = ("keep-alive", ".svg", "/report", "audit/bundle", "audit/table")
 pytestmark = pytest.mark.campaign
 
 

@@ -56,7 +56,8 @@ def test_a_role_gets_its_own_pages_and_each_is_guarded_and_labelled(api, trial, 
     before = records(api.home, trial)
     for path, roles in EXPECTED.items():
         page = visit(api, as_(role), role, path)
-        assert page.status_code == (200 if role in roles else 403), path
+        allowed = 409 if path.endswith("analysis/report") else 200  # the trial is still recruiting
+        assert page.status_code == (allowed if role in roles else 403), path
         assert page.headers["cache-control"] == "no-store"
         policy = page.headers["content-security-policy"]
         assert policy.startswith("default-src 'none'") and "frame-ancestors 'none'" in policy
@@ -130,9 +131,9 @@ def test_trials_that_differ_only_in_their_key_look_alike_on_every_page(tmp_path,
             for path in EXPECTED:
                 if role in EXPECTED[path] or role == "coordinator":
                     page = visit(twin.api, visitor, role, path, "P-01")
+                    # Alerts that were raised at the same instant are listed in any order.
+                    text = " ".join(sorted(page.text.split())) if path.endswith("alerts") else page.text
                     headers = [pair for pair in page.headers.multi_items() if pair[0] != "set-cookie"]
-                    twin.see(
-                        re.sub(r"\b[0-9a-f]{32}\b", "KEY", f"{page.status_code} {unquote(f'{headers} {page.text}')}")
-                    )
+                    twin.see(re.sub(r"\b[0-9a-f]{32}\b", "KEY", f"{page.status_code} {unquote(f'{headers} {text}')}"))
 
     assert_twins_look_alike(tmp_path, masking, tour)

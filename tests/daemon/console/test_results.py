@@ -109,3 +109,19 @@ def test_a_survival_model_is_entered_by_its_two_values_and_shown_by_subgroup(api
 def test_the_logs_account_filter_ignores_letter_case(api, trial, as_):
     as_("coordinator").fill("pause", reason="a drill")
     assert "a drill" in as_("auditor").open("log", actor="COORDINATOR").says
+
+
+def test_the_final_analysis_is_run_and_downloaded_once_recruitment_has_ended(api, as_):
+    """Beta(2, 1) has the mean 2/3, and beats Beta(1, 2) with probability 5/6."""
+    trial, committee = api.start("open", arms=["A", "B"]), as_("committee")
+    with_history(trial, {"A": (1, 1), "B": (0, 1)})
+    assert committee.open("analysis", run=1).status_code == 409
+    trial.end_recruitment("no funds")
+    assert "Provisional." in committee.open("analysis", run=1).says
+    trial.close()
+    page = committee.open("analysis", run=1)
+    says, (link,) = page.says, [tag["href"] for tag in page.document.having("href") if "/report" in tag["href"]]
+    assert "0.6667 0.1581 to 0.9874 0.8333" in says and "Provisional" not in says
+    report = committee.open(link)
+    assert f"The seed is {link.partition('seed=')[2]}," in report.text
+    assert "masked-analysis.html" in report.headers["content-disposition"] and "Participant flow" in report.text

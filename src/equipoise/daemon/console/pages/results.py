@@ -1,22 +1,27 @@
 """What the statistician and the monitoring committee read: results, looks, the closed report and the final analysis."""
 
 import base64
+import re
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 from starlette.responses import Response
 
+from equipoise.analysis import Analysis
 from equipoise.audit.timeline import Timeline
 from equipoise.daemon.console.web.fields import reason
 from equipoise.daemon.console.web.forms import Form, done
 from equipoise.daemon.console.web.paging import ROWS
 from equipoise.daemon.console.web.routing import Answer, PageRequest, Pages, View
+from equipoise.daemon.downloads import HtmlDownload
 from equipoise.design import describe
+from equipoise.errors import Refused
+from equipoise.reports import analysis_tables
+from equipoise.reports.analysis import analysis_report
 from equipoise.reports.regression import regression_plots
 from equipoise.reports.weights import weights_plot
 from equipoise.service.permissions import Action
-from equipoise.trial.views.status import target_report
 
 pages = Pages()
 
@@ -68,11 +73,23 @@ def take_look(request: PageRequest) -> Answer:
 @pages.view("/analysis", Action.READ_UNBLINDED, pool="slow")
 def analysis(request: PageRequest) -> Answer:
     """It re-runs the trial many times, so it starts only when it is asked for."""
-    design, found = request.trial.design(), None
-    if request.query("run"):
-        found = request.trial.analyze(request.query("target") or None, workers=1)
-    targets = {name: target_report(target) for name, target in design.targets.items()}
-    return View("results/analysis.html", "Final analysis", {"analysis": found, "targets": targets})
+    found = _analysis(request) if request.query("run") else None
+    context = {"analysis": found, "targets": list(request.trial.design().targets), "text": analysis_tables}
+    return View("results/analysis.html", "Final analysis", context)
+
+
+@pages.view("/analysis/report", Action.READ_UNBLINDED, under="analysis", pool="slow")
+def download_analysis(request: PageRequest) -> Answer:
+    report = analysis_report(_analysis(request))
+    return HtmlDownload(f"{request.about.id}-analysis.html", lambda file: file.write(report.encode()))
+
+
+def _analysis(request: PageRequest) -> Analysis:
+    """The page passes its seed on to the report, so that the two give the same p-values."""
+    seed = request.query("seed")
+    if not re.fullmatch("[0-9]{0,20}", seed):
+        raise Refused("The seed must be a whole number.")
+    return request.trial.analyze(request.query("target") or None, seed=int(seed) if seed else None, workers=1)
 
 
 def _results(request: PageRequest) -> dict[str, Any]:
