@@ -134,3 +134,15 @@ def test_a_design_like_esett_agrees_with_a_separate_simulation_of_4000_trials(ra
         assert ours == approx(theirs, abs=3 * (theirs * (1 - theirs) * (1 / 4000 + 1 / reps)) ** 0.5)
     for arm, size in zip(found.arms.values(), sizes, strict=True):
         assert arm.mean_participants == approx(size, abs=0.5 + 3 * arm.mean_participants_se * (1 + reps / 4000) ** 0.5)
+
+
+@pytest.mark.campaign
+@pytest.mark.parametrize(("name", "reps"), [("five-arm", 4000), ("four-arm", 20_000), ("utility", 4000)])
+def test_exact_probabilities_give_the_same_operating_characteristics(name, reps):
+    """Both runs have the same participants, so they should agree far better than independent ones."""
+    made, scenario = example(name), EXAMPLES / f"{name}.scenarios.toml"
+    quick, exact = (simulate(made, scenario, reps, seed=1, workers=1, exact=each).results for each in (False, True))
+    for ours, theirs in zip(quick, exact, strict=True):
+        for arm, other in zip(ours.arms.values(), theirs.arms.values(), strict=True):
+            for figure in ("prob_win", "prob_dropped", "mean_participants", "bias"):
+                assert abs(getattr(arm, figure) - getattr(other, figure)) <= 2 * getattr(other, f"{figure}_se") + 1e-3

@@ -11,7 +11,7 @@ from equipoise.design import Design
 from equipoise.errors import Refused
 
 MAX_REPS = 100_000_000
-MOST_TRIALS = 4000
+MOST_TRIALS = 8000
 MOST_PARTICIPANTS = 4_000_000
 """In one batch, which bounds a worker's memory."""
 MOST_FITS, MOST_FITTED = 500, 500_000
@@ -31,10 +31,11 @@ class Batch:
 
 
 def batches(design: Design, reps: int, seed: int, purpose: str) -> Iterator[Batch]:
-    """Large batches are faster, but a run should have enough of them to share out."""
+    """Large batches are faster, the more so the more looks there are. But a run needs enough of them to share out."""
+    looks = design.max_participants // (design.allocation.update_every or design.max_participants)
     cells = sum(len(target.cells) or 3 for target in design.targets.values())
     room = max(design.max_participants, cells * len(design.arms) * (1 + len(design.eligibility)))
-    largest = min(20 * math.isqrt(reps), MOST_TRIALS, max(MOST_PARTICIPANTS // room, 1))
+    largest = min(6 * math.isqrt(reps * max(looks, 10)), MOST_TRIALS, max(MOST_PARTICIPANTS // room, 1))
     if any(target.regression for target in design.targets.values()):
         largest = min(largest, MOST_FITS, max(MOST_FITTED // room, 1))
     count = -(-reps // largest)

@@ -6,7 +6,7 @@ import numpy as np
 
 from equipoise.arrays import Floats, Mask
 from equipoise.design import Design
-from equipoise.models.conjugate import Conjugate, ConjugatePosterior, update, variance_of
+from equipoise.models.conjugate import ConjugatePosterior, update, variance_of
 from equipoise.models.seam import Margin, Posterior, Scope
 from equipoise.simulation.trials import Trials
 from equipoise.simulation.truth import KNOTS, TrueValues
@@ -27,8 +27,7 @@ class Errors:
 
 def final_posterior(trials: Trials) -> Posterior:
     target = trials.design.target
-    model = trials.models[target.name] if target.regression else Conjugate(target)
-    posterior = model.posterior(trials.data(np.arange(trials.roster.trials), [target.name]))
+    posterior = trials.models[target.name].posterior(trials.data(np.arange(trials.roster.trials), [target.name]))
     assert posterior is not None
     return posterior
 

@@ -13,6 +13,7 @@ from equipoise.design import Design
 from equipoise.models.choice import models_of
 from equipoise.simulation.batches import Batch, batches
 from equipoise.simulation.population import draw_cohort
+from equipoise.simulation.screening import screened
 from equipoise.simulation.trials import Asking, Trials, run_to_end
 from equipoise.simulation.variants import binding
 from equipoise.simulation.workers import in_order
@@ -57,7 +58,10 @@ def run_batch(design: Design, scenario: Scenario, batch: Batch, exact: bool, ask
     """Unless the scenario has a committee, every verdict is taken as binding."""
     design = binding(design) if scenario.committee_days is None else design
     cohort = draw_cohort(design, scenario, batch.trials, batch.rng())
-    trials = Trials(design, cohort, models=models_of(design, exact=exact), late_arms=scenario.joins, asking=asking)
+    models = models_of(design, exact=exact)
+    screening = not exact and asking is None  # whoever is asking may care about other bounds than the design's
+    interim = {name: screened(design, model) for name, model in models.items()} if screening else None
+    trials = Trials(design, cohort, models=models, interim_models=interim, late_arms=scenario.joins, asking=asking)
     return run_to_end(trials, scenario.joins, scenario.committee_days or 0.0)
 
 

@@ -60,11 +60,15 @@ class Offers:
                 enough = (drawable[:, subgroup] & self._subsets[restriction]).sum(-1) >= 2
                 self._offer(subgroup * len(self._subsets) + restriction, trials, restriction * enough)
 
-    def set_look(self, result: LookResult, trials: Integers) -> None:
-        """Go on from a look at some trials. Where it failed, the one before it stands."""
-        number, stands = max(self._looks, default=NO_LOOK) + 1, np.flatnonzero(~result.failed)
+    def set_look(self, result: LookResult, trials: Integers, going: Mask) -> None:
+        """Go on from a look at some trials. Where it failed, the one before it stands.
+
+        An earlier look is kept only while a trial that is still going[trial] rests on it.
+        """
+        number, stands = int(self.standing.max()) + 1, np.flatnonzero(~result.failed)
         self.standing[trials[stands]] = number
-        self._looks = {each: look for each, look in self._looks.items() if (self.standing == each).any()}
+        in_use = self.standing[going]
+        self._looks = {each: look for each, look in self._looks.items() if (in_use == each).any()}
         self._looks[number] = result, trials
         for subgroup in result.probabilities if predicted_targets(self._roster.design) else ():
             rows, weights = result.weights(subgroup)

@@ -41,12 +41,14 @@ class Trials:
         *,
         algorithm: Algorithm = LATEST_ALGORITHM,
         models: Mapping[str, Model] | None = None,
+        interim_models: Mapping[str, Model] | None = None,
         late_arms: Collection[str] = (),
         status: ArmStatus | None = None,
         asking: Asking | None = None,
     ) -> None:
         self.design, self.cohort, self.algorithm, self._asking = design, cohort, algorithm, asking
         self.models = models or models_of(design)
+        self._interim_models = interim_models or self.models
         self.roster = roster = Roster(design, cohort)
         self.arms, self.enrolled = roster.arms, roster.enrolled
         """arms[participant, trial] is NOBODY for someone who was not enrolled."""
@@ -110,10 +112,12 @@ class Trials:
         """Draw the arms of the participants up to the place stop[trial], in the trials that are recruiting."""
         while True:
             start = self.roster.next_place
-            until = np.where(self.recruiting, np.clip(stop, start, start + self.room()), start)
+            until = np.where(self.recruiting, np.maximum(np.minimum(stop, start + self.room()), start), start)
             if not (until > start).any():
                 return
             self._assign(until)
+            if not self.design.allocation.max_per_arm:
+                return
 
     def give(self, arm: int) -> None:
         """The next participant of each recruiting trial gets this arm, with no draw."""
@@ -195,7 +199,8 @@ class Trials:
         if not len(trials):
             return
         shape = self.acted.shape[:2]
-        evidence = Evidence(self.design, self.algorithm, self.models, data or self._look_data(trials))
+        models = self.models if final else self._interim_models
+        evidence = Evidence(self.design, self.algorithm, models, data or self._look_data(trials))
         bounds = take(np.broadcast_to(bounds, shape), trials)
         source = self._asking(evidence, trials, bounds) if self._asking else rounded
         result = evaluate_look(evidence, self.status.rows(trials), bounds, final=final, source=source, draws_only=True)
@@ -207,7 +212,7 @@ class Trials:
             self.status.set_rows(trials, result.status)
             self._set_arms(self._note_verdicts(result, trials, np.broadcast_to(decided_at, shape)))
         if result.probabilities:
-            self._offers.set_look(result, trials)
+            self._offers.set_look(result, trials, ~self.ended)
         if not final and (result.probabilities or result.verdicts):
             self._weigh(trials)
 
