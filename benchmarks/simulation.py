@@ -2,8 +2,9 @@
 
     python -m benchmarks.simulation [peers] [designs] [workers] [--exact]
 
-adaptr is used if `Rscript` is on the path and finds it. Without it, its time is estimated from NumPy: one of its trials took as long as 27 (four arms) or
-225 (two arms) estimates of P(best) from 5,000 draws. The exit status is 1 if a target is missed.
+adaptr is used if `Rscript` is on the path and finds it. Without it, its time is estimated from NumPy:
+one of its trials took as long as 27 (four arms) or 225 (two arms) estimates of P(best) from 5,000 draws.
+The exit status is 1 if a target is missed.
 """
 
 import shutil

@@ -18,11 +18,11 @@ def masks(rng, arms):
     return among
 
 
-def worst_error(found, exact, least_share):
+def worst_error(found, exact, least_share, allowed=1):
     """As a share of the tolerance."""
     given = ~np.isnan(found)
     assert given.all(-1).mean() > least_share
-    return (np.abs(found - exact) / approximations.tolerance(exact))[given].max()
+    return (np.abs(found - exact) / (allowed * approximations.tolerance(exact)))[given].max()
 
 
 @pytest.mark.parametrize(("prior", "arms"), [((1, 1), 2), ((0.2, 0.8), 5), ((20, 0.2), 12)])
@@ -54,7 +54,14 @@ def test_dirichlet_comparisons_are_within_their_tolerance(scores, arms):
         rng.dirichlet([2] * len(scores), (ROWS, 1)),
     )
     exact, among = stats.DirichletMean(rng.multinomial(sizes, chances) + 0.25, scores), masks(rng, arms)
-    errors = [worst_error(approximations.dirichlet_best(exact, among), stats.prob_best(exact, among), 0.5)]
+    errors = [
+        worst_error(
+            approximations.dirichlet_best(exact, among),
+            stats.prob_best(exact, among),
+            0.5,
+            approximations.tolerance_share(exact, among),
+        )
+    ]
     for margin in (0, 0.2):
         found = approximations.dirichlet_beats(exact, among, 0, margin)
         errors.append(worst_error(found, stats.prob_exceeds_control(exact, 0, margin, among), 0.3))
@@ -79,6 +86,6 @@ def test_a_screened_probability_is_on_the_same_side_of_each_bound_as_the_exact_o
         (0.1, lambda each: each.best(among, Scope())),
         (0.8, lambda each: each.beats_control(0, Margin(0.02), among, Scope())),
     ):
-        found, true = (ask(model.posterior(data)) for model in (screened(made, exact), exact))
+        found, true = (ask(model.posterior(data)) for model in (screened(made, exact, "interim"), exact))
         assert ((found > bound) == (true > bound)).all()
         assert 1e-5 < np.abs(found - true).max() < 0.021

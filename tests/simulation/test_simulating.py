@@ -16,8 +16,8 @@ FOUR, SCENARIOS = load_design(EXAMPLES / "four-arm.toml"), EXAMPLES / "four-arm.
 WIN = {"when": "best", "above": 0.99, "then": "win"}
 
 
-def result(made, reps=200, **scenario):
-    return simulate(made, Scenario(name="s", **scenario), reps, seed=1, workers=1).results[0]
+def result(made, reps=200, exact=False, **scenario):
+    return simulate(made, Scenario(name="s", **scenario), reps, seed=1, workers=1, exact=exact).results[0]
 
 
 def test_results_are_json_with_the_keys_that_scripts_rely_on():
@@ -96,7 +96,7 @@ def test_recruitment_goes_on_while_a_look_waits_for_follow_up():
 def test_failed_looks_are_counted_and_blocks_go_on(monkeypatch):
     monkeypatch.setattr(stats, "prob_best", lambda _, among: np.full(among.shape, np.nan))
     made = design("AB", allocation=BEST | {"burn_in": 10, "update_every": 50, "block_sizes": [2]})
-    found = result(made, 7, truth={"y": {"A": 0, "B": 1}})
+    found = result(made, 7, exact=True, truth={"y": {"A": 0, "B": 1}})
     assert (found.failed_looks, found.arms["A"].participants.values) == (4 * 7, [100])
 
 
@@ -105,7 +105,7 @@ def test_after_a_failed_look_the_one_before_stands(monkeypatch):
         return np.where(posterior.alpha[:, :1] + posterior.beta[:, :1] == 2, [1.0, 0], np.nan)
 
     monkeypatch.setattr(stats, "prob_best", only_at_first)
-    found = result(design("AB", allocation=BEST | {"update_every": 50}), 7, truth={"y": {"A": 0, "B": 1}})
+    found = result(design("AB", allocation=BEST | {"update_every": 50}), 7, exact=True, truth={"y": {"A": 0, "B": 1}})
     assert (found.failed_looks, found.arms["A"].mean_participants) == (3 * 7, 200)
 
 

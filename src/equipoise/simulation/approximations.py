@@ -101,7 +101,7 @@ def _table(alpha: float, beta: float) -> BetaTable:
     cdfs[:, -1] = 1
     mass, below = np.diff(cdfs), np.maximum((cdfs[:, 1:] + cdfs[:, :-1]) / 2, 1e-7)
     mass[-1], below[-1] = 0, 1
-    return BetaTable(mass, below, mass / below)
+    return BetaTable(mass, below, np.divide(mass, below, dtype=np.float32))
 
 
 @lru_cache(4)
@@ -152,6 +152,14 @@ def dirichlet_best(posterior: DirichletMean, among: Mask) -> Floats:
         shares = (table.weight / below * below.prod(0)).sum(-1).clip(0) * taking_part
         found[rows[wide]] = (shares / shares.sum(0)).T
     return found
+
+
+def tolerance_share(posterior: DirichletMean, among: Mask) -> Floats:
+    """[B, 1]: the share of the tolerance that `dirichlet_best` needs. It is small for nearly normal posteriors."""
+    _, variance, third = Cumulants.of(posterior)
+    nearly_normal = (posterior.alpha.sum(-1) >= 40) & (third**2 < 0.2**2 * variance**3)
+    even = variance.max(-1, where=among, initial=0) <= 2.5**2 * variance.min(-1, where=among, initial=np.inf)
+    return np.where((nearly_normal | ~among).all(-1) & even, 0.3, 1.0)[:, None]
 
 
 def _best_by_cumulants(posterior: DirichletMean, among: Mask, cells: int = 32) -> Floats:

@@ -210,7 +210,7 @@ def _win_chances(cases: Sequence[tuple[Design, Scenario]], purpose: str, runner:
     totals = np.array([[0, 0 if arms.any() else np.nan] for arms in works])
     for place, more in runner.run(tasks):
         totals[place] = totals[place] + more
-    return totals / runner.reps
+    return np.asarray(totals / runner.reps)
 
 
 def _confirmed(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from equipoise.arrays import Floats, Mask
+from equipoise.arrays import Floats, Integers, Mask
 from equipoise.design import Design
 from equipoise.models.conjugate import ConjugatePosterior, update, variance_of
 from equipoise.models.seam import Margin, Posterior, Scope
@@ -32,7 +32,7 @@ def final_posterior(trials: Trials) -> Posterior:
     return posterior
 
 
-def true_means(design: Design, truth: TrueValues, enrolled: Floats) -> Floats:
+def true_means(design: Design, truth: TrueValues, enrolled: Integers) -> Floats:
     """[trial, arm]: over everyone who was enrolled, or in the latest period if the model adjusts for time."""
     time = design.target.regression and design.target.regression.time
     last = enrolled - 1 - ((enrolled - 1) % time.participants / 2 if time and time.participants else 0)
@@ -53,12 +53,12 @@ def errors(trials: Trials, posterior: Posterior, truth: TrueValues, subgroup: in
         means = update(design.target, posterior.tally()).mean
     else:
         means = posterior.estimates(scope).mean
-    off = means - true_means(design, truth, trials.enrolled * 1.0)
+    off = means - true_means(design, truth, trials.enrolled)
     if design.control_index is None:
         return Errors(off)
     true = true_effects(design, truth)
     if isinstance(posterior, ConjugatePosterior):
-        return Errors(off, *_conjugate_effects(design, posterior, true))
+        return Errors(off, *_conjugate_effects(design, ConjugatePosterior(posterior.model, posterior.data), true))
     effects = posterior.effects(scope)
     assert effects is not None
     return Errors(

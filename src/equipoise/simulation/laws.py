@@ -96,7 +96,7 @@ class OrdinalLaw(Law):
             latent = _odds_times(latent, np.exp(shift))
         places = arms if len(drift) == 1 else arms + np.arange(len(drift))[:, None] * len(self.truths)
         first, *others = self._cuts(drift).astype(latent.dtype)
-        level = (latent >= first.take(places)).view(np.uint8)
+        level: Numbers = (latent >= first.take(places)).view(np.uint8)
         for cut in others:
             level += latent >= cut.take(places)
         return level

@@ -59,8 +59,11 @@ def run_batch(design: Design, scenario: Scenario, batch: Batch, exact: bool, ask
     design = binding(design) if scenario.committee_days is None else design
     cohort = draw_cohort(design, scenario, batch.trials, batch.rng())
     models = models_of(design, exact=exact)
-    screening = not exact and asking is None  # whoever is asking may care about other bounds than the design's
-    interim = {name: screened(design, model) for name, model in models.items()} if screening else None
+    interim = models
+    if not exact and asking is None:  # whoever is asking may care about other bounds than the design's
+        interim, models = (
+            {name: screened(design, each, at) for name, each in models.items()} for at in ("interim", "final")
+        )
     trials = Trials(design, cohort, models=models, interim_models=interim, late_arms=scenario.joins, asking=asking)
     return run_to_end(trials, scenario.joins, scenario.committee_days or 0.0)
 

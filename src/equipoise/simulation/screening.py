@@ -20,19 +20,19 @@ from equipoise.simulation import approximations
 from equipoise.stats import DirichletMean
 
 
-def screened(design: Design, model: Model) -> Model:
-    """For interim looks. It is the model itself, unless that has an approximation."""
+def screened(design: Design, model: Model, at: str) -> Model:
+    """For the looks `at` "interim" or "final". It is the model itself, unless that has an approximation."""
     if isinstance(model, Conjugate):
         target = model.target
         if target.model == "dirichlet" or (target.model == "beta" and len(set(target.priors)) == 1):
-            return Screened(model, {when: _bounds(design, target, when) for when in ("best", "beats_control")})
+            return Screened(model, {when: _bounds(design, target, when, at) for when in ("best", "beats_control")})
     return model
 
 
-def _bounds(design: Design, target: Target, when: str) -> list[float]:
+def _bounds(design: Design, target: Target, when: str, at: str) -> list[float]:
     """The allocation's screen and fallback are bounds too."""
     rules, allocation = (
-        [each for each in design.stopping if design.target_of(each) is target and "interim" in each.at],
+        [each for each in design.stopping if design.target_of(each) is target and at in each.at],
         design.allocation,
     )
     bounds = {rule.bound(look) for rule in rules if rule.when == when for look in range(len(rule.looks or [0]))}
@@ -59,7 +59,7 @@ class ScreenedPosterior(ConjugatePosterior):
     bounds: dict[str, list[float]]
     batch_rows: Integers
     ranked: dict[bool, tuple[Mask, Floats]]
-    """The arms that each row of the whole batch was last ranked among, and the answer, since several rules ask the same.
+    """The arms that each row of the batch was last ranked among, and the answer, since several rules ask the same.
 
     The key says whether the question was put to concurrent participants alone.
     """
@@ -80,10 +80,11 @@ class ScreenedPosterior(ConjugatePosterior):
     def _best(self, among: Mask, scope: Scope) -> Floats:
         tally = self.tally(among if scope.concurrent else None)
         if self.model.target.model == "beta":
-            found = approximations.beta_best(*self._counts(tally), among)
+            found, share = approximations.beta_best(*self._counts(tally), among), np.ones(1)
         else:
-            found = approximations.dirichlet_best(self._benefit(tally), among)
-        return self._refined(found, "best", lambda exact, rows, _: exact.best(take(among, rows), scope))
+            benefit = self._benefit(tally)
+            found, share = approximations.dirichlet_best(benefit, among), approximations.tolerance_share(benefit, among)
+        return self._refined(found, share, "best", lambda exact, rows, _: exact.best(take(among, rows), scope))
 
     def beats_control(self, control: int, margin: Margin, among: Mask, scope: Scope) -> Floats:
         if scope.concurrent and not self.data.groups.all():
@@ -97,17 +98,17 @@ class ScreenedPosterior(ConjugatePosterior):
             integrated = exact.beats_control(control, margin, doubtful & take(among, rows), scope)
             return np.where(doubtful, integrated, take(found, rows))
 
-        return self._refined(found, "beats_control", integrate)
+        return self._refined(found, np.ones(1), "beats_control", integrate)
 
     def predicted_win(self, forecast: Forecast, scope: Scope) -> Floats:
         return ConjugatePosterior(self.model, self.data).predicted_win(forecast, scope)
 
     def _refined(
-        self, found: Floats, when: str, integrate: Callable[[ConjugatePosterior, Integers, Mask], Floats]
+        self, found: Floats, share: Floats, when: str, integrate: Callable[[ConjugatePosterior, Integers, Mask], Floats]
     ) -> Floats:
         doubtful = np.isnan(found)
         for bound in self.bounds[when]:
-            doubtful |= np.abs(found - bound) <= approximations.tolerance(np.array(bound))
+            doubtful |= np.abs(found - bound) <= share * approximations.tolerance(np.array(bound))
         if len(rows := np.flatnonzero(doubtful.any(-1))):
             found[rows] = integrate(ConjugatePosterior(self.model, self.data.rows(rows)), rows, take(doubtful, rows))
         return found

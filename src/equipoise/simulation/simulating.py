@@ -8,8 +8,7 @@ from equipoise.design import Design
 from equipoise.errors import Refused
 from equipoise.simulation.batches import Batch, checked_seed, refuse_external
 from equipoise.simulation.results import Simulation
-from equipoise.simulation.running import Progress, Runner, run_batch
-from equipoise.simulation.running import versions as versions
+from equipoise.simulation.running import Progress, Runner, run_batch, versions
 from equipoise.simulation.scenarios import Scenarios, fitting
 from equipoise.simulation.summary import Case, Sums, result_of, summed
 

@@ -84,7 +84,7 @@ class Sums:
 
 def _win_figures(trials: Trials, works: Mask) -> dict[str, Numbers]:
     won = trials.status.won
-    figures = {"prob_win": won.any((1, 2)), "prob_false_win": (won & ~works).any((1, 2))}
+    figures: dict[str, Any] = {"prob_win": won.any((1, 2)), "prob_false_win": (won & ~works).any((1, 2))}
     return figures | {"power": (won & works).any((1, 2))} if works.any() else figures
 
 
@@ -115,7 +115,7 @@ def _moments(values: Numbers) -> Floats:
 
 def _trial_figures(case: Case, trials: Trials, on_arms: Integers) -> dict[str, Numbers]:
     design, enrolled = trials.design, trials.enrolled
-    figures: dict[str, Numbers] = {
+    figures: dict[str, Any] = {
         "mean_participants": enrolled,
         "prob_stopped_early": enrolled < design.max_participants,
         "prob_no_verdict": ~trials.acted.any((1, 2)),
@@ -142,7 +142,8 @@ def _trial_figures(case: Case, trials: Trials, on_arms: Integers) -> dict[str, N
 
 def _arm_figures(case: Case, trials: Trials, on_arms: Integers) -> dict[str, Numbers]:
     """An arm that graduates closes too, but is not dropped."""
-    status, posterior, figures = trials.status, final_posterior(trials), {}
+    status, posterior = trials.status, final_posterior(trials)
+    figures: dict[str, Numbers] = {}
     dropped = trials.ever_open & ~status.open & ~status.won
     by_subgroup = trials.roster.by_subgroup() if trials.design.subgroup_factor else on_arms[:, None]
     for scope, truth in case.truths.items():
@@ -221,7 +222,7 @@ def _arm(case: Case, sums: Sums, scope: int | None, arm: int) -> dict[str, Any]:
             *sums.estimate(f"coverage {scope}", arm),
         )
     return {
-        "truth": float(true_means(design, truth, np.array([1.0 * design.max_participants]))[0, arm]),
+        "truth": float(true_means(design, truth, np.array([design.max_participants]))[0, arm]),
         "works": bool(case.works[:, arm].any() if scope is None else case.works[scope, arm]),
         **sums.fields("mean_participants", f"participants {scope}", arm),
         **sums.fields("prob_win", f"won {scope}", arm),

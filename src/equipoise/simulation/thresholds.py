@@ -116,7 +116,8 @@ def _nearest_misses(design: Design, winning: set[int], scenario: Scenario, exact
 
 def _distances(rule: StoppingRule) -> Floats:
     """Of each of its bounds from certainty."""
-    return np.maximum(np.abs((rule.above is not None) - np.atleast_1d(bound_of(rule))), 1 / PPB)
+    distances: Floats = np.maximum(np.abs((rule.above is not None) - np.atleast_1d(bound_of(rule))), 1 / PPB)
+    return distances
 
 
 def _scaled(design: Design, chosen: Sequence[int], factor: float) -> Design:

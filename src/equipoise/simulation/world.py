@@ -84,7 +84,7 @@ class World(Section):
             days = progress * design.max_participants / (self.accrual_per_day or 1)
             progress = np.sin(2 * np.pi * days / drift.period_days)
         elif drift.shape == "step":
-            progress = 1.0 * (progress >= drift.at)
+            progress = np.where(progress >= drift.at, 1.0, 0.0)
         return drift.change * progress[:, None]
 
     def site_shares(self, design: Design) -> dict[str, float]:

@@ -60,10 +60,10 @@ class Roster:
     def keep(self, some: slice, arms: Numbers, groups: Numbers, joining: Mask | None) -> None:
         """Store the assignments of those who are joining[participant, trial]. None stands for all."""
         where = True if joining is None else joining
-        np.copyto(self.arms[some], arms, "unsafe", where)
+        self.arms[some] = np.where(where, arms.astype(np.int8), self.arms[some])
         if len(self.offered) > 1:
             np.copyto(self.groups[some], groups, "unsafe", where)
-        self.enrolled += some.stop - some.start if joining is None else joining.sum(0)
+        self.enrolled += some.stop - some.start if joining is None else joining.sum(0, np.int32)
 
     def counts(self, some: slice | Integers) -> Mask:
         """[participant, trial]: who is enrolled."""
@@ -87,4 +87,5 @@ class Roster:
     def by_subgroup(self) -> Integers:
         """[trial, subgroup, arm]: the number who are enrolled."""
         some, members = self.so_far(), np.arange(len(self.design.subgroups))[:, None] == self.subgroups
-        return members @ self.by_group(self.counts(some), some)
+        enrolled: Integers = members @ self.by_group(self.counts(some), some)
+        return enrolled

@@ -94,19 +94,18 @@ class Trials:
 
     @property
     def failed_looks(self) -> Integers:
-        return self._failed_looks + self._offers.failures
+        return np.asarray(self._failed_looks + self._offers.failures)
 
     def weights(self) -> Integers:
         """[trial, arm]: those of the next adaptive or fixed draw, in the first subgroup and with no restriction."""
-        return self._offers.weights[0].T.copy()
+        return np.array(self._offers.weights[0].T)
 
     def room(self) -> Integers | int:
         """[trial]: how many participants can surely be enrolled before an arm is full."""
         if not self.design.allocation.max_per_arm:
             return self.roster.size
         left = np.array(self.design.max_per_arm) - self._on_arm
-        room: Integers = left.min(-1, where=self.open & (left > 0), initial=self.roster.size).astype(np.int64)
-        return room
+        return np.array(left.min(-1, where=self.open & (left > 0), initial=self.roster.size), np.int64)
 
     def enrol(self, stop: Integers | int) -> None:
         """Draw the arms of the participants up to the place stop[trial], in the trials that are recruiting."""

@@ -36,7 +36,8 @@ def arrived_by(days: Floats, today: Floats) -> Integers:
 
 def at_places(days: Floats, places: Integers) -> Floats:
     """days[participant, trial] at places[trial], or at the nearest place that there is."""
-    return np.take_along_axis(days, places.clip(0, len(days) - 1)[None], 0)[0]
+    found: Floats = np.take_along_axis(days, places.clip(0, len(days) - 1)[None], 0)[0]
+    return found
 
 
 class Tally(ABC):
