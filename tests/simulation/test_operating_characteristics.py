@@ -141,6 +141,10 @@ def test_a_design_like_esett_agrees_with_a_separate_simulation_of_4000_trials(ra
 def test_exact_probabilities_give_the_same_operating_characteristics(name, reps):
     """Both runs have the same participants, so they should agree far better than independent ones."""
     made, scenario = example(name), EXAMPLES / f"{name}.scenarios.toml"
+    if name == "utility":
+        truth = {"response": [0.3, 0.4, 0.45], "toxicity": [0.05, 0.06, 0.2]}
+        by_arm = {outcome: dict(zip(made.arms, rates, strict=True)) for outcome, rates in truth.items()}
+        scenario = Scenario(name="s", truth=by_arm, accrual_per_day=2)
     quick, exact = (simulate(made, scenario, reps, seed=1, workers=1, exact=each).results for each in (False, True))
     for ours, theirs in zip(quick, exact, strict=True):
         for arm, other in zip(ours.arms.values(), theirs.arms.values(), strict=True):
