@@ -164,6 +164,8 @@ def test_a_key_that_is_accepted_changes_the_words(edits):
         ({"outcomes.grade.scores": [0, 3, 1]}, "outcomes.grade.scores"),
         (stopping(when="best", below=0.4, then="drop"), "stopping[1].below"),
         (modelled(), "allocation.target"),
+        (modelled(time={"participants": 150, "scale": 0.25}), "outcomes.response.model.time"),
+        ({"covariates": {"mass": {"unit": "kg", "range": [30, 200], "centre": 75, "scale": 15}}}, "covariates.mass"),
         ({"allocation.target": "toxicity"}, "allocation.target"),
         ({"allocation.max_per_arm": 99}, "allocation.max_per_arm"),
         ({"allocation.max_per_arm": {"C": 99}}, "allocation.max_per_arm"),

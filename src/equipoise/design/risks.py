@@ -14,7 +14,8 @@ REGRESSION_ACCURACY = 0.0001
 def cautions(design: Design) -> list[str]:
     """Each is "key: what could go wrong"."""
     adaptive = _adaptive(design) if design.allocation.adaptive else ()
-    return [*adaptive, *_predictable(design), *_size(design), *_stopping(design), *_outcomes(design), *_priors(design)]
+    others = _predictable, _size, _stopping, _outcomes, _priors, _models
+    return [*adaptive, *(caution for part in others for caution in part(design))]
 
 
 def _adaptive(design: Design) -> Iterator[str]:
@@ -128,12 +129,26 @@ def _priors(design: Design) -> Iterator[str]:
     for name, target in design.targets.items():
         weight = max((prior_weight(target, prior) for prior in target.priors), default=0)
         if weight > max(4, 0.05 * design.max_participants / len(design.arms)):
-            key = "utility" if name == "utility" else key_of("outcomes", name)
+            key = _target_key(name)
             remedy = "; { total = 1 } spreads the weight of one participant over all the levels"
             yield (
                 f"{key}.prior: weighs as much as {number(weight, 3)} participants on an arm, which pulls a smaller arm "
                 f"further than a larger one{remedy if target.model == 'dirichlet' else ''}"
             )
+
+
+def _models(design: Design) -> Iterator[str]:
+    models = {name: target.regression for name, target in design.targets.items() if target.regression}
+    for name, model in models.items():
+        if model.time and (model.time.participants or 0) > design.max_participants / 3:
+            yield f"{_target_key(name)}.model.time: has so few periods that a drift within them can pass for an effect"
+    for name in design.covariates:
+        if not any(name in model.adjust for model in models.values()):
+            yield f"{key_of('covariates', name)}: is recorded, but no model has it in adjust"
+
+
+def _target_key(name: str) -> str:
+    return "utility" if name == "utility" else key_of("outcomes", name)
 
 
 def _outcomes(design: Design) -> Iterator[str]:
