@@ -94,7 +94,7 @@ class Integral:
             noise = np.maximum((weights**2).sum(1) - 1 / now, 0)
             return statistic(_values(drawn, places, quantity), weights), np.sqrt(noise) / self.accuracy.relative
 
-        return self._refine(len(rows), max(self.accuracy.first_effort, 1024), effort, estimate)
+        return self._refine(len(rows), max(self.accuracy.first_effort, 512), effort, estimate)
 
     def sample(self, rows: Indices, effort: int, function: Function | None = None) -> tuple[Sample, Indices]:
         """A sample that has these rows, and their places in it. The first draws are made for the whole batch."""

@@ -16,7 +16,7 @@ from equipoise.stats.posteriors import Floats
 
 CHUNK = 2**18
 """Work goes in pieces of about this many numbers, which stay in the processor's cache."""
-HOLD_FROM = 2**10
+HOLD_FROM = 2**11
 """The effort from which each draw is also weighted with the effects held. See `Sample.normal_weights`."""
 REFIT_FROM = 2**16
 """The effort from which the quadratic is fitted again at each node, for spreads far from their central values."""
