@@ -146,7 +146,7 @@ def test_a_logged_effort_that_no_fit_could_have_spent_is_not_repeated(effort):
     assert audit.fits() == [fit]
 
 
-LOGGED = {'binary': 0.767792, 'continuous': 0.701232, 'ordinal': 0.676695, 'time_to_event': 0.410405}
+LOGGED = {"binary": 0.767792, "continuous": 0.701232, "ordinal": 0.676695, "time_to_event": 0.410405}
 
 
 @pytest.mark.parametrize("kind", OUTCOMES)

@@ -194,6 +194,7 @@ def _normal_values(
     loadings = contrasts[varying] @ drawn.effect_root[places]
     root = np.zeros((len(places), nodes, len(contrasts), points.shape[1]), drawn.values.dtype)
     root[:, :, varying] = cholesky(loadings @ loadings.mT)[..., ::-1]
+    root *= drawn.reflections[places, None, None, -points.shape[1] :]
     mean = (contrasts @ drawn.effect_mean[places].mT).astype(drawn.values.dtype)
     for some, at in pieces(len(places), nodes, len(contrasts) * draws // nodes):
         values = transform(root[some, at], points[at])

@@ -16,6 +16,8 @@ from equipoise.stats.posteriors import Floats
 
 CHUNK = 2**18
 """Work goes in pieces of about this many numbers, which stay in the processor's cache."""
+REFLECT_BELOW = 2**14
+"""Under this effort, which only a simulation uses, each row reflects the points in its own way."""
 HOLD_FROM = 2**11
 """The effort from which each draw is also weighted with the effects held. See `Sample.normal_weights`."""
 REFIT_FROM = 2**16
@@ -43,6 +45,8 @@ class Sample:
     """[B, node, spread]"""
     effect_mean: Floats
     effect_root: Floats
+    reflections: Reals
+    """[B, coefficient]: 1 or -1. Each row's points were multiplied by these."""
 
 
 class _Piece(NamedTuple):
@@ -92,6 +96,7 @@ def sample(problem: Problem, approximation: Approximation, effort: int, summary:
     draws, caution = effort // nodes, min(0.03 * (effort / 256) ** 0.35, 0.5)
     points = _points(problem, nodes, effort, 0.0 if family.exact else caution)
     spreads, log_node_prior = _nodes(problem, approximation, nodes, caution / 2)
+    reflections = _reflections(problem) if effort < REFLECT_BELOW else np.ones((rows, coefficients), np.float32)
     skew = family.skew(problem, approximation.quadratic.centre) if family.skewed else None
     # In single precision, a log likelihood's rounding error is about 1e-7 for each participant.
     dtype = np.float32 if not family.exact and problem.total.sum(1).max() < 50_000 else np.float64
@@ -100,6 +105,8 @@ def sample(problem: Problem, approximation: Approximation, effort: int, summary:
     per_node = (cells + coefficients) * draws + coefficients * (coefficients + problem.sites)
     for some, at in pieces(rows, nodes, max(per_node, refit * CHUNK // nodes)):
         part, quadratic, piece = problem.take(some), approximation.quadratic.take(some), points.at(at)
+        if effort < REFLECT_BELOW:
+            piece = piece._replace(coefficients=piece.coefficients * reflections[some, None, :, None])
         if skew:
             piece = _skewed(piece, Histogram(skew.edges[some], skew.mass[some]))
         if hold:
@@ -135,6 +142,19 @@ def sample(problem: Problem, approximation: Approximation, effort: int, summary:
         spreads=spreads,
         effect_mean=mean,
         effect_root=root,
+        reflections=reflections,
+    )
+
+
+def _reflections(problem: Problem) -> Reals:
+    """Signs that depend on a row's data in no orderly way.
+
+    If every simulated trial used the very same points, their small errors would favour the same arms every time.
+    """
+    coefficients = problem.x.shape[-1]
+    sums = (problem.total[:, None] @ problem.x)[:, 0] @ np.sqrt(np.arange(2, coefficients + 2))
+    return np.where(np.sin(97 * sums[:, None] * np.arange(1, coefficients + 1) ** 1.5 + 1) > 0, 1, -1).astype(
+        np.float32
     )
 
 
@@ -160,7 +180,7 @@ def _with_effects_held(piece: _Piece, effects: slice) -> _Piece:
     held[..., effects, :] = 0
     log_density = piece.log_density + (piece.coefficients[..., effects, :] ** 2).sum(-2) / 2
     copies = _Piece(held, piece.sites, log_density)
-    return _Piece(*(np.concatenate(pair, -1) for pair in zip(piece, copies, strict=True)))
+    return _Piece(*(np.concatenate(np.broadcast_arrays(*pair), -1) for pair in zip(piece, copies, strict=True)))
 
 
 def _nodes(problem: Problem, approximation: Approximation, nodes: int, wide_share: float) -> tuple[Floats, Floats]:
@@ -179,10 +199,10 @@ def _nodes(problem: Problem, approximation: Approximation, nodes: int, wide_shar
 def _skewed(piece: _Piece, skew: Histogram) -> _Piece:
     """Moves the baseline's points from the normal's quantiles to the same quantiles of `skew`."""
     rows, baseline, _ = skew.mass.shape
-    nodes, _, draws = piece.coefficients.shape
-    z = piece.coefficients[:, :baseline].swapaxes(0, 1).reshape(baseline, -1).astype(np.float64)
+    nodes, size, draws = piece.coefficients.shape[-3:]
+    points = np.array(np.broadcast_to(piece.coefficients, (rows, nodes, size, draws)))
+    z = points[:, :, :baseline].swapaxes(1, 2).reshape(rows, baseline, -1).astype(np.float64)
     moved, log_density = skew.quantiles(np.clip(special.ndtr(z), 1e-12, 1 - 1e-12))
-    points = np.repeat(piece.coefficients[None], rows, 0)
     points[:, :, :baseline] = moved.reshape(rows, baseline, nodes, draws).swapaxes(1, 2)
     change = (log_density + z**2 / 2).sum(1).reshape(rows, nodes, draws)
     return _Piece(points, piece.sites, piece.log_density + change)
