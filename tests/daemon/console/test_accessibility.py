@@ -17,6 +17,28 @@ from tests.trials import csv
 
 ACCOUNT_OF = {grant.role: name for name, grant in demo.ACCOUNTS.items()}
 NOT_PAGES = ("keep-alive", ".svg", "/report", "audit/bundle", "audit/table")
+SURVIVAL = b"""
+id = "survival"
+title = "Survival in two subgroups"
+arms = ["a", "b"]
+control = "a"
+max_participants = 100
+sites = ["main"]
+masking = "open"
+strata.stage = ["x", "y"]
+allocation = { rule = "best", target = "death", min_share = 0.1, burn_in = 20, update_every = 50 }
+
+[outcomes.death]
+type = "time_to_event"
+better = "higher"
+follow_up_days = 90
+assess_every_days = 1
+model.intercept = { mean = -5, sd = 2 }
+model.effect = { mean = 0, sd = 1 }
+model.adjust = { stage = 1 }
+model.subgroups = { by = "stage", sd = 0.5 }
+model.time = { participants = 20, sd = 0.1 }
+"""
 pytestmark = pytest.mark.campaign
 
 
@@ -90,3 +112,28 @@ def test_the_pages_that_only_a_form_leads_to(page, served):
     for path in ("arms?site=leeds", "analysis?run=1"):
         visit("statistician", path)
         assert_accessible(page)
+
+
+def test_starting_a_trial_and_the_plots_of_its_regression(page, served):
+    Accounts(served).grant(served.owner, "statistician", Grant("statistician", "survival"), before_start=True)
+    password = served.passwords["statistician"]
+    sign_in(page, served.url, "statistician", password)
+    follow(page, "Trials")
+    follow(page, "Start survival")
+    page.get_by_label("Design file").set_input_files({"name": "d", "mimeType": "text/plain", "buffer": SURVIVAL})
+    press(page, "Read it back")
+    assert_accessible(page)
+    page.get_by_label("Your password").fill(password)
+    press(page, "Sign and start")
+    rows = [
+        (f"H-{n + 1}", "main", "ab"[n % 2], "xy"[n // 2 % 2], int(n % 3 > 0), 5 + n, "2020-01-01") for n in range(40)
+    ]
+    served.trial("survival").import_history(
+        csv(("participant", "site", "arm", "stage", "death", "death_days", "randomized_at"), *rows)
+    )
+    follow(page, "Results")
+    assert (
+        page.evaluate("[...document.querySelectorAll('figure img')].map((plot) => plot.naturalWidth > 0)") == [True] * 3
+    )
+    assert_accessible(page)
+    assert page.problems == []

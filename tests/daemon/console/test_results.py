@@ -97,6 +97,7 @@ def test_a_survival_model_is_entered_by_its_two_values_and_shown_by_subgroup(api
     assert "Death Yes Death_days 45 days" in nurse.send(half, **{"values.death_days": "45"}).says
     trial.record_outcomes("P-3", {"death": 0, "death_days": 60})
     page = as_("committee").open("results")
+    assert "Death the target; a longer time to it is better" in page.says
     assert "Subgroup: stage 2" in page.says and f"Hazard ratio against {ARMS[1]}" in page.says
     plots = [
         base64.b64decode(tag["src"].partition(",")[2]) for tag in page.document.having("src") if "base64" in tag["src"]

@@ -10,15 +10,14 @@ from starlette.responses import Response
 
 from equipoise.analysis import Analysis
 from equipoise.audit.timeline import Timeline
+from equipoise.daemon import downloads
 from equipoise.daemon.console.web.fields import reason
 from equipoise.daemon.console.web.forms import Form, done
 from equipoise.daemon.console.web.paging import ROWS
 from equipoise.daemon.console.web.routing import Answer, PageRequest, Pages, View
-from equipoise.daemon.downloads import HtmlDownload
 from equipoise.design import describe
 from equipoise.errors import Refused
 from equipoise.reports import analysis_tables
-from equipoise.reports.analysis import analysis_report
 from equipoise.reports.regression import regression_plots
 from equipoise.reports.weights import weights_plot
 from equipoise.service.permissions import Action
@@ -80,8 +79,7 @@ def analysis(request: PageRequest) -> Answer:
 
 @pages.view("/analysis/report", Action.READ_UNBLINDED, under="analysis", pool="slow")
 def download_analysis(request: PageRequest) -> Answer:
-    report = analysis_report(_analysis(request))
-    return HtmlDownload(f"{request.about.id}-analysis.html", lambda file: file.write(report.encode()))
+    return downloads.analysis_report(request.trial, _analysis(request))
 
 
 def _analysis(request: PageRequest) -> Analysis:
