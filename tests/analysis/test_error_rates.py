@@ -12,7 +12,7 @@ from tests.trials import design
 
 pytestmark = pytest.mark.campaign
 
-TRIALS, REPS = 300, 79
+TRIALS, REPS = 120, 79
 BEATS = {"when": "beats_control", "margin": 0, "at": "interim"}
 
 

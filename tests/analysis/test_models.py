@@ -9,10 +9,15 @@ from equipoise.allocation.draw import ticket
 from equipoise.analysis.history import History
 from equipoise.analysis.rerun import rerun
 from equipoise.analysis.script import script_of
+from equipoise.design import load_design
 from equipoise.errors import CannotRandomize
+from equipoise.intake import Reading
+from equipoise.reports.analysis import analysis_report
 from tests.analysis.studies import BLOCKS, enrol
-from tests.trials import design
+from tests.trial.test_regression import HEPARIN, REAL
+from tests.trials import SHARED_DATA, design, needs_real_data
 
+OTHER_REAL = [name for name in REAL if name != "veteran"]
 MODEL = {"intercept": {"mean": 0, "sd": 2}, "effect": {"mean": 0, "sd": 1}}
 RULE = {"burn_in": 12, "block_sizes": [2], "update_every": 12, "min_share": 0.1}
 AGE = {"age": {"unit": "years", "range": [0, 120], "centre": 60, "scale": 10}}
@@ -131,3 +136,20 @@ def test_a_promoted_arm_is_compared_with_the_others_too(home):
         enrol(home, trial, count, lambda _, arm: arm == "B")
     found = [(each.arm, each.versus, each.standard.outcomes) for each in trial.analyze(reps=9).contrasts]
     assert found == [("B", "A", 8), ("C", "A", 8), ("C", "B", 16)]
+
+
+@needs_real_data
+@pytest.mark.parametrize("name", ["veteran", *(pytest.param(each, marks=pytest.mark.campaign) for each in OTHER_REAL)])
+def test_real_trials_have_the_reference_probabilities_and_a_report(name, home):
+    file, columns, expected = REAL[name]
+    made = load_design(SHARED_DATA.parent / "designs" / "models" / f"{name}.toml")
+    lines = (SHARED_DATA / file).read_bytes().splitlines(keepends=True)[: 401 if name == "ist-ordinal" else None]
+    trial = home.start_trial(made)
+    trial.import_history(b"".join(lines), Reading(columns, recode={"arm": {"H": "M"}} if columns is HEPARIN else {}))
+    trial.end_recruitment("Enough")
+    found = trial.analyze(reps=9, workers=1)
+    for level, (best, _, _) in expected.items():
+        results = found.subgroups[level] if level else found
+        assert [arm.prob_best for arm in results.arms.values()] == pytest.approx(best, abs=0.008)
+        assert all(each.posterior.measures and each.standard.estimates and each.p_values for each in results.contrasts)
+    assert "Forest plot" in analysis_report(found)
