@@ -15,7 +15,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 import equipoise
 from equipoise.design import checked_design
 from equipoise.errors import CannotRandomize, Conflict, NotFound
-from equipoise.service.nightly.snapshot import encoded_parts
+from equipoise.service.nightly.state_digests import encoded_parts
 from tests.designs import KINDS, VALUES, kind_of_design
 from tests.trials import Clock, assert_sound, csv
 

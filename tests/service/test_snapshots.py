@@ -6,7 +6,7 @@ import pytest
 
 import equipoise
 from equipoise.service.home import upgrade_database
-from equipoise.service.nightly.snapshot import encoded_parts
+from equipoise.service.nightly.state_digests import encoded_parts
 from equipoise.service.store import snapshots
 from tests.designs import KINDS, kind_of_design
 from tests.service.test_slow_work import with_a_regression

@@ -16,7 +16,7 @@ from equipoise.service.home import Home
 from equipoise.service.nightly.inspection import Inspection, InspectionRequest, inspect
 from equipoise.service.nightly.notices import FAULTS, Detail
 from equipoise.service.nightly.runs import lost_runs
-from equipoise.service.nightly.snapshot import digests, encoded_parts
+from equipoise.service.nightly.state_digests import digests, encoded_parts
 from equipoise.service.stock import sites_short_of_kits
 from equipoise.service.store.checkpoints import kept_checkpoints, take_checkpoint
 from equipoise.service.store.clock import SystemClock
@@ -59,7 +59,7 @@ def clock_gap(home: Home, last_run_at: datetime | None) -> list[Detail]:
 
 
 def missing_trials(home: Home) -> list[Detail]:
-    """The notes are listed first, since a trial is in the database before it has one."""
+    """Trials that heads/ names and the database lacks. heads/ is read first, so a trial that is starting is not one."""
     noted = {path.name for path in (home.path / "heads").glob("[!.]*") if path.stat().st_size}
     advice = "Put the right database in place. If the trial is truly gone, move this file out of the home: heads/"
     return [Detail(trial, "missing-trial", advice + trial) for trial in sorted(noted - set(home.trial_ids()))]
@@ -151,7 +151,7 @@ class TrialCheck:
         self.audited = inspection.events
         for warning in inspection.warnings:
             if warning.seq > self._audited_before:
-                self._note(warning.kind, _worded(warning))
+                self._note(warning.kind, _sentence(warning))
         if inspection.overdue:
             self._note("overdue", f"Participants with an overdue outcome: {inspection.overdue:,}.", inspection.overdue)
         faults = [*inspection.findings, *inspection.access_faults]
@@ -161,7 +161,7 @@ class TrialCheck:
         finally:  # a log may be too damaged to take the halt
             for fault in faults:
                 kind = "access-log" if fault.kind in ("access", "stream") else "integrity"
-                self._note("acknowledged" if fault.name in acknowledged else kind, _worded(fault))
+                self._note("acknowledged" if fault.name in acknowledged else kind, _sentence(fault))
 
     def _halt_for(self, faults: list[Finding]) -> set[str]:
         """Halt the trial for any new fault, and return the names of those that someone has signed for."""
@@ -231,5 +231,5 @@ class TrialCheck:
             self._note("checkpoint", str(refusal))
 
 
-def _worded(finding: Finding) -> str:
+def _sentence(finding: Finding) -> str:
     return f"Event {finding.seq}: {finding.message}"

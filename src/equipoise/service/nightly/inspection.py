@@ -19,7 +19,7 @@ from equipoise.ledger.chain import broken_links
 from equipoise.ledger.checkpoint import Checkpoint
 from equipoise.ledger.store import Ledger
 from equipoise.service.blinded import OutcomeClock
-from equipoise.service.nightly.snapshot import digests, encoded_parts
+from equipoise.service.nightly.state_digests import digests, encoded_parts
 from equipoise.trial.state.projection import Finding, Projection, stream_of
 
 MOST_EVENTS_IN_PROCESS = 1000

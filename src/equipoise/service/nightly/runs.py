@@ -85,7 +85,7 @@ def has_run(home: Home, day: date) -> bool:
 
 
 class Claim:
-    """The right to run a day's check. It lapses unless it is renewed, so a crash holds nobody up for long."""
+    """A lease on one day's check. It expires unless it is renewed, so another node can take over after a crash."""
 
     def __init__(self, home: Home, day: date) -> None:
         self._home, self._day = home, day

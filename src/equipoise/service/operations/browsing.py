@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import ColumnElement, Text, cast, select
+from sqlalchemy import Text, cast, select
 
 from equipoise.audit.timeline import Sample, Timeline
 from equipoise.errors import Refused
@@ -15,6 +15,7 @@ from equipoise.ledger.envelope import Actor
 from equipoise.ledger.statements import events as table
 from equipoise.service.operations.context import TrialContext
 from equipoise.service.permissions import Action
+from equipoise.service.store.search import Condition, as_stored, holding
 from equipoise.trial import events as ev
 from equipoise.trial.text import folded
 
@@ -71,9 +72,9 @@ def events(
             return by_actor and (type or event.type) == event.type and participant in (None, event.participant)
 
         members = {"participant": participant, "type": type}
-        texts = [table.c.body.contains(_member(*pair), autoescape=True) for pair in members.items() if pair[1]]
+        texts = [holding(**{name: value}) for name, value in members.items() if value]
         if actor and actor.isascii():  # SQLite ignores the case of ASCII letters only
-            texts.append(table.c.body.icontains(_member("name", actor), autoescape=True))
+            texts.append(table.c.body.icontains(as_stored(name=actor), autoescape=True))
         found = list(islice(_search(trial, known.seq if known else 1, last, texts, fits, limit + 1), limit + 1))
     trial.log_read("event log", known.id if known else None)
     return EventPage(found[:limit], found[limit - 1].seq if len(found) > limit else None)
@@ -96,29 +97,24 @@ def _search(
     trial: TrialContext,
     first: int,
     last: int,
-    holding: list[ColumnElement[bool]],
+    conditions: list[Condition],
     fits: Callable[[LoggedEvent], bool],
     page: int,
 ) -> Iterator[LoggedEvent]:
-    """The database finds the bodies that meet the conditions in `holding`, and `fits` checks each one."""
+    """The database finds the bodies that meet the conditions, and `fits` checks each one."""
     while last >= first:
         low = max(first, last - SEARCH_WINDOW + 1)
-        rows = _select(trial, table.c.seq.between(low, last), *holding, limit=page)
+        rows = _select(trial, table.c.seq.between(low, last), *conditions, limit=page)
         yield from filter(fits, (_logged(*row) for row in rows))
         last = (rows[-1][0] if len(rows) == page else low) - 1
 
 
-def _select(trial: TrialContext, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Any]:
+def _select(trial: TrialContext, *conditions: Condition, limit: int | None = None) -> list[Any]:
     """Records, the newest first."""
     query = select(table.c.seq, cast(table.c.body, Text), cast(table.c.hash, Text))
     query = query.where(table.c.stream == trial.log.stream, *conditions).order_by(table.c.seq.desc()).limit(limit)
     with trial.log.ledger.connected() as connection:
         return list(connection.execute(query))
-
-
-def _member(name: str, value: str | None) -> str:
-    """As it is spelled in a stored body."""
-    return msgspec.json.encode({name: value}).decode()[1:-1]
 
 
 def _logged(seq: int, body: str, digest: str) -> LoggedEvent:

@@ -18,6 +18,7 @@ from equipoise.service.permissions import Action
 from equipoise.service.store.doubt import doubt_about, joined
 from equipoise.service.store.late_records import LateLookUp
 from equipoise.service.store.pending_write import Stored, earlier_seq
+from equipoise.service.store.trial_log import state_of
 from equipoise.trial.commands import supply
 from equipoise.trial.events import Kit, KitReplaced, TrialFact, decode
 from equipoise.trial.state.trial_state import TrialState
@@ -75,7 +76,8 @@ def look_up(trial: TrialContext, number: str, *, by_id: bool = False) -> Dispens
     trial.require(action)
     with suppress(Unavailable):
         trial.log.check()  # finds out whether the database was restored
-    with trial.log.projection() as projection, trial.log.current() as state:
+    with trial.log.projection() as projection:
+        state = state_of(projection)
         named = {"id": trial.participant(state, action, number)} if by_id else trial.matches(state, action, number)
         found = named.get("number") or next(iter(named.values()))
         answer = Dispensing(

@@ -15,7 +15,7 @@ from sqlalchemy import or_
 from equipoise.ledger.chain import Record, link_fault
 from equipoise.ledger.store import Ledger
 from equipoise.service.store.doubt import RECORD_DAMAGED, doubt_from
-from equipoise.service.store.search import Condition, holding, records_where, text_like
+from equipoise.service.store.search import Condition, holding, of_type_beginning, records_where, text_like
 from equipoise.trial import events as ev
 from equipoise.trial.names import Names, search_key
 from equipoise.trial.text import folded
@@ -67,14 +67,13 @@ class AssignmentSearch:
     def _search(self, pattern: str) -> dict[MatchedBy, StoredAssignment]:
         gives_code = holding(type="ParticipantRandomized") | holding(type="KitReplaced")
         has_digits = or_(*(text_like(self._ledger, member, pattern) for member in ("participant", "number", "kit")))
-        halts_or_lifts = or_(*(holding(type=kind.__name__) for kind in get_args(HaltOrLift)))
         named = {by: Names[StoredAssignment]() for by in get_args(MatchedBy)}
         self._halts_and_lifts, key = [], _without_any_zero(self._given)
 
         def is_near(name: str | None) -> bool:
             return name is not None and _without_any_zero(name) == key
 
-        for record, data in self._events((gives_code & has_digits) | halts_or_lifts):
+        for record, data in self._events((gives_code & has_digits) | of_type_beginning("Trial")):
             codes, assignment = {}, None
             if isinstance(data, ev.ParticipantRandomized):
                 codes = {"id": data.participant, "number": data.number, "kit": data.kit}
@@ -101,7 +100,7 @@ class AssignmentSearch:
 
 def _readable(records: list[Record]) -> Iterator[tuple[Record, ev.TrialFact]]:
     for record in records:
-        with suppress(DecodeError):
+        with suppress(DecodeError, RecursionError):
             yield record, ev.decode(record[1]).data
 
 

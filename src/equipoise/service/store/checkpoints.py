@@ -10,7 +10,7 @@ from equipoise.errors import Conflict, Refused, Unavailable
 from equipoise.files import write_whole
 from equipoise.ledger.checkpoint import Checkpoint, issue
 from equipoise.service.alerts import Alert, enqueue
-from equipoise.service.store.trial_log import TrialLog
+from equipoise.service.store.trial_log import TrialLog, state_of
 from equipoise.trial.keyring import Keyring
 
 
@@ -29,10 +29,11 @@ def take_checkpoint(log: TrialLog, keyring: Keyring, folder: Path) -> Checkpoint
     """Sign the heads of the trial's log, its access log, the accounts' history and the sign-ins."""
     others = covered_heads(log.ledger, log.trial)
     log.check()
-    with log.current() as state, log.projection() as projection:
+    with log.projection() as projection:
+        state = state_of(projection)
         if state.halts:
             raise Conflict(
-                "The trial is halted, so its log is not vouched for. Resume or recover it first.", code="halted"
+                "The trial is halted, so no checkpoint can be signed. Resume or recover it first.", code="halted"
             )
         seed = keyring.signing_seed(state.public_key)
         if seed is None:

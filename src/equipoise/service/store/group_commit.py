@@ -1,4 +1,4 @@
-"""Letting many threads share one query or one durable commit, which costs little more than doing it for one."""
+"""Sharing one query or one commit among many threads, which costs little more than doing it for one."""
 
 import threading
 from collections.abc import Callable, Sequence

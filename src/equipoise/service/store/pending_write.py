@@ -46,7 +46,7 @@ class PendingWrite:
             self._add(SYSTEM.actor(None, self.now), halt)
 
     def run(self, caller: Caller, action: Action | None, command: Command) -> Changes | Refused:
-        """A refusal is returned if the command stored nothing, and is raised if the whole write must be undone."""
+        """Returns a refusal if the command added no event. Raises it otherwise, so that the whole write is undone."""
         changes: Counter[str] = Counter()
         last: ev.Event | None = None
 

@@ -13,9 +13,18 @@ _SEPARATOR = "\x1e"
 """JSON never holds this character unescaped."""
 
 
+def as_stored(**members: str) -> str:
+    """These members of a JSON object, as an event's stored text spells them."""
+    return msgspec.json.encode(members).decode()[1:-1]
+
+
 def holding(**members: str) -> Condition:
     """The event's JSON has these members side by side. SQLite ignores letter case."""
-    return events.c.body.contains(msgspec.json.encode(members).decode()[1:-1], autoescape=True)
+    return events.c.body.contains(as_stored(**members), autoescape=True)
+
+
+def of_type_beginning(start: str) -> Condition:
+    return events.c.body.contains(f'"type":"{start}')
 
 
 def text_like(ledger: Ledger, member: str, pattern: str) -> Condition:

@@ -20,7 +20,7 @@ UNDER_ANY_CLOCK = (
     ev.TrialReopened,
     ev.TimesCorrected,
 )
-"""Events that safety needs at once, and those that put a wrong time right."""
+"""The events that are stored even if the clock is behind: those that safety needs, and those that correct times."""
 
 
 def require_clock(state: TrialState, now: datetime, data: ev.TrialFact) -> None:

@@ -50,7 +50,7 @@ def planned_history(state: TrialState, now: datetime, rows: Rows[HistoryRow]) ->
 
 
 def enter_manual(state: TrialState, now: datetime, row: HistoryRow, reason: str) -> Iterator[ev.TrialFact]:
-    """An assignment that was made by hand during an outage. It happened, so no limit or pause refuses it."""
+    """Record an assignment that was made by hand. It has been made, so the sample size and a pause do not apply."""
     fact = _Batch(state, now, "manual", clean_reason(reason)).assignment(row)
     if fact:
         require_unlocked(state)

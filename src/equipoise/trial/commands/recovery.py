@@ -72,7 +72,7 @@ def recover(
     *,
     incomplete: bool,
 ) -> Iterator[ev.TrialFact]:
-    """The links after the restored head were revealed in the abandoned events, so a new chain is needed."""
+    """Enter the lost assignments and lift the halt. The lost events revealed later tickets, so a new chain begins."""
     halt, reason = state.halts.get("restore"), clean_reason(reason)
     if halt is None:
         raise Conflict("The trial is not halted for a restore, so there is nothing to recover.", code="not_halted")

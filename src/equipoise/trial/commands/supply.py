@@ -19,13 +19,13 @@ from equipoise.trial.state.stock import UNACCOUNTED
 from equipoise.trial.state.trial_state import TrialState
 from equipoise.trial.text import clean_name, clean_reason, folded, one_of
 
-KITS_AN_EVENT = 1000
+KITS_PER_EVENT = 1000
 
 RESERVE = 1
-"""Kits of each open arm that no draw takes. If an arm could run out, every kit left would be known to be another's."""
+"""Kits of each open arm that no draw takes. If an arm ran out, the kits left would reveal the last arm drawn."""
 
 AHEAD_OF_UTC = timedelta(hours=14)
-"""No site's date is later than it is in this zone, so expiry needs no site's own."""
+"""Expiry goes by the date in the world's earliest time zone, so that it is safe at every site."""
 
 
 def needed_until(state: TrialState, now: datetime) -> date:
@@ -57,7 +57,7 @@ def drawn_kit(state: TrialState, now: datetime, site: str, arm: str, link: bytes
 
 
 def given_kit(state: TrialState, given: str | None, site: str, arm: str) -> str:
-    """The listed code of a kit that someone gave by hand. That happened, so neither reserve nor expiry refuses it."""
+    """The listed code of a kit that was given by hand. It has been given, so the reserve and expiry do not apply."""
     stock = state.stock
     kit = stock.find(given) if given else None
     in_stock = kit and stock.gone.get(kit.code) in (None, *UNACCOUNTED)
@@ -141,7 +141,7 @@ def replacement_choices(
     """The kits that could replace the participant's.
 
     A blinded caller is refused whenever a draw at the site would be, so that a refusal says nothing of an open arm.
-    A pharmacist may use the reserve.
+    A pharmacist may use the reserve. A closed arm keeps none, so anyone may be given its last kit.
     """
     _require_kits(state)
     require_unlocked(state)
@@ -235,7 +235,7 @@ def _completed(listed: ev.Kit, again: ev.Kit) -> ev.Kit:
 
 
 def _in_parts(kits: list[ev.Kit]) -> list[list[ev.Kit]]:
-    return [kits[start : start + KITS_AN_EVENT] for start in range(0, len(kits), KITS_AN_EVENT)]
+    return [kits[start : start + KITS_PER_EVENT] for start in range(0, len(kits), KITS_PER_EVENT)]
 
 
 def _require_kits(state: TrialState) -> None:
