@@ -4,8 +4,8 @@ from pytest import approx
 
 from equipoise.allocation.balanced import block_places, minimization_shares
 from equipoise.simulation import Scenario
-from equipoise.simulation.engine import run_trials
 from equipoise.simulation.population import draw_cohort
+from equipoise.simulation.trials import run_trials
 from tests.allocation.designs import design, everyone
 
 STRATA = {"sex": ["f", "m"], "age": ["young", "middle", "old"]}
