@@ -17,6 +17,10 @@ from equipoise.versions import GUARDS, algorithm_numbered
 if TYPE_CHECKING:
     from equipoise.trial.state.trial_state import TrialState
 
+ABOUT_OTHER_STREAMS = ("access", "accounts", "stream", "bundle")
+NOT_ABOUT_ONE_EVENT = (*ABOUT_OTHER_STREAMS, "checkpoint", "receipt")
+"""The kinds of fault whose seq does not name a damaged event of the trial's own log."""
+
 
 def apply(state: "TrialState", event: ev.Event) -> None:
     """`state` has the event's seq and time already."""
@@ -246,5 +250,6 @@ def _correct_times(state: "TrialState", fact: ev.TimesCorrected) -> None:
 
 
 def faulty_seqs(faults: Iterable[str]) -> set[int]:
-    """A fault's name is KIND@SEQ#DIGEST."""
-    return {int(found[1]) for fault in faults if (found := re.search("@([0-9]+)#", fault))}
+    """The trial's own events that these faults are in. A fault's name is KIND@SEQ#DIGEST."""
+    named = (re.match("(.*)@([0-9]+)#", fault) for fault in faults)
+    return {int(found[2]) for found in named if found and found[1] not in NOT_ABOUT_ONE_EVENT}
