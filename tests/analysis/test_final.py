@@ -9,8 +9,10 @@ import pytest
 from equipoise.analysis import analyze
 from equipoise.analysis.data import final_data, weighting_sample
 from equipoise.analysis.history import History
+from equipoise.analysis.randomization import randomization_test
+from equipoise.audit.bundle import open_bundle
 from equipoise.errors import Conflict, Refused
-from tests.trials import design, facts, import_counts, run
+from tests.trials import ROOT, design, facts, import_counts, run
 
 BLOCKS = {
     "rule": "blocks",
@@ -157,3 +159,11 @@ def test_a_log_that_was_changed_or_cut_short_is_refused(home):
     for damaged in (changed, records[:-1], []):
         with pytest.raises(Refused, match="damaged or cut short"):
             analyze(replace(log, records=lambda damaged=damaged: damaged))
+
+
+@pytest.mark.parametrize("bundle", sorted(ROOT.glob("tests/golden/format-1/*.zip")), ids=lambda path: path.name)
+def test_a_trial_of_the_first_release_is_rerun_under_its_own_algorithm(bundle):
+    history = History(open_bundle(bundle))
+    data = final_data(history, history.state.design.target, history.state.last_event_at)
+    why_not = randomization_test(history, data, 1, 1, 1, None)[0].why_not
+    assert "fitted elsewhere" in why_not if history.first_upload else why_not is None

@@ -188,3 +188,5 @@ def _assumptions(history: History, script: Script) -> Iterator[str]:
             "Re-runs fit the regression to a simulation's accuracy, 0.04 sqrt(p (1 - p)) + 0.001 for a probability p. "
             "The trial's own assignments were checked against its logged weights."
         )
+    elif any(design.stopping[rule].horizon for rule in _tested(script)):
+        yield "Re-runs work out the predictive probability of a win to a simulation's accuracy."
