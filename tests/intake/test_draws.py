@@ -70,6 +70,38 @@ def test_what_is_not_a_large_enough_posterior_sample_is_refused(content, design,
         require_enough_draws(design, read_draws(content, design))
 
 
+def table_of(rows, extra=""):
+    lines = [f"A.response,B.response{extra and ',' + extra}", *(f"{a},{b}{extra and ',1'}" for a, b in rows)]
+    return read_draws("\n".join(lines).encode(), DESIGN)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [(0.41, 0.42), (0.05, 0.06)],
+        [(0.41, 0.42), (0.31, 0.30), (0.52, 0.55)],
+        [(0.41, 0.42), (0.409, 0.421), (0.05, 0.06), (0.33, 0.32), (0.49, 0.52)],
+        [(0.05, 0.6), (0.03, 0.07), (0.01, 0.46), (0.045, 0.6), (0.13, 0.73)],
+    ],
+    ids=["mean and sd", "interval", "with a median", "sd above one arm's lower limit"],
+)
+def test_summaries_with_no_labels_are_refused_by_a_design_with_no_bounds(rows):
+    with pytest.raises(Refused, match="rise and fall together"):
+        require_enough_draws(DESIGN, table_of(rows))
+    require_enough_draws(DESIGN, table_of(rows, "chain"))
+
+
+def test_a_few_joint_draws_are_enough_for_a_design_with_no_bounds():
+    table = table_of([(0.70, 0.66), (0.75, 0.68), (0.72, 0.65), (0.69, 0.70)])
+    require_enough_draws(DESIGN, table)
+    assert len(table.values) == 4
+
+
+def test_weighted_draws_are_refused():
+    with pytest.raises(Refused, match="resample"):
+        table_of([(0.1, 0.2), (0.2, 0.1)], ".log_weight")
+
+
 def test_each_chains_warm_up_is_left_out():
     top = b"#  save_warmup = 1\nlp__,A.response,B.response\n" + sample(50, 9000) + b"# Adaptation terminated\n"
     table = read_draws(top + sample(100) + top + sample(100, 100), WIN)

@@ -145,3 +145,16 @@ def test_a_kit_s_lot_and_last_day_of_use_are_read(text, last_day):
 def test_a_kit_with_no_certain_expiry_is_a_problem(text):
     rows = read_kits(f"code,arm,expiry\nK1,A,{text}\n".encode(), DESIGN)
     assert (rows.rows, [line for line, _ in rows.problems]) == ([], [2])
+
+
+@pytest.mark.parametrize(
+    ("visit", "is_read"),
+    [("baseline_arm_1", False), ("day_90_arm_1", False), ("D7", False), ("Wk 4", True), ("1 month", True)],
+)
+def test_a_file_s_only_visit_must_be_near_the_end_of_follow_up(visit, is_read):
+    content = visits(f"p,{visit},1")
+    if is_read:
+        assert read_outcomes(content, DAY_28).rows[0].values == {"response": "1"}
+    else:
+        with pytest.raises(Refused, match="--where"):
+            read_outcomes(content, DAY_28)

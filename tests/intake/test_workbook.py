@@ -9,6 +9,7 @@ import pytest
 from equipoise.errors import Refused, TooLarge
 from equipoise.intake import Reading, read_history, read_outcomes
 from equipoise.intake import workbook as reader
+from equipoise.intake.headers import Wanted
 from tests.intake.files import DESIGN, design_with, outcomes_in, saved, workbook
 
 HEADER = ["Participant", "Response", "Change"]
@@ -76,6 +77,19 @@ def test_a_workbook_past_the_limits_is_refused(monkeypatch):
         read_outcomes(content.getvalue(), DESIGN)
 
 
+def test_too_many_rows_or_cells_are_refused_before_the_workbook_is_parsed(monkeypatch):
+    content, wanted = workbook(data=[HEADER, *[["p", 1]] * 30]), Wanted(Reading(), ["participant"])
+    monkeypatch.setattr(reader, "CHUNK", 700)
+    assert len(list(reader.find_sheet(content, wanted, 30)[1])) == 30
+    wide = workbook(data=[HEADER, *[{"A": "p", "ALL": 1}] * 11])  # ALL is the thousandth column
+    monkeypatch.setattr(openpyxl, "load_workbook", None)
+    monkeypatch.setattr(reader, "MAX_CELLS", 11_000)
+    with pytest.raises(TooLarge, match="29 rows"):
+        reader.find_sheet(content, wanted, 29)
+    with pytest.raises(TooLarge, match="11,000 cells"):
+        reader.find_sheet(wide, wanted, 30)
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [(workbook(data=[HEADER])[:900], "damaged"), (b"\xd0\xcf\x11\xe0....", "password")],
@@ -105,7 +119,9 @@ def test_an_id_is_read_as_the_sheet_shows_it(number, number_format, text):
     assert outcomes_in(rows) == {text: {"response": 1, "change": 1.26}}
 
 
-@pytest.mark.parametrize(("number", "number_format"), [(123456789, "0.00E+00"), (1.6, "0"), (1, '[=1]"A";0')])
+@pytest.mark.parametrize(
+    ("number", "number_format"), [(123456789, "0.00E+00"), (1.6, "0"), (1, '[=1]"A";0'), (1, ";;;")]
+)
 def test_an_id_whose_format_hides_its_value_is_a_problem(number, number_format):
     rows = read_outcomes(formatted_row((number, number_format), (1, "General")), DESIGN)
     assert ([line for line, _ in rows.problems], rows.rows) == ([2], [])

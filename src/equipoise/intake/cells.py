@@ -48,7 +48,7 @@ def formatted(number: float, number_format: str) -> Cell:
     in_thousands = re.search(r"[0#?],+(?![,0#?])", "".join(token[0] for token in tokens))
     changes_meaning = conditional or in_thousands
     text = None if changes_meaning or abs(number) >= 1e15 else _shown(abs(number), tokens)
-    if text is None:
+    if text is None or (number and not text):
         return Formatted(f"{text_of(number)} in the format {number_format}", None if changes_meaning else number, False)
     if not re.search(r"\d", text) and number == 0:  # accounting formats show zero as a dash, or as nothing
         return Formatted(text if re.search(r"[^\W\d]", text) else "0", number)

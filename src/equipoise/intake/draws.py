@@ -3,6 +3,7 @@
 import math
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -12,7 +13,7 @@ from equipoise.design import Design
 from equipoise.design.files import shown
 from equipoise.errors import Refused
 from equipoise.intake.cells import Cell, text_of
-from equipoise.intake.headers import Wanted
+from equipoise.intake.headers import Wanted, loose_spelling
 from equipoise.intake.numbers import Decimals, decimals_of
 from equipoise.intake.reading import DEFAULT_READING, Progress, Reading, Source, bad_file
 from equipoise.intake.table import Table, read_table
@@ -21,12 +22,22 @@ from equipoise.trial.requests import DrawTable
 MAX_DRAWS = 100_000
 DRAWS_IN_THE_TAIL = 5
 """A bound needs enough draws for this many to lie beyond it, so 0.975 needs 200."""
-SUMMARY = re.compile(r"mean|median|mode|sd|std|stddev|se|mcse|estimate|lower|upper|q\d+(?:\.\d+)?|[\d.]+ ?%")
+SUMMARY = re.compile(r"mean|median|mode|sd|std|stddev|se|mcse|estimate|lower|upper|min|max|q\d+(?:\.\d+)?|[\d.]+ ?%")
+SAMPLER_HEADERS = {"chain", "draw", "iter", "iteration", "lp"}
+LONGEST_SUMMARY = 25
+"""The most rows that a table of summaries is expected to have."""
+
+
+@dataclass(frozen=True)
+class FileDraws(DrawTable):
+    """`from_sampler` says that the file also has a column that samplers write, such as `chain`."""
+
+    from_sampler: bool = False
 
 
 def read_draws(
     source: Source, design: Design, reading: Reading = DEFAULT_READING, progress: Progress | None = None
-) -> DrawTable:
+) -> FileDraws:
     """The file's ARM.OUTCOME and ARM.utility columns. The trial then checks their arms and their range."""
     wanted = Wanted(reading, some=[f"{arm}.{name}" for arm in design.arms for name in design.targets])
     table = read_table(source, wanted, progress, most=MAX_DRAWS, beside=lambda at, _: at == 0, prepare=_only_draws)
@@ -42,23 +53,56 @@ def read_draws(
         raise bad_file("the draws were refused, and nothing was stored", problems)
     if not table.lines:
         raise bad_file("the file has no draws below its header")
-    return DrawTable(list(table.columns), values.T, table.lines)
+    unused = set(map(loose_spelling, table.ignored))
+    if "logweight" in unused:
+        raise bad_file("the draws have weights (.log_weight); resample them, so that each row counts equally")
+    return FileDraws(list(table.columns), values.T, table.lines, from_sampler=bool(unused & SAMPLER_HEADERS))
 
 
-def require_enough_draws(design: Design, table: DrawTable) -> None:
-    """Refuse a sample with too few distinct rows to test the design's most extreme bound."""
+def require_enough_draws(design: Design, table: FileDraws) -> None:
+    """Refuse too few distinct rows to test the design's most extreme bound, and a few rows that look like summaries."""
+    (needed, bound), distinct = draws_needed(design), len(np.unique(table.values, axis=0))
+    if distinct < needed:
+        need = f", and the design's bound of {bound:g} needs at least {needed:,}" if bound else ""
+        rows = "one distinct row" if distinct == 1 else f"{distinct:,} distinct rows"
+        raise _not_draws(f"the file has only {rows}{need}")
+    if len(table.values) <= LONGEST_SUMMARY and not table.from_sampler and _look_like_summaries(table):
+        raise _not_draws(
+            f"the file has only {len(table.values)} rows, and they rise and fall together in every arm, "
+            "as a mean, a standard deviation and the limits of an interval do"
+        )
+
+
+def draws_needed(design: Design) -> tuple[int, float | None]:
+    """The fewest distinct draws that the design can use, and the bound that calls for them, if it has one."""
     rule = design.allocation
     bounds = [rule.screen_below, rule.fallback.below if rule.fallback else None]
     for stopping in design.stopping:
         if design.target_of(stopping) is design.target:
             bounds += [stopping.bound(look) for look in range(len(stopping.looks or [None]))]
     tail, bound = min(((min(b, 1 - b), b) for b in bounds if b and b < 1), default=(None, None))
-    needed = min(math.ceil(round(DRAWS_IN_THE_TAIL / tail, 6)), MAX_DRAWS) if tail else 2
-    distinct = len(np.unique(table.values, axis=0))
-    if distinct < needed:
-        need = f", and the design's bound of {bound:g} needs at least {needed:,}" if tail else ""
-        rows = "one distinct row" if distinct == 1 else f"{distinct:,} distinct rows"
-        raise _not_draws(f"the file has only {rows}{need}")
+    return (min(math.ceil(round(DRAWS_IN_THE_TAIL / tail, 6)), MAX_DRAWS) if tail else 2), bound
+
+
+def _look_like_summaries(table: DrawTable) -> bool:
+    """A row of summaries holds one statistic, so every column puts the rows in the same order. Draws seldom do so.
+
+    Rows that are small in every column may be standard deviations, whose place in that order can differ by arm.
+    """
+    values = table.values
+    if values.shape[1] < 2:
+        return False
+    is_spread = ((values >= 0) & (values <= np.ptp(values, axis=0) / 2)).all(axis=1)
+    return _in_one_order(values) or (np.count_nonzero(~is_spread) >= 3 and _in_one_order(values[~is_spread]))
+
+
+def _in_one_order(values: Floats) -> bool:
+    """A step of under a tenth of a column's range counts as a tie, as between a mean and a median."""
+    ranges = np.ptp(values, axis=0)
+    if not ranges.all():
+        return False
+    steps = (values[:, None] - values[None, :]) / ranges
+    return not ((steps.max(axis=2) > 0.1) & (steps.min(axis=2) < -0.1)).any()
 
 
 def _only_draws(lines: list[str]) -> list[str]:

@@ -14,8 +14,9 @@ VISIT = re.compile(r"(?:redcap)?(?:eventname|repeatinstance)|a?visit(?:n|no|num|
 PERHAPS_VISIT = re.compile(r"event|day|week|month|year|time|period|cycle|assessment|followup|session|instance")
 """These headers are taken to name visits only in a file that has several rows for one participant."""
 REDCAP_ARM = re.compile(r"_arm_\d+[a-z]?$| \(Arm \d+:.*\)$")
-NAMED_TIME = re.compile(r"(day|week|month)[ _-]*(\d{1,4})|(\d{1,4})[ _-]*(day|week|month)", re.IGNORECASE)
-DAYS_IN = {"day": 1, "week": 7, "month": 30}
+NAMED_TIME = re.compile(r"(day|week|wk|month|year|^d|^w)[ _-]*(\d{1,4})|(\d{1,4})[ _-]*(day|week|wk|month|year)")
+DAYS_IN = {"day": 1, "d": 1, "week": 7, "wk": 7, "w": 7, "month": 30, "year": 365}
+FIRST_VISIT = re.compile(r"(?:baseline|screening|enroll?ment|randomi[sz]ation)(?:[ _-]visit)?")
 
 
 @dataclass
@@ -71,7 +72,7 @@ def require_one_visit(
     """Refuse a file in which it is not plain which visit holds an outcome.
 
     It is plain if the file has one visit, or an enrolment visit and then one more with the outcome.
-    Even then, the visit's name must not put it well before the end of the outcome's follow-up.
+    Even then, the visit's name must not put it far from the end of the outcome's follow-up.
     """
     for header, cells in visit_columns.items():
         if not VISIT.fullmatch(loose_spelling(header)) and len(set(ids)) == len(ids):
@@ -80,7 +81,7 @@ def require_one_visit(
         visits = list(dict.fromkeys(filter(None, visit_of.values())))
         for outcome, days in follow_up_days.items():
             holding = {visit_of[cell] for cell, row in zip(cells, values, strict=True) if outcome in row} - {""}
-            if holding and (len(visits) > 2 or holding != {visits[-1]} or _named_day(visits[-1]) < 0.8 * days):
+            if holding and (len(visits) > 2 or holding != {visits[-1]} or _is_mistimed(visits[-1], days)):
                 names = ", ".join(map(shown, list(filter(None, map(text_of, visit_of)))[:12]))
                 raise bad_option(
                     "where",
@@ -105,6 +106,11 @@ def refuse_unnamed_visits(
             )
 
 
-def _named_day(visit: str) -> float:
-    found = NAMED_TIME.search(visit)
-    return DAYS_IN[(found[1] or found[4]).lower()] * int(found[2] or found[3]) if found else float("inf")
+def _is_mistimed(visit: str, follow_up_days: float) -> bool:
+    """Whether a visit's name puts it well before or well after the end of follow-up."""
+    if not follow_up_days:
+        return False
+    if found := NAMED_TIME.search(visit.casefold()):
+        day = DAYS_IN[found[1] or found[4]] * int(found[2] or found[3])
+        return not 0.8 * follow_up_days <= day <= 1.5 * follow_up_days
+    return bool(FIRST_VISIT.fullmatch(visit.casefold()))

@@ -115,7 +115,7 @@ def _open(
     if len(content) > MAX_BYTES:
         raise TooLarge(f"the file is larger than the limit of {MAX_BYTES // 10**6} MB", field="file")
     if content.startswith((workbook.ZIP, workbook.OLD_EXCEL)):
-        return workbook.find_sheet(content, wanted)
+        return workbook.find_sheet(content, wanted, most)
     lines = delimited.lines_of(content, wanted.reading.encoding)
     if prepare:
         lines = prepare(lines)

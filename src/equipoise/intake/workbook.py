@@ -5,10 +5,11 @@ import itertools
 import re
 import warnings
 import zipfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, time
-from typing import Any
+from typing import IO, Any
 
 from equipoise.design.files import nearest, shown
 from equipoise.errors import Refused, TooLarge
@@ -26,7 +27,7 @@ NO_RESULT = re.compile(rb'<c (?![^<>]*t="str")[^<>]*><f(?: [^<>]*)?(?:/>|>[^<]*<
 NEVER_CALCULATED = re.compile(rb"""fullCalcOnLoad=["'](?:1|true)""")
 
 
-def find_sheet(content: bytes, wanted: Wanted) -> tuple[Header, Iterator[NumberedRow], int]:
+def find_sheet(content: bytes, wanted: Wanted, most_rows: int) -> tuple[Header, Iterator[NumberedRow], int]:
     """The header, the rows below it and the last row's number, from the one sheet that has what is wanted."""
     from openpyxl import load_workbook
 
@@ -35,7 +36,7 @@ def find_sheet(content: bytes, wanted: Wanted) -> tuple[Header, Iterator[Numbere
     if content.startswith(OLD_EXCEL):
         raise bad_file("the file is an old .xls workbook or has a password; save it as plain xlsx or CSV")
     with _refusing_damage():
-        _check_archive(content)
+        _check_archive(content, most_rows)
         book: Any = load_workbook(io.BytesIO(content), read_only=True, data_only=True, keep_links=False)
     sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
     if (asked := wanted.reading.sheet) is not None:
@@ -81,7 +82,7 @@ def _cell(cell: Any) -> Cell:
     return str(value.date() if isinstance(value, datetime) and value.time() == time() else value)
 
 
-def _check_archive(content: bytes) -> None:
+def _check_archive(content: bytes, most_rows: int) -> None:
     """Refuse a workbook that is too large, or whose formulas have no true result, before any of it is parsed."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         methods = {member.compress_type for member in archive.infolist()}
@@ -92,17 +93,31 @@ def _check_archive(content: bytes) -> None:
         # A program that cannot calculate sets this flag, and stores 0 or nothing as each formula's result.
         doubtful = FORMULA if NEVER_CALCULATED.search(archive.read("xl/workbook.xml")) else NO_RESULT
         for name in archive.namelist():
-            if "worksheets/" not in name:
-                continue
-            with archive.open(name) as part:
-                cells, tail = 0, b""
-                while chunk := part.read(CHUNK):
-                    cells += chunk.count(b"<c ")
-                    if cells > MAX_CELLS:
-                        raise _too_many_cells()
-                    if doubtful.search(tail + chunk):
-                        raise bad_file("the workbook has formulas with no result yet; open it in Excel and save it")
-                    tail = chunk[-10_000:]
+            if "worksheets/" in name:
+                with archive.open(name) as part:
+                    _check_sheet(part, doubtful, most_rows)
+
+
+def _check_sheet(part: IO[bytes], doubtful: re.Pattern[bytes], most_rows: int) -> None:
+    """Search the sheet's XML as bytes, which is many times quicker than parsing it. A row ends at its last cell."""
+    from openpyxl.utils import column_index_from_string
+
+    stored = spanned = filled = 0
+    tail = b""
+    while chunk := part.read(CHUNK):
+        text = tail + chunk
+        if doubtful.search(text):
+            raise bad_file("the workbook has formulas with no result yet; open it in Excel and save it")
+        whole_rows, _, tail = text.rpartition(b"</row>")
+        rows, tail = whole_rows.replace(b"<v></v>", b"").split(b"</row>"), tail[-CHUNK:]
+        filled += sum(b"</v>" in row or b"</t>" in row for row in rows)
+        if filled > most_rows + 1:
+            raise TooLarge(f"a sheet has more than the limit of {most_rows:,} rows", field="file")
+        last_columns = Counter(row.rpartition(b'<c r="')[2][:3].rstrip(b'0123456789"') for row in rows)
+        spanned += sum(column_index_from_string(c.decode()) * count for c, count in last_columns.items() if c.isalpha())
+        stored += chunk.count(b"<c ")
+        if max(stored, spanned) > MAX_CELLS:
+            raise _too_many_cells()
 
 
 def _too_many_cells() -> TooLarge:
