@@ -42,7 +42,10 @@ class StoredRecord:
 
 
 class StandIn:
-    """`events` gives each event's forms, `repeating` has (event, form) pairs, and `groups` gives a name's id."""
+    """`events` gives each event's forms, `repeating` has (event, form) pairs, and `groups` gives a name's id.
+
+    `locked` holds the names of records, and (record, form) pairs.
+    """
 
     def __init__(self, metadata, events=None, repeating=(), groups=None, clock=lambda: datetime.now(UTC)):
         self.metadata, self.events, self.repeating, self.groups = metadata, events or {}, set(repeating), groups or {}
@@ -181,7 +184,8 @@ class StandIn:
                 raise ApiError(f"The following fields were not found in the project as real data fields: {unknown}")
             if self.events and row.get("redcap_event_name") not in self.events:
                 raise ApiError("The following values of redcap_event_name are invalid")
-            if row[id_field] in self.locked:
+            forms = {(row[id_field], columns[name][1]) for name in row if name in columns and name != id_field}
+            if row[id_field] in self.locked or forms & self.locked:
                 raise ApiError(f"This field is located on a form that is locked: {row}")
         for row in rows:
             instance = int(row.get("redcap_repeat_instance") or 0) or ""

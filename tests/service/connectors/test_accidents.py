@@ -12,7 +12,7 @@ from equipoise.service.connectors import redcap
 from equipoise.service.connectors.redcap.connector import Connector
 from equipoise.service.connectors.redcap.store import Store
 from tests.service.connectors.stand_in import TOKEN
-from tests.service.connectors.study import BASELINE, Study, example_design
+from tests.service.connectors.study import BASELINE, Study, example_design, example_mapping
 from tests.trials import assert_sound, csv
 
 
@@ -77,9 +77,10 @@ def test_a_freed_name_does_not_give_someone_else_the_kit_or_take_their_outcome(s
     assert (study.poll(), study.is_answered("1"), study.outcome("1")) == ([], True, 1)
 
 
-def test_a_receipt_that_the_log_lacks_is_never_drawn_for(study):
+@pytest.mark.parametrize("receipt", ["ab" * 32, "record 1", ""])
+def test_an_answer_that_the_log_lacks_is_never_drawn_for(study, receipt):
     study.enrol("1")
-    study.server.save("1", "allocation", BASELINE, equipoise_receipt="ab" * 32, equipoise_assignment="K1000")
+    study.server.save("1", "allocation", BASELINE, equipoise_receipt=receipt, equipoise_assignment="K1000")
     assert (study.poll(), study.randomized(), study.answer("1")[0]) == ([("1", "unmatched")], [], "K1000")
 
 
@@ -99,10 +100,13 @@ def test_moved_records_changed_strata_and_changed_answers_are_listed(study):
     study.server.save("3", "allocation", BASELINE, equipoise_assignment="K9")
     study.trial.replace_kit("4", "Dropped")
     assert study.reconcile() == [("1", "moved"), ("2", "differs"), ("3", "differs")]
-    assert study.is_answered("3")
+    assert study.answer("3")[0] == study.trial.assignment("3").kit
     assert study.answer("4")[0] == study.trial.participant("4").kit != study.trial.assignment("4").kit
     study.trial.correct_strata("2", {"severity": "severe"}, "Misread")
-    assert study.reconcile() == [("1", "moved")]
+    assert study.reconcile() == [("1", "moved"), ("3", "differs")]
+    study.server.save("3", "allocation", BASELINE, equipoise_message="")
+    redcap.connect(study.home, "redcap", example_mapping(study.server, transfers={"1": "york"}))
+    assert (study.poll(), study.is_answered("3")) == ([], True)
 
 
 def test_a_refusal_is_written_back_and_a_paused_trial_s_is_not_carried_out_later(study):
@@ -121,6 +125,39 @@ def test_a_refusal_is_written_back_and_a_paused_trial_s_is_not_carried_out_later
     study.enrol("3")
     study.poll()
     assert study.is_answered("3")
+
+
+@pytest.mark.parametrize("accident", ["locked form", "outage"])
+def test_a_refused_request_that_could_not_be_emptied_is_not_carried_out_later(study, accident):
+    server = study.server
+    study.enrol("1")
+    study.trial.pause("Safety review")
+    if accident == "outage":
+        server.before_request = lambda form: setattr(server, "is_down", '"randomize"' in form.get("data", ""))
+        with pytest.raises(Unavailable):
+            study.poll()
+        server.before_request, server.is_down = lambda form: None, False
+    else:
+        server.locked.add(("1", "enrolment"))
+        assert study.poll() == [("1", "refused"), ("1", "unwritten")]
+    study.trial.resume("Reviewed")
+    study.poll()
+    server.locked.clear()
+    assert (study.poll(), study.randomized(), server.value("1", "randomize")) == ([("1", "refused")], [], "")
+    study.enrol("1")
+    assert (study.poll(), study.is_answered("1")) == ([], True)
+
+
+def test_a_run_draws_no_more_once_the_trial_is_disconnected(study):
+    def disconnect(form):
+        if form["content"] == "dag":
+            redcap.disconnect(study.home, "redcap", "The wrong project")
+
+    study.enrol("1")
+    study.server.before_request = disconnect
+    with pytest.raises(Unavailable, match="changed or ended"):
+        study.poll()
+    assert study.randomized() == []
 
 
 def test_a_locked_record_holds_up_no_other_and_is_not_drawn_for(study):

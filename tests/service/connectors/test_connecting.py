@@ -92,3 +92,8 @@ def test_no_minute_holds_more_than_half_of_the_requests_that_redcap_allows(monke
         sent.append(time.now)
     assert sent[20] == sent[0]
     assert min(later - earlier for earlier, later in zip(sent, sent[300:], strict=False)) > 60
+    throttle.wait(taking=0, leaving=12)
+    asked = time.now
+    for _ in range(12):
+        throttle.wait()
+    assert time.now == asked

@@ -1,11 +1,14 @@
 """A project's data, from the first form to the audit."""
 
+import tomllib
+
 import pytest
 
+from equipoise.design import checked_design
 from equipoise.errors import Unavailable
 from equipoise.service.connectors import redcap
 from equipoise.trial import events as ev
-from tests.service.connectors.stand_in import METADATA_KEYS
+from tests.service.connectors.stand_in import METADATA_KEYS, StandIn
 from tests.service.connectors.study import BASELINE, DAY_7, DAY_28, Study, example_design, example_mapping
 from tests.trials import assert_sound, csv, records
 
@@ -83,6 +86,18 @@ def test_a_correction_that_was_made_in_equipoise_is_not_undone(study):
     assert study.poll() == []
 
 
+def test_a_correction_from_before_the_connection_is_not_undone(study):
+    rows = [(name, "Leeds", "active", "mild", f"OLD{name}", 1) for name in "123"]
+    study.trial.import_history(csv(("participant", "site", "arm", "severity", "kit", "response"), *rows))
+    study.trial.record_outcomes("1", {"response": 0}, "Source data verification")
+    study.trial.retract_outcomes("2", ["response"], "Another person's form")
+    for name, response in zip("123", [1, 1, 0], strict=True):
+        study.enrol(name)
+        study.follow_up(name, response)
+    assert study.poll() == [("1", "differs"), ("2", "differs")]
+    assert [study.outcome(name) for name in "123"] == [0, "overdue", 0]
+
+
 def test_a_closed_trial_takes_nothing_until_it_is_reopened(study):
     study.enrol("1")
     study.poll()
@@ -97,6 +112,35 @@ def add_field(server, name, form, kind="text", choices=""):
     row = {"field_name": name, "form_name": form, "field_type": kind, "select_choices_or_calculations": choices}
     after = max(at for at, each in enumerate(server.metadata) if each["form_name"] == form)
     server.metadata.insert(after + 1, dict.fromkeys(METADATA_KEYS, "") | row)
+
+
+def test_a_classic_project_gives_the_site_and_the_eligible_arms_in_fields(home, server, clock):
+    add_field(server, "site", "enrolment", "dropdown", "1, Leeds | 2, York")
+    add_field(server, "eligible", "enrolment", "radio", "1, Any arm | 2, Not the high dose")
+    arms = ["placebo", "low", "high"]
+    allocation = {"rule": "best", "target": "response", "burn_in": 0, "update_every": 1, "min_share": 0.1}
+    document = example_design().document() | {"allocation": allocation, "arms": arms, "masking": "open"}
+    trial = home.start_trial(checked_design(document | {"eligibility": [["placebo", "low"]]}))
+    with StandIn(server.metadata, repeating=[("", "pain_diary")], clock=clock) as classic:
+        mapping = tomllib.loads(redcap.draft(home, "redcap", classic.url, "REDCAP_TOKEN", "Europe/London"))
+        mapping["eligible"]["codes"] = {"1": "placebo, low, high", "2": "placebo, low"}
+        mapping["outcomes"]["pain"]["instance"] = "first"
+        redcap.connect(home, "redcap", mapping)
+        for name, site, eligible in [("1", 1, 1), ("2", 2, 2), ("3", 2, ""), ("4", "UNK", 1)]:
+            classic.save(name, "enrolment", severity=1, randomize=1, site=site, eligible=eligible)
+        classic.save("2", "pain_diary", instance=1, pain=4)
+        classic.save("2", "pain_diary", instance=2, pain=6)
+        redcap.poll(home, "redcap")
+    assert [(each.record, each.kind) for each in redcap.status(home, "redcap").problems] == [
+        ("3", "refused"),
+        ("4", "refused"),
+    ]
+    chances = [{arm for arm, chance in trial.replay(name).probabilities.items() if chance} for name in "12"]
+    assert chances == [set(arms), {"placebo", "low"}]
+    second = trial.participant("2")
+    assert (second.site, second.outcomes["pain"].value) == ("York", 4)
+    assert classic.value("2", "equipoise_assignment") == trial.assignment("2").arm
+    assert_sound(home, trial)
 
 
 def test_a_checkbox_counts_only_on_a_complete_form(home, server):

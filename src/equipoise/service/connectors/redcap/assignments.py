@@ -22,6 +22,7 @@ from equipoise.trial.state.roster import Participant
 CLAIM = "record "
 NOT_RANDOMIZED = "Not randomized."
 RANDOMIZED = "Randomized."
+PUT_BACK = "Randomized. The assignment on this form was changed, and has been put back. Check what was given."
 
 
 @dataclass
@@ -65,6 +66,7 @@ class Assignments:
         strangers = [record for name, record in batch.records.items() if name not in batch.participants]
         if requests := [request for record in strangers if (request := self._request(record))]:
             self._randomize(requests)
+        self._empty_refused_requests()
         known = [record for name, record in batch.records.items() if name in batch.participants]
         self.matched = [record.name for record in known if self._matches(record, batch.participants[record.name])]
         self._write_answers()
@@ -74,13 +76,22 @@ class Assignments:
 
     def _request(self, record: Record) -> Enrolment | None:
         """What a record that is not a participant's asks for, if it is fit to be randomized."""
-        batch, mapping = self._batch, self._batch.mapping
+        batch, mapping, seen = self._batch, self._batch.mapping, self._batch.seen[record.name]
+        standing_refusal, seen.refusal = seen.refusal, ""
         if (held := self._held(record, "receipt")) and held != CLAIM + record.name:
             owner = self._receipts.owner(held)
             if owner or not held.startswith(CLAIM):
                 self._report_foreign_receipt(record, owner)
                 return None
+        if self._held(record, "assignment"):
+            cause = f"{self._fields.assignment} is filled in, but the log has no such participant, so no draw is made."
+            advice = "If they were randomized, ask the statistician to enter it. If not, empty that field."
+            batch.report(record.name, "unmatched", f"{cause} {advice}")
+            return None
         asked = record.entry(mapping.randomize)
+        if asked.text == "1" and standing_refusal:
+            seen.refusal = standing_refusal
+            return None
         if not (asked.is_complete and asked.text == "1"):
             if (message := self._held(record, "message")).startswith(NOT_RANDOMIZED):
                 advice = f"If it is not to be randomized, empty {self._fields.message}."
@@ -102,27 +113,34 @@ class Assignments:
             return None
 
     def _randomize(self, requests: list[Enrolment]) -> None:
-        """A request that the trial refuses is emptied, so that it is not carried out days later with nobody there."""
-        batch, place = self._batch, self._batch.mapping.randomize
+        batch = self._batch
         claims = {each.participant: {self._fields.receipt: CLAIM + each.participant} for each in requests}
-        refused = {}
         for name in self._write(self._fields.event, claims):
             if not (request := self._request(batch.records[name])):  # as the record stands now
                 continue
             try:
                 assignment, _ = self._trial.enrol(request)
                 if assignment.participant != name:
-                    refused[name] = "Its name reads the same as that of a participant, so it is a likely duplicate."
+                    raise Refused("Its name reads the same as that of a participant, so it is a likely duplicate.")
             except Unavailable:
                 raise
             except Refused as refusal:
-                refused[name] = refusal.message
+                batch.seen[name].refusal = refusal.message
+                batch.save([name])  # at once, because REDCap may fail before the request is emptied
         batch.catch_up()
         batch.read_again(batch.names)  # a record that was deleted meanwhile must not be written to
-        refused = {name: why for name, why in refused.items() if name in batch.records.keys() - batch.participants}
+
+    def _empty_refused_requests(self) -> None:
+        """A request that the trial has refused must not be carried out days later, with nobody there."""
+        batch, place = self._batch, self._batch.mapping.randomize
+        refused = [name for name in batch.records if batch.seen[name].refusal and name not in batch.participants]
         empty = "0" if batch.redcap.project.fields[place.field].type == "checkbox" else ""
-        self._write(place.event, {name: {place.field: empty} for name in refused})
-        self._refusals |= {name: f"{why} To try again, set {place.field} again." for name, why in refused.items()}
+        emptied = self._write(place.event, {name: {place.field: empty} for name in refused})
+        for name in refused:
+            steps = f"set {place.field} again" if name in emptied else f"empty {place.field}, save, and set it again"
+            self._refusals[name] = f"{batch.seen[name].refusal} To try again, {steps}."
+        for name in emptied:
+            batch.seen[name].refusal = ""
 
     def _matches(self, record: Record, participant: Participant) -> bool:
         """Whether the record is this participant's, and not another that has been given the same name."""
@@ -148,7 +166,7 @@ class Assignments:
             if not was_linked and (elsewhere := self._other_site(record, participant)):
                 batch.report(record.name, "unmatched", elsewhere)
                 return False
-        seen.seq, seen.receipt = participant.seq, receipt
+        seen.seq, seen.receipt, seen.refusal = participant.seq, receipt, ""
         return True
 
     def _write_answers(self) -> None:
@@ -160,13 +178,14 @@ class Assignments:
                 answers[name] = {"assignment": "", "receipt": "", "message": f"{NOT_RANDOMIZED} {why}"}
         for name in self.matched:
             participant = batch.participants[name]
-            answer = self._answer(participant)
-            answers[name] = {"assignment": answer, "receipt": batch.seen[name].receipt, "message": RANDOMIZED}
+            answer, message = self._answer(participant), RANDOMIZED
             held = self._held(batch.records[name], "assignment")
-            if held not in ("", answer) and not participant.replacement_kit:
-                batch.report(
-                    name, "differs", f"{fields.assignment} was changed, and is put back. Check what was given."
-                )
+            was_changed = held not in ("", answer) and not participant.replacement_kit
+            if was_changed or self._held(batch.records[name], "message") == PUT_BACK:
+                message = PUT_BACK
+                cause = f"{fields.assignment} was changed, and is put back."
+                batch.report(name, "differs", f"{cause} Check what was given, and then empty {fields.message}.")
+            answers[name] = {"assignment": answer, "receipt": batch.seen[name].receipt, "message": message}
         changed = {
             name: {self._places[key].field: text for key, text in answer.items()}
             for name, answer in answers.items()
@@ -209,9 +228,12 @@ class Assignments:
             site = self._batch.site_of(record)
         except Refused as refusal:
             return f"The participant was randomized at {participant.site}. {refusal.message}"
-        if site == participant.site:
+        if site == (expected := self._batch.present_site(participant)):
             return None
-        return f"The participant was randomized at {participant.site}, and the record is at {site}. Move it back."
+        return (
+            f"The participant is at {expected}, and the record is at {site}. Move it back or, after a real transfer, "
+            "add the participant to [transfers] in the mapping, and connect again."
+        )
 
     def _report_foreign_receipt(self, record: Record, owner: str | None) -> None:
         if owner:

@@ -1,12 +1,12 @@
 """A batch of REDCap records beside the trial's participants, and what is found wrong with them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from copy import copy
 
 from equipoise.errors import Refused
 from equipoise.service.connectors.redcap.mapping import Place
 from equipoise.service.connectors.redcap.records import Record, Records
-from equipoise.service.connectors.redcap.store import Kind, Problem, Seen
+from equipoise.service.connectors.redcap.store import Kind, Problem, Store
 from equipoise.service.store.trial_log import TrialLog
 from equipoise.trial.commands.guards import checked_strata
 from equipoise.trial.state.roster import Participant
@@ -15,9 +15,9 @@ from equipoise.trial.state.roster import Participant
 class Batch:
     """`participants` holds a copy of each participant whose id is spelt exactly as a name in the batch."""
 
-    def __init__(self, log: TrialLog, redcap: Records, names: Sequence[str], seen: Mapping[str, Seen]) -> None:
+    def __init__(self, log: TrialLog, redcap: Records, store: Store, names: Sequence[str]) -> None:
         self.log, self.redcap, self.mapping = log, redcap, redcap.mapping
-        self.names, self.seen = names, seen
+        self._store, self.names, self.seen = store, names, store.seen(names)
         self.problems: list[Problem] = []
         self.catch_up()  # before the export, so that nobody who is randomized meanwhile seems to be absent
         self.records = redcap.read(names)
@@ -36,6 +36,13 @@ class Batch:
 
     def report(self, name: str, kind: Kind, message: str) -> None:
         self.problems.append(Problem(name, kind, message))
+
+    def save(self, names: Sequence[str]) -> None:
+        """Store what is known of these records, with their problems."""
+        self._store.save({name: self.seen[name] for name in names}, self.problems)
+
+    def present_site(self, participant: Participant) -> str | None:
+        return self._sites.find(self.mapping.transfers.get(participant.id, participant.site))
 
     def site_of(self, record: Record) -> str:
         mapping = self.mapping

@@ -36,14 +36,16 @@ def structure_problems(
 
 def value_problems(mapping: RedcapMapping, project: Project, design: Design, sites: Collection[str]) -> Iterator[str]:
     """These are refused when connecting. If one arises later, it holds up only the records that it touches."""
-    for group, site in mapping.groups.items():
+    for group in mapping.groups:
         if group not in project.groups.values():
             known = ", ".join(f"{id_} ({name})" for name, id_ in project.groups.items()) or "none"
             yield f"{key_of('groups', group)}: is not the id of a data access group; the project has {known}"
-        try:
-            one_of("site", site, sites)
-        except Refused as refusal:
-            yield f"{key_of('groups', group)}: {refusal.message}"
+    for table, named in (("groups", mapping.groups), ("transfers", mapping.transfers)):
+        for name, site in named.items():
+            try:
+                one_of("site", site, sites)
+            except Refused as refusal:
+                yield f"{key_of(table, name)}: {refusal.message}"
     request = project.fields.get(mapping.randomize.field)
     if request and "1" not in [mapping.randomize.codes.get(code, code) for code in request.choices]:
         yield "randomize.field: must be a yes/no field, or another with a choice whose code is 1"

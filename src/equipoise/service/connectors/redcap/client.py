@@ -42,11 +42,12 @@ class Throttle:
         self._lock = threading.Lock()
         self._full_at = 0.0
 
-    def wait(self) -> None:
+    def wait(self, *, taking: int = 1, leaving: int = 0) -> None:
+        """Wait until the bucket can give `taking` requests, and still hold `leaving`."""
         with self._lock:
             now = time.monotonic()
-            self._full_at = max(self._full_at, now) + 1 / REQUESTS_A_SECOND
-            delay = self._full_at - now - BURST / REQUESTS_A_SECOND
+            self._full_at = max(self._full_at, now) + taking / REQUESTS_A_SECOND
+            delay = self._full_at - now - (BURST - leaving) / REQUESTS_A_SECOND
         if delay > 0:
             time.sleep(delay)
 
@@ -100,10 +101,17 @@ class Client:
         options = {"type": "flat", "overwriteBehavior": "overwrite", "forceAutoNumber": "false"}
         self._post({"content": "record", "data": json.dumps(rows), **options})
 
+    def leave_room(self, requests: int) -> None:
+        """Wait until this many requests could be sent at once."""
+        self._throttle().wait(taking=0, leaving=requests)
+
+    def _throttle(self) -> Throttle:
+        return _throttles[httpx.URL(self._url).netloc.decode()]
+
     def _post(self, form: dict[str, str]) -> object:
         self._pulse()
         try:
-            _throttles[httpx.URL(self._url).netloc.decode()].wait()
+            self._throttle().wait()
             reply = self._http.post(
                 self._url, data={"token": self.token, "format": "json", "returnFormat": "json", **form}
             )

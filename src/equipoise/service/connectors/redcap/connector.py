@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
-from typing import Literal
+from typing import Any, Literal
 
 from equipoise.errors import Unavailable
 from equipoise.service.connectors.redcap.assignments import Assignments, Receipts
@@ -23,6 +23,8 @@ from equipoise.service.home import Home
 from equipoise.service.permissions import connector_caller
 
 RECORDS_A_BATCH = 500
+REQUESTS_KEPT_FOR_TRIGGERS = 12
+"""A long run leaves this much of the rate limit unused, so that a trigger's answer does not wait for it."""
 RENEWAL_SECONDS = 10
 OVERLAP = timedelta(hours=27)
 """Longer than the difference between any two time zones, so that neither a clock change nor a wrong zone loses data."""
@@ -37,6 +39,7 @@ class Connector:
         self._home, self._log, self._store, self._pulse = home, home.log(trial), Store(home, trial), pulse
         self._caller = connector_caller(trial)
         self._renewed_at = 0.0
+        self._document: dict[str, Any] | None = None
         self._checked: tuple[object, Project] | None = None
 
     def run(self, scope: Scope) -> bool:
@@ -47,10 +50,10 @@ class Connector:
         try:
             triggered = self._store.take_triggers()
             with self._log.current() as state:
-                document = state.redcap
-            if document is None:
+                self._document = state.redcap
+            if self._document is None:
                 return False
-            mapping = RedcapMapping.model_validate(document)
+            mapping = RedcapMapping.model_validate(self._document)
             with Client(mapping.url, mapping.token_variable, self._keep_lease) as client:
                 self._run(client, mapping, scope, triggered)
         except RedcapFault as fault:
@@ -78,6 +81,7 @@ class Connector:
             names += [*redcap.names(), *(problem.record for problem in self._store.problems())]
         names = list(dict.fromkeys(names))
         for start in range(0, len(names), RECORDS_A_BATCH):
+            client.leave_room(REQUESTS_KEPT_FOR_TRIGGERS)
             self._serve(redcap, self._store.take_triggers(), receipts)
             self._sync(redcap, names[start : start + RECORDS_A_BATCH], receipts)
         now = self._home.clock()
@@ -92,11 +96,14 @@ class Connector:
             self._store.note(triggered_at=self._home.clock())
 
     def _sync(self, redcap: Records, names: Sequence[str], receipts: Receipts) -> None:
-        batch = Batch(self._log, redcap, names, self._store.seen(names))
+        with self._log.current() as state:
+            if state.redcap != self._document:
+                raise Unavailable("The REDCap connection was changed or ended during this run.", code="busy")
+        batch = Batch(self._log, redcap, self._store, names)
         assignments = Assignments(batch, self._home.trial(self._log.trial, self._caller), receipts)
         assignments.run()
         take_values(batch, assignments.matched, self._caller)
-        self._store.save(batch.seen, batch.problems)
+        batch.save(names)
 
     def _project(self, client: Client, mapping: RedcapMapping, *, afresh: bool) -> Project:
         """A trigger uses the structure that the latest poll read, so that its answer is quick."""

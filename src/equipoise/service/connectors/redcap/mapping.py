@@ -42,7 +42,10 @@ class Answer(Section):
 
 
 class RedcapMapping(Section):
-    """A record's site comes from `groups`, which is keyed by the data access group's id, or from the `site` field."""
+    """A record's site comes from `groups`, which is keyed by the data access group's id, or from the `site` field.
+
+    `transfers` gives the present site of each participant who has moved since being randomized.
+    """
 
     url: Annotated[str, StringConstraints(max_length=500)]
     token_variable: Annotated[str, StringConstraints(max_length=100)]
@@ -52,6 +55,7 @@ class RedcapMapping(Section):
     answer: Answer
     groups: dict[str, Name] = {}
     site: Place | None = None
+    transfers: dict[RedcapName, Name] = {}
     eligible: Place | None = None
     strata: dict[Name, Place] = {}
     covariates: dict[Name, Place] = {}

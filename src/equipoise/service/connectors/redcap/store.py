@@ -36,11 +36,15 @@ class Problem(Struct, frozen=True):
 
 
 class Seen(Struct, omit_defaults=True):
-    """The assignment that a record was last matched with, and the values on which it and the log last agreed."""
+    """The assignment that a record was last matched with, and the values on which it and the log last agreed.
+
+    `refusal` is why the trial refused the record's request. It is kept until that request has been emptied in REDCap.
+    """
 
     seq: int = 0
     receipt: str = ""
     values: dict[str, Value | None] = {}
+    refusal: str = ""
 
 
 class Progress(Struct, frozen=True):
@@ -152,7 +156,7 @@ class Store:
             connection.execute(records.delete().where(ours[0], records.c.record.in_(changed)))
             rows = [dict(trial=self._trial, record=name, seen=row[0], problems=row[1]) for name, row in changed.items()]  # noqa: C408
             connection.execute(records.insert(), rows)
-            if any(old.get(name, nothing)[1] is None for name in listed):
+            if any(old.get(name, nothing)[1] is None for name in listed.keys() & new):
                 self._alert(connection, "redcap-records", "Records in REDCap need attention. See the REDCap page.")
 
     def problems(self) -> list[Problem]:

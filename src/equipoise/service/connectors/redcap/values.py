@@ -11,6 +11,7 @@ from equipoise.service.connectors.redcap.batch import Batch
 from equipoise.service.connectors.redcap.mapping import Place
 from equipoise.service.connectors.redcap.records import Record
 from equipoise.service.permissions import Action, Caller
+from equipoise.trial import events as ev
 from equipoise.trial.commands.guards import checked_covariates
 from equipoise.trial.commands.outcomes import declare_missing, record_outcomes
 from equipoise.trial.commands.records import record_covariates
@@ -79,12 +80,23 @@ def _new_report(batch: Batch, record: Record, places: Mapping[str, Place]) -> Re
         values = batch.design.outcomes[name].complete(name, values, {})
     if values.items() <= logged.items():
         seen.values.update(values)
-    elif values.items() <= seen.values.items():
+    elif values.items() <= seen.values.items() or (name not in seen.values and _was_replaced(batch, record, values)):
         cause = f"{name} was corrected or retracted in Equipoise, and REDCap still has the earlier value."
         batch.report(record.name, "differs", f"{cause} Make the same change in REDCap.")
     else:
         return Report(record.name, texts, values, record.origin(first), is_covariate)
     return None
+
+
+def _was_replaced(batch: Batch, record: Record, values: Values) -> bool:
+    """Whether the log had these values from elsewhere, such as an export, before they were corrected or retracted."""
+    facts = (ev.decode(batch.log.record(seq)[1]).data for seq in batch.participants[record.name].history)
+    return any(
+        isinstance(fact, ev.OutcomesRecorded | ev.CovariatesRecorded)
+        and not fact.origin
+        and values.items() <= fact.values.items()
+        for fact in facts
+    )
 
 
 def _store(batch: Batch, reports: Sequence[Report], state: TrialState, now: datetime) -> Iterator[Step]:
