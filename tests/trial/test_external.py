@@ -104,3 +104,16 @@ def test_closing_on_draws_that_predate_the_outcomes_needs_a_reason_and_is_headli
         trial.close()
     trial.close("The model would not converge")
     assert "no draws fitted" in assert_sound(home, trial).headlines[0].message
+
+
+def test_an_amendment_cannot_test_a_new_bound_on_too_few_draws(home):
+    trial = home.start_trial(design(allocation=EXTERNAL))
+    header, rows = ("A.response", "B.response"), [(0.5 + n % 7 / 100, 0.6 - n / 1000) for n in range(200)]
+    stricter = design(
+        allocation=EXTERNAL | {"binding": True}, stopping=[{"when": "best", "above": 0.975, "then": "win"}]
+    )
+    trial.import_draws(csv(header, *rows[:199]))
+    with pytest.raises(Conflict, match="needs 200 distinct draws"):
+        trial.amend(stricter, reason="A stopping rule")
+    trial.import_draws(csv(header, *rows))
+    assert trial.amend(stricter, reason="A stopping rule").changes == {"DesignAmended": 1}

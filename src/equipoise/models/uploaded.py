@@ -1,5 +1,6 @@
 """A posterior that was fitted elsewhere, and uploaded as joint draws. A probability is a share of the draws."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -7,11 +8,26 @@ import numpy as np
 
 from equipoise import stats
 from equipoise.arrays import Floats, Integers, Mask
-from equipoise.design import Target
+from equipoise.design import Design, Target
 from equipoise.errors import Refused
 from equipoise.models.dataset import LookData
 from equipoise.models.seam import Estimates, Fit, Forecast, Margin, Scope
 from equipoise.stats import JointDraws
+
+MOST_DRAWS = 100_000
+DRAWS_IN_THE_TAIL = 5
+"""A bound needs enough draws for this many to lie beyond it, so 0.975 needs 200."""
+
+
+def draws_needed(design: Design) -> tuple[int, float | None]:
+    """The fewest distinct draws that the design can use, and the bound that calls for them, if it has one."""
+    rule = design.allocation
+    bounds = [rule.screen_below, rule.fallback.below if rule.fallback else None]
+    for stopping in design.stopping:
+        if design.target_of(stopping) is design.target:
+            bounds += [stopping.bound(look) for look in range(len(stopping.looks or [None]))]
+    tail, bound = min(((min(b, 1 - b), b) for b in bounds if b and b < 1), default=(None, None))
+    return (min(math.ceil(round(DRAWS_IN_THE_TAIL / tail, 6)), MOST_DRAWS) if tail else 2), bound
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Generic, TypeVar
 
+import numpy as np
 from msgspec import Struct
 
 from equipoise.allocation.ppb import Floats
@@ -76,3 +77,8 @@ class DrawTable:
     columns: Sequence[str]
     values: Floats
     lines: Sequence[int] = field(default=(), repr=False)
+
+    @property
+    def distinct(self) -> int:
+        """The number of different draws."""
+        return len(np.unique(self.values, axis=0))

@@ -4,6 +4,7 @@ from equipoise.allocation.schedule import counter_of
 from equipoise.design import Design
 from equipoise.design.files import key_of
 from equipoise.errors import Conflict
+from equipoise.models.uploaded import draws_needed
 from equipoise.trial.state.trial_state import TrialState
 
 
@@ -15,6 +16,8 @@ def check_amended_looks(state: TrialState, new: Design) -> None:
         if is_new and rule.looks and rule.looks[-1] <= seen and not rule.at_final:
             message = f"Stopping rule {number} would never run: a look has already seen {seen:,} outcomes."
             raise Conflict(message, field="design")
+    if state.guards.deliberate_verdicts:
+        _require_enough_draws(state, new)
     adds_arm = len(new.arms) > len(old.arms) and len(state.roster) > 0
     has_late_arm = bool(state.looks.late_arms & state.looks.open) and not _pools_periods(old)
     if state.guards.concurrent_arms and _pools_periods(new) and (adds_arm or has_late_arm):
@@ -26,6 +29,16 @@ def check_amended_looks(state: TrialState, new: Design) -> None:
             code="needs_time",
             field="design",
         )
+
+
+def _require_enough_draws(state: TrialState, new: Design) -> None:
+    upload, (needed, bound) = state.looks.upload, draws_needed(new)
+    stricter = not state.design.allocation.posterior or needed > draws_needed(state.design)[0]
+    if upload and new.allocation.posterior and bound and stricter and state.looks.cache.table(upload).distinct < needed:
+        message = (
+            f"The bound of {bound:g} needs {needed:,} distinct draws, and those in force are fewer. Upload more first."
+        )
+        raise Conflict(message, code="not_draws", field="design")
 
 
 def _pools_periods(design: Design) -> bool:

@@ -8,11 +8,10 @@ import numpy as np
 from equipoise.design import Design
 from equipoise.errors import CannotRandomize, Refused, TooLarge
 from equipoise.ledger.chain import content_hash
+from equipoise.models.uploaded import MOST_DRAWS
 from equipoise.stats import JointDraws
 from equipoise.trial.requests import DrawTable
 from equipoise.trial.state.arms import ArmSet, arm_names
-
-MOST_DRAWS = 100_000
 
 Uploads = Callable[[str], bytes]
 """Gives the stored content that has a hash."""
