@@ -35,7 +35,8 @@ def test_a_refusal_names_the_design_that_is_wrong(cli):
 
 def test_a_calibrated_threshold_is_printed_as_a_line_of_the_design(cli):
     words = "calibrate --alpha 0.05 --reps 400 --seed 1 --workers 1"
-    [line] = re.findall(r"^  (above = .*)$", cli(words, *FOUR_ARMS).out, re.MULTILINE)
+    shown = cli(words, *FOUR_ARMS, status=1).out  # this design does not hold its error under drift
+    [line] = re.findall(r"^  (above = .*)$", shown, re.MULTILINE)
     Path("d.toml").write_text(FOUR_ARMS[0].read_text().replace("above = 0.99", line))
     null = cli.json("simulate d.toml --reps 1000 --seed 2 --workers 1", *FOUR_ARMS[1:])["results"][0]
     assert null["prob_win"] == pytest.approx(0.05, abs=0.035)
@@ -59,3 +60,12 @@ def test_a_finished_trial_is_analysed(cli):
 def test_the_output_says_which_accuracy_ran(cli):
     assert "a simulation's accuracy" in cli("simulate --reps 5 --workers 1", *FOUR_ARMS).out
     assert cli.json("simulate --reps 5 --workers 1 --exact", *FOUR_ARMS)["exact"] is True
+
+
+def test_calibration_exits_with_one_when_drift_breaks_the_error(cli):
+    Path("s.toml").write_text("[null]\ntruth.response = { A = 0.25, B = 0.25 }")
+    rule = '[[stopping]]\nwhen = "beats_value"\nvalue = 0.25\nabove = 0.9\nthen = "win"\nat = "final"\n'
+    text = (EXAMPLES / "thompson.toml").read_text().replace("update_every = 1", "update_every = 100\nbinding = true")
+    Path("d.toml").write_text(f"{text}\n{rule}")
+    shown = cli("calibrate d.toml --scenarios s.toml --alpha 0.05 --reps 200 --seed 1 --workers 1", status=1).out
+    assert "The type I error does not hold" in shown
