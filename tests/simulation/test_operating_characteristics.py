@@ -89,8 +89,7 @@ def under_drift(made, reps, **keys):
     """The chance of a win under the null, the null with drift from 0.25 to 0.50, and the staircase."""
     null, staircase = load_scenarios(EXAMPLES / "four-arm.scenarios.toml", made)[:2]
     drifting = null.model_copy(update={"name": "drift", "drift": {"response": 0.25}})
-    found = simulate(made, [null, drifting, staircase], reps, seed=1, workers=1, **keys).results
-    return found
+    return simulate(made, [null, drifting, staircase], reps, seed=1, workers=1, **keys).results
 
 
 @pytest.mark.campaign
