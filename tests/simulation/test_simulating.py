@@ -195,3 +195,14 @@ def test_a_subgroup_that_has_its_answer_leaves_the_places_to_the_other():
     assert (women.works, women.prob_win, men.works, men.prob_win, men.effect.truth) == (False, 0, True, 1, approx(20))
     assert (women.mean_participants, men.mean_participants, found.mean_participants) == approx((90, 10, 200), abs=0.6)
     assert found.mean_days == approx(40 + 2 * 160, abs=3 * found.mean_days_se)
+
+
+def test_a_failure_over_one_subset_of_arms_leaves_the_look_standing(monkeypatch):
+    def only_over_all_arms(_, among):
+        return np.where(among.all(-1, keepdims=True), [0, 0, 1.0], np.nan)
+
+    monkeypatch.setattr(stats, "prob_best", only_over_all_arms)
+    made = design(allocation=BEST | {"update_every": 50}, eligibility=[["A", "B"]])
+    restricted = [{"arms": ["A", "B"], "share": 0.5}]
+    found = result(made, 7, exact=True, truth={"y": dict.fromkeys("ABC", 0.5)}, eligibility=restricted)
+    assert (found.failed_looks, found.arms["C"].mean_participants) == (4 * 7, 200)
