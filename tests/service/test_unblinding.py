@@ -249,6 +249,8 @@ def test_an_arm_from_a_damaged_log_comes_with_a_warning(home, direct_alerts, seq
     statement = f"UPDATE events SET body = {change} WHERE stream = 'trial/thompson' AND seq = {seq}"
     behind_the_guards(home.path / "ledger.db", statement)
     home.log(trial.id).drop_cache()
+    if seq != "1":
+        assert bool(trial.assignment("P1").warning) == ("may be wrong" in warning)
     answer = trial.unblind("P1", "Anaphylaxis")
     assert (answer.arm, warning in answer.warning) == (arm, True)
     if seq != "1":
@@ -262,6 +264,19 @@ def test_a_damaged_access_log_casts_no_doubt_on_an_arm(home):
     behind_the_guards(home.path / "ledger.db", "UPDATE events SET body = body || ' ' WHERE stream = 'access/thompson'")
     assert "halted" in [notice.kind for notice in home.nightly().summary.notices]
     assert trial.unblind("P1", "Anaphylaxis").warning is None
+
+
+def test_a_damaged_access_log_casts_no_doubt_on_the_kits_with_the_same_event_numbers(home):
+    trial = home.start_trial(design(masking="kit"))
+    trial.import_kits(csv(("code", "arm", "site"), *((f"K{i}", "AB"[i % 2], "main") for i in range(10))))
+    first = trial.randomize("P1", "main")
+    for _ in range(6):
+        shelves = trial.kit_stock()
+    behind_the_guards(home.path / "ledger.db", "UPDATE events SET body = body || ' ' WHERE stream = 'access/thompson'")
+    assert not home.nightly().ok
+    trial.resume("Only the access log was changed")
+    assert (trial.randomize("P1", "main"), trial.kit_stock()) == (first, shelves)
+    assert trial.replace_kit("P1", "Dropped").kit
 
 
 def test_a_safety_report_leaves_no_trace_that_a_blinded_role_can_see(home):

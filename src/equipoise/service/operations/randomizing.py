@@ -4,13 +4,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 
+from msgspec.structs import replace
+
 from equipoise.errors import CannotRandomize
 from equipoise.service.blinded import Assignment, kit_superseded
 from equipoise.service.operations.context import TrialContext
 from equipoise.service.permissions import Action
-from equipoise.service.store.doubt import RECORD_DAMAGED
+from equipoise.service.store.doubt import RECORD_DAMAGED, doubt_about
 from equipoise.service.store.pending_write import Stored
 from equipoise.service.store.slow_work import Stage, Work, write_in_stages
+from equipoise.service.store.trial_log import state_of
 from equipoise.trial.commands import history, looks, randomizing
 from equipoise.trial.commands.running import Step
 from equipoise.trial.requests import Enrolment, HistoryRow
@@ -74,8 +77,12 @@ def enrol(trial: TrialContext, request: Enrolment) -> tuple[Assignment, bool]:
 def assignment(trial: TrialContext, participant: str) -> Assignment:
     """The answer that an earlier randomization gave."""
     trial.require(Action.RANDOMIZE)
-    with trial.log.current() as state:
-        return _answer(trial, state, trial.participant(state, Action.RANDOMIZE, participant), None)
+    with trial.log.projection() as projection:
+        state = state_of(projection)
+        found = trial.participant(state, Action.RANDOMIZE, participant)
+        answer = _answer(trial, state, found, None)
+        is_damaged = doubt_about(projection, found.seq) == RECORD_DAMAGED  # even if no write has met the damage yet
+    return replace(answer, warning=RECORD_DAMAGED) if is_damaged else answer
 
 
 def enter_manual(

@@ -1,14 +1,13 @@
 """The warning that goes with an arm when the log that it was read from cannot be trusted."""
 
 from equipoise.trial.state.projection import Projection
+from equipoise.trial.state.transitions import ABOUT_OTHER_STREAMS, faulty_seqs
 
 RECORD_DAMAGED = "The record of this assignment is damaged, so the arm may be wrong. Confirm it with the statistician."
 LOG_IN_DOUBT = (
     "The trial's log was damaged or restored, so it may lack later changes for this participant. "
     "Confirm the arm and the kit with the statistician."
 )
-ABOUT_OTHER_STREAMS = ("access", "accounts", "stream", "bundle")
-NOT_ABOUT_ONE_EVENT = (*ABOUT_OTHER_STREAMS, "checkpoint", "receipt")
 
 
 def doubt_about(projection: Projection, seq: int) -> str | None:
@@ -22,16 +21,12 @@ def doubt_about(projection: Projection, seq: int) -> str | None:
 
 def doubt_from(faults: set[str], acknowledged: set[str], seq: int, *, restored: bool) -> str | None:
     """A fault in the assignment's own event gives a warning for good. Any other does until it is signed for."""
-    if any(f"@{seq}#" in fault and _kind(fault) not in NOT_ABOUT_ONE_EVENT for fault in faults):
+    if seq in faulty_seqs(faults):
         return RECORD_DAMAGED
-    if restored or any(_kind(fault) not in ABOUT_OTHER_STREAMS for fault in faults - acknowledged):
+    if restored or any(fault.partition("@")[0] not in ABOUT_OTHER_STREAMS for fault in faults - acknowledged):
         return LOG_IN_DOUBT
     return None
 
 
 def joined(*warnings: str | None) -> str | None:
     return " ".join(filter(None, warnings)) or None
-
-
-def _kind(fault: str) -> str:
-    return fault.partition("@")[0]
