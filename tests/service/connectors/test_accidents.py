@@ -167,6 +167,21 @@ def test_a_locked_record_holds_up_no_other_and_is_not_drawn_for(study):
     assert (study.poll(), study.randomized()) == ([("2", "unwritten")], ["1", "3"])
 
 
+def test_a_trigger_does_not_wait_for_a_search_through_locked_records(study):
+    def trigger(form):
+        if "data" in form and "new" not in study.server.records:
+            study.enrol("new")
+            Store(study.home, "redcap").add_trigger("new")
+
+    for name in "12345678":
+        study.enrol(name)
+        study.server.locked.add(name)
+    study.server.before_request = trigger
+    assert study.poll() == [(name, "unwritten") for name in "12345678"]
+    writes = [request["data"] for request in study.server.requests if "data" in request]
+    assert (["new" in data for data in writes[:3]], study.is_answered("new")) == ([False, True, True], True)
+
+
 def test_earlier_participants_are_matched_and_an_open_trial_s_problems_name_no_arm(home, server):
     study = Study(home, server, example_design(masking="open"))
     rows = [(name, "Leeds", "active", "mild") for name in "123"]

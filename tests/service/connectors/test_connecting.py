@@ -28,7 +28,7 @@ def test_every_problem_of_a_mapping_is_reported_at_once_and_nothing_is_logged(ho
         groups={"7": "Leeds", "102": "Hull"},
         answer={"message": "severity"},
         strata={"severity": {"codes": {"2": None}}},
-        outcomes={"response": {"event": BASELINE}, "pain": {"instance": None}, "deth": {"field": "respons"}},
+        outcomes={"response": {"event": BASELINE}, "pain": {"instance": "FILL IN"}, "deth": {"field": "respons"}},
     )
     with pytest.raises(Refused) as refusal:
         redcap.connect(home, "redcap", mapping)

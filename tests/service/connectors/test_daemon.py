@@ -90,7 +90,7 @@ def test_the_commands_take_a_project_from_a_draft_to_its_problem_list(cli, serve
     assert "not connected" in cli("redcap status redcap").out
     cli("redcap new redcap map.toml --url", server.url)
     assert "exists" in cli.refusal("redcap new redcap map.toml --url", server.url)
-    assert "outcomes.pain.instance" in cli.refusal("redcap connect redcap map.toml")
+    assert "2 problems" in cli.refusal("redcap connect redcap map.toml")
     Path("map.toml").write_text(tomli_w.dumps(example_mapping(server)))
     assert "/v1/trials/redcap/redcap/trigger?key=" in cli("redcap connect redcap map.toml").out
     server.save("1", "enrolment", "baseline_arm_1", randomize=1, severity=1)

@@ -172,7 +172,8 @@ def test_covariates_and_a_time_to_event_arrive_as_they_become_known(home, server
     study.follow_up("2", 1)
     assert study.poll() == [("2", "unusable")]
     study.follow_up("1", 1, days=45)
-    study.poll()
+    study.follow_up("2", 1, days="UNK")
+    assert study.poll() == [("2", "unusable")]
     assert [event.data.covariates for event in events_of(study, ev.ParticipantRandomized)] == [{"age": 71}, {}]
     assert [event.data.values for event in events_of(study, ev.CovariatesRecorded)] == [{"age": 64}]
     deaths = [event.data for event in events_of(study, ev.OutcomesRecorded) if "death" in event.data.values]

@@ -89,8 +89,11 @@ class Assignments:
             batch.report(record.name, "unmatched", f"{cause} {advice}")
             return None
         asked = record.entry(mapping.randomize)
-        if asked.text == "1" and standing_refusal:
-            seen.refusal = standing_refusal
+        if standing_refusal:
+            if asked.text == "1":
+                seen.refusal = standing_refusal
+            else:  # it has been emptied, but the refusal may not have been written yet
+                self._refusals[record.name] = f"{standing_refusal} To try again, set {mapping.randomize.field} again."
             return None
         if not (asked.is_complete and asked.text == "1"):
             if (message := self._held(record, "message")).startswith(NOT_RANDOMIZED):

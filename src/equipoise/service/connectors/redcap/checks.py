@@ -95,7 +95,7 @@ def _place_problems(key: str, place: Place, project: Project, *, may_repeat: boo
     elif field and project.repeats(place.event, field.form):
         if not may_repeat:
             yield f"{key}: must not be on a form or in an event that repeats"
-        elif place.instance is None:
+        elif not (isinstance(place.instance, int) or place.instance in ("first", "last")):
             yield f'{key}: the form {field.form} repeats, so give instance = "first", "last" or a number'
     elif field and place.instance is not None:
         yield f"{key}: has an instance, but the form {field.form} does not repeat"

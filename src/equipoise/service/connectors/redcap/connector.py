@@ -4,6 +4,7 @@ Every step can be repeated safely, so a run that is cut short needs no repair: t
 """
 
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
@@ -16,7 +17,7 @@ from equipoise.service.connectors.redcap.checks import structure_problems
 from equipoise.service.connectors.redcap.client import Client, RedcapFault
 from equipoise.service.connectors.redcap.mapping import RedcapMapping
 from equipoise.service.connectors.redcap.project import Project, read_project
-from equipoise.service.connectors.redcap.records import Records
+from equipoise.service.connectors.redcap.records import Records, SomeRowRejected
 from equipoise.service.connectors.redcap.store import Store
 from equipoise.service.connectors.redcap.values import take_values
 from equipoise.service.home import Home
@@ -79,21 +80,34 @@ class Connector:
             names += redcap.names(changed_since=min(read_up_to, started) - OVERLAP)
         else:
             names += [*redcap.names(), *(problem.record for problem in self._store.problems())]
-        names = list(dict.fromkeys(names))
-        for start in range(0, len(names), RECORDS_A_BATCH):
+
+        def serve_triggers() -> None:
             client.leave_room(REQUESTS_KEPT_FOR_TRIGGERS)
             self._serve(redcap, self._store.take_triggers(), receipts)
-            self._sync(redcap, names[start : start + RECORDS_A_BATCH], receipts)
+
+        self._sync_in_batches(redcap, list(dict.fromkeys(names)), receipts, serve_triggers)
         now = self._home.clock()
         self._store.note(
             read_up_to=started, polled_at=now, fault=None, **({} if read_up_to else {"reconciled_at": now})
         )
 
     def _serve(self, redcap: Records, triggered: list[str], receipts: Receipts) -> None:
-        for start in range(0, len(triggered), RECORDS_A_BATCH):
-            self._sync(redcap, triggered[start : start + RECORDS_A_BATCH], receipts)
+        self._sync_in_batches(redcap, triggered, receipts)
         if triggered:
             self._store.note(triggered_at=self._home.clock())
+
+    def _sync_in_batches(
+        self, redcap: Records, names: list[str], receipts: Receipts, before_each: Callable[[], None] = lambda: None
+    ) -> None:
+        """A batch whose write REDCap refuses is done again in halves, until the record at fault stands alone."""
+        batches = deque(names[start : start + RECORDS_A_BATCH] for start in range(0, len(names), RECORDS_A_BATCH))
+        while batches:
+            before_each()
+            batch = batches.popleft()
+            try:
+                self._sync(redcap, batch, receipts)
+            except SomeRowRejected:
+                batches.extendleft([batch[len(batch) // 2 :], batch[: len(batch) // 2]])
 
     def _sync(self, redcap: Records, names: Sequence[str], receipts: Receipts) -> None:
         with self._log.current() as state:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
@@ -24,7 +24,7 @@ class Place(Section):
 
     field: RedcapName
     event: RedcapName | None = None
-    instance: Literal["first", "last"] | PositiveCount | None = None
+    instance: RedcapName | PositiveCount | None = None
     codes: dict[str, str] = {}
 
 

@@ -14,6 +14,10 @@ EVENT, GROUP = "redcap_event_name", "redcap_data_access_group"
 INSTRUMENT, INSTANCE = "redcap_repeat_instrument", "redcap_repeat_instance"
 
 
+class SomeRowRejected(Exception):
+    """REDCap refused a write of several records, and any one of them may be the cause."""
+
+
 class Entry(NamedTuple):
     """What a field holds, after the mapping's `codes`. `is_missing` means that `text` is a missing-data code."""
 
@@ -110,21 +114,16 @@ class Records:
         return {name: records[name] for name in names if name in records}  # REDCap ignores letter case
 
     def write(self, event: str | None, values: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
-        """Write each record's values, which must name the same fields. Gives REDCap's words for each refusal."""
+        """Write each record's values, which must name the same fields. Gives REDCap's words if it refuses just one."""
         place = {EVENT: event} if event else {}
         rows = [{self.project.id_field: name, **place, **fields} for name, fields in values.items()]
         try:
             if rows:
                 self._client.import_records(rows)
         except Rejected as refusal:
-            if len(rows) == 1:
-                return dict.fromkeys(values, refusal.message)
-            # One bad row may have rejected them all. Time passes here, so each half is checked to exist still.
-            names = list(values)
-            refused: dict[str, str] = {}
-            for half in (names[: len(names) // 2], names[len(names) // 2 :]):
-                refused |= self.write(event, {name: values[name] for name in self.read(half) if name in values})
-            return refused
+            if len(rows) > 1:
+                raise SomeRowRejected from None
+            return dict.fromkeys(values, refusal.message)
         return {}
 
 
