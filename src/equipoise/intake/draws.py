@@ -17,11 +17,9 @@ from equipoise.intake.headers import Wanted, loose_spelling
 from equipoise.intake.numbers import Decimals, decimals_of
 from equipoise.intake.reading import DEFAULT_READING, Progress, Reading, Source, bad_file
 from equipoise.intake.table import Table, read_table
+from equipoise.models.uploaded import MOST_DRAWS, draws_needed
 from equipoise.trial.requests import DrawTable
 
-MAX_DRAWS = 100_000
-DRAWS_IN_THE_TAIL = 5
-"""A bound needs enough draws for this many to lie beyond it, so 0.975 needs 200."""
 SUMMARY = re.compile(r"mean|median|mode|sd|std|stddev|se|mcse|estimate|lower|upper|min|max|q\d+(?:\.\d+)?|[\d.]+ ?%")
 SAMPLER_HEADERS = {"chain", "draw", "iter", "iteration", "lp"}
 LONGEST_SUMMARY = 25
@@ -40,7 +38,7 @@ def read_draws(
 ) -> FileDraws:
     """The file's ARM.OUTCOME and ARM.utility columns. The trial then checks their arms and their range."""
     wanted = Wanted(reading, some=[f"{arm}.{name}" for arm in design.arms for name in design.targets])
-    table = read_table(source, wanted, progress, most=MAX_DRAWS, beside=lambda at, _: at == 0, prepare=_only_draws)
+    table = read_table(source, wanted, progress, most=MOST_DRAWS, beside=lambda at, _: at == 0, prepare=_only_draws)
     for labels in table.beside.values():
         if label := next(filter(SUMMARY.fullmatch, (text_of(cell).casefold() for cell in labels[:100])), None):
             raise _not_draws(f"the file is a table of summaries, with a row for {shown(label)}")
@@ -61,7 +59,7 @@ def read_draws(
 
 def require_enough_draws(design: Design, table: FileDraws) -> None:
     """Refuse too few distinct rows to test the design's most extreme bound, and a few rows that look like summaries."""
-    (needed, bound), distinct = draws_needed(design), len(np.unique(table.values, axis=0))
+    (needed, bound), distinct = draws_needed(design), table.distinct
     if distinct < needed:
         need = f", and the design's bound of {bound:g} needs at least {needed:,}" if bound else ""
         rows = "one distinct row" if distinct == 1 else f"{distinct:,} distinct rows"
@@ -73,17 +71,6 @@ def require_enough_draws(design: Design, table: FileDraws) -> None:
         )
 
 
-def draws_needed(design: Design) -> tuple[int, float | None]:
-    """The fewest distinct draws that the design can use, and the bound that calls for them, if it has one."""
-    rule = design.allocation
-    bounds = [rule.screen_below, rule.fallback.below if rule.fallback else None]
-    for stopping in design.stopping:
-        if design.target_of(stopping) is design.target:
-            bounds += [stopping.bound(look) for look in range(len(stopping.looks or [None]))]
-    tail, bound = min(((min(b, 1 - b), b) for b in bounds if b and b < 1), default=(None, None))
-    return (min(math.ceil(round(DRAWS_IN_THE_TAIL / tail, 6)), MAX_DRAWS) if tail else 2), bound
-
-
 def _look_like_summaries(table: DrawTable) -> bool:
     """A row of summaries holds one statistic, so every column puts the rows in the same order. Draws seldom do so.
 
@@ -92,8 +79,8 @@ def _look_like_summaries(table: DrawTable) -> bool:
     values = table.values
     if values.shape[1] < 2:
         return False
-    is_spread = ((values >= 0) & (values <= np.ptp(values, axis=0) / 2)).all(axis=1)
-    return _in_one_order(values) or (np.count_nonzero(~is_spread) >= 3 and _in_one_order(values[~is_spread]))
+    rest = values[((values < 0) | (values > np.ptp(values, axis=0) / 2)).any(axis=1)]
+    return _in_one_order(values) or (len(rest) >= 3 and _in_one_order(rest))
 
 
 def _in_one_order(values: Floats) -> bool:
