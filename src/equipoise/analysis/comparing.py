@@ -14,7 +14,7 @@ from equipoise.analysis.results import LEVEL, ArmAnalysis, Contrast, Estimate, P
 from equipoise.analysis.standard import compare_arms, describe_arm
 from equipoise.models.seam import Scope
 from equipoise.models.tallies import concurrent_groups
-from equipoise.trial.state.arms import ArmSet, every_arm, to_mask
+from equipoise.trial.state.arms import NO_ARMS, ArmSet, every_arm, to_mask
 from equipoise.trial.views.contrasts import Contrast as PosteriorContrast
 from equipoise.trial.views.contrasts import contrasts
 from equipoise.trial.views.status import current_evidence
@@ -41,7 +41,7 @@ class Comparer:
         cut_short, stricter = self.cut_short(subgroup), level_at_each(self.sizes, LEVEL)
 
         def estimates(arm: int, versus: int | None = None) -> tuple[Estimate, Standard | None]:
-            early = any(cut_short >> each & 1 for each in (arm, versus) if each is not None)
+            early = any(each in cut_short for each in (arm, versus) if each is not None)
             level = stricter if early and len(self.sizes) > 1 else LEVEL
             weighted = aipw.estimate(sample, self.target.span, arm, versus, level) if sample else None
             if self.history.adapted:
@@ -53,14 +53,14 @@ class Comparer:
             return weighted or Estimate(0, why_not=NO_AIPW), standard
 
         summaries = self._summaries(subgroup)
-        tried = sum(1 << arm for arm, each in enumerate(summaries) if each.randomized) | status.open
+        tried = ArmSet(arm for arm, each in enumerate(summaries) if each.randomized) | status.open
         best, best_of_open = (self._prob_best(each, subgroup) for each in (tried, status.open))
         arms = {}
         for arm, name in enumerate(design.arms):
             weighted, standard = estimates(arm)
             arms[name] = ArmAnalysis(
-                open=bool(status.open >> arm & 1),
-                won=bool(status.won >> arm & 1),
+                open=arm in status.open,
+                won=arm in status.won,
                 posterior=summaries[arm],
                 prob_best=best[arm],
                 prob_best_of_open=best_of_open[arm],
@@ -86,7 +86,7 @@ class Comparer:
 
     def cut_short(self, subgroup: int | None) -> ArmSet:
         """The arms whose recruitment a verdict ended early. A trial that ended with one waiting ended because of it."""
-        state, design, arms = self.state, self.design, 0
+        state, design, arms = self.state, self.design, NO_ARMS
         early = {look.seq for look in self.history.looks}
         short = state.enrolled < design.max_participants
         for verdict in state.looks.verdicts:
@@ -101,7 +101,7 @@ class Comparer:
         summaries = count_outcomes(self.design, self.target, chosen, self.now, final=self.state.closed)
         add_posterior(summaries, self.evidence, self.target, subgroup)
         for arm, summary in enumerate(summaries):
-            if self.uploaded and not self.state.looks.open >> arm & 1:  # an upload need not have a closed arm
+            if self.uploaded and arm not in self.state.looks.open:  # an upload need not have a closed arm
                 summary.posterior_mean = summary.interval = None
         return summaries
 
@@ -110,10 +110,10 @@ class Comparer:
         among, posterior = to_mask(self.design, [arms]), self.evidence.posterior(self.target)
         concurrent = not (self.target.adjusts_for_time or self.uploaded)
         if self.uploaded:
-            comparable = not arms & ~self.state.looks.open
+            comparable = arms <= self.state.looks.open
         else:
             comparable = not concurrent or bool(concurrent_groups(self.evidence.data.groups, among).any())
-        if not (posterior and comparable and arms.bit_count() > 1):
+        if not (posterior and comparable and len(arms) > 1):
             return [None] * len(self.design.arms)
         return numbers(np.where(among, posterior.best(among, Scope(subgroup, concurrent=concurrent)), np.nan))
 

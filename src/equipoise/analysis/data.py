@@ -60,7 +60,7 @@ def final_data(history: History, target: Target, now: datetime) -> FinalData:
     return FinalData(
         target=target,
         arms=np.array([each.arm for each in everyone], np.int64),
-        available=to_mask(design, available or [0])[: len(everyone)],
+        available=to_mask(design, available),
         drawn=np.array([each is not None for each in history.draws], bool),
         subgroups=np.array([design.subgroup_of(each.strata) for each in everyone], np.int64),
         factors=factors,

@@ -15,7 +15,7 @@ from equipoise.design import Design, Target, Value
 from equipoise.design.outcomes.time_to_event import days_field
 from equipoise.errors import Refused
 from equipoise.trial import events as ev
-from equipoise.trial.state.arms import ArmSet, arm_set
+from equipoise.trial.state.arms import NO_ARMS, ArmSet, arm_set
 from equipoise.trial.state.projection import Projection
 from equipoise.trial.state.roster import LONG_AGO
 from equipoise.trial.state.tallies import is_reported
@@ -52,7 +52,7 @@ class Amendment(Step):
 
     design: Design
     algorithm: Algorithm
-    closed: ArmSet = 0
+    closed: ArmSet = NO_ARMS
 
 
 @dataclass(frozen=True)

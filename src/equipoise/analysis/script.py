@@ -18,7 +18,7 @@ from equipoise.analysis.history import MICROSECOND, Amendment, Covariates, Histo
 from equipoise.arrays import Floats, Integers, Mask
 from equipoise.design import Design, StoppingRule, Target, changes_science
 from equipoise.simulation.cohort import Cohort
-from equipoise.trial.state.arms import arm_names
+from equipoise.trial.state.arms import ArmSet, arm_names
 from equipoise.trial.state.balance import same_balance
 from equipoise.trial.state.tallies import DAY
 
@@ -149,7 +149,7 @@ def _changed(design: Design, **changes: Any) -> Design:
     return Design.model_construct(**{name: getattr(design, name) for name in Design.model_fields} | changes)
 
 
-def _cohort(history: History, design: Design, subsets: list[int]) -> Cohort:
+def _cohort(history: History, design: Design, subsets: list[ArmSet]) -> Cohort:
     everyone, none = history.participants, np.zeros((0, 0), np.int32)
     start = next(place for place, each in enumerate(everyone) if each.randomized_at)
     groups = [[subsets.index(each.eligible) + 1 if each.eligible else 0] for each in everyone] if subsets else None

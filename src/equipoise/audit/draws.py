@@ -69,7 +69,7 @@ class DrawChecker:
             self._report(seq, "link", "The link is not the next one of the chain that was committed.")
         eligible = None if fact.eligible is None else arm_set(design, fact.eligible)
         subgroup, available = design.subgroup_of(fact.strata), looks.available(fact.strata, eligible)
-        if available.bit_count() < 2 or looks.look_due(state, at):
+        if len(available) < 2 or looks.look_due(state, at):
             return self._report(seq, "draw", "Under two arms were available, or a look that was due was not taken.")
         if design.masking == "kit" and fact.kit != drawn_kit(state, at, fact.site, fact.arm, link):
             self._report(seq, "kit", "The kit is not the one that the link chooses for this arm.")
@@ -168,8 +168,8 @@ def _well_formed(design: Design, draw: ev.Draw, look: Look | None, available: Ar
     weights = draw.weights
     if not are_parts(design, weights) or sum(weights) != PPB:
         return False
-    restricted = available.bit_count() < len(weights)
-    if restricted and any(weight and not available >> arm & 1 for arm, weight in enumerate(weights)):
+    restricted = len(available) < len(weights)
+    if restricted and any(weight and arm not in available for arm, weight in enumerate(weights)):
         return False
     if look is None:
         return draw.look is None and draw.probabilities is None and not draw.notes

@@ -64,7 +64,7 @@ class Sample:
             return None
         design = next(design for since, design in reversed(self._designs) if since < seq)
         place, available = self.chosen[seq]
-        ratio = [share * (available >> arm & 1) for arm, share in enumerate(design.ratio)]
+        ratio = [share * (arm in available) for arm, share in enumerate(design.ratio)]
         planned = {arm: share / sum(ratio) for arm, share in zip(design.arms, ratio, strict=True)}
         adaptive = draw.look is not None
         return Point(place, seq, event.at, adaptive, shares(design.arms, draw.weights), None if adaptive else planned)

@@ -71,6 +71,9 @@ class ConjugatePosterior:
         assert self.data.outlook is not None
         return on_concurrent_future(self.data.outlook, forecast, scope, lambda each: predicted_win(self, each))
 
+    def mean(self, scope: Scope) -> Floats:
+        return update(self.model.target, self.tally()).mean
+
     def variance(self, scope: Scope) -> Floats:
         return variance_of(update(self.model.target, self.tally()))
 

@@ -62,6 +62,9 @@ class Posterior(Protocol):
     def predicted_win(self, forecast: Forecast, scope: Scope) -> Floats:
         """P(the arm passes the final test, once the outcomes in `LookData.outlook` have come)."""
 
+    def mean(self, scope: Scope) -> Floats:
+        """[B, arm]: the posterior mean of each arm's rate or mean. It is much quicker than `estimates`."""
+
     def variance(self, scope: Scope) -> Floats:
         """[B, arm]: the posterior variance of each arm's rate or mean."""
 

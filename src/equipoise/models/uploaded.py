@@ -78,6 +78,9 @@ class UploadedPosterior:
     def predicted_win(self, forecast: Forecast, scope: Scope) -> Floats:
         raise Refused("A win cannot be predicted from uploaded draws, which say nothing of outcomes to come.")
 
+    def mean(self, scope: Scope) -> Floats:
+        return self._in_every_row(self.draws.mean)
+
     def variance(self, scope: Scope) -> Floats:
         return self._in_every_row(self.draws.values.var(0))
 

@@ -54,6 +54,10 @@ class TimeToEvent(YesOrNo):
 
     def complete(self, name: str, given: Values, recorded: Values) -> Values:
         days = days_field(name)
+        if given.get(name) and days in given and given[days] is None:
+            raise Refused(
+                "the event happened, so it needs a day and not a missing code", code="incomplete_outcome", field=days
+            )
         if None in given.values():
             return {name: None, days: None}
         if name not in given or days not in given:

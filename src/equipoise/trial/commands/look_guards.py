@@ -21,10 +21,10 @@ def check_amended_looks(state: TrialState, new: Design) -> None:
     adds_arm = len(new.arms) > len(old.arms) and len(state.roster) > 0
     has_late_arm = bool(state.looks.late_arms & state.looks.open) and not _pools_periods(old)
     if state.guards.concurrent_arms and _pools_periods(new) and (adds_arm or has_late_arm):
+        change = "add `time` to the model" if new.target.regression else "put these lines in place of the prior"
         raise Conflict(
             "An arm that joins late would be compared with earlier participants, so any drift in outcomes would pass "
-            f"for its effect. Adjust for time: put these lines in place of the prior of {new.target.name}, with priors "
-            "that suit the trial.",
+            f"for its effect. Adjust for time: {change} of {new.target.name}, with priors that suit the trial.",
             _model_lines(new),
             code="needs_time",
             field="design",

@@ -164,7 +164,7 @@ def slow_draw(
         return None
     key = state.design.subgroup_of(strata), looks.available(strata, eligible), looks.arms.control
     known = looks.cache.draws_of(look.seq)
-    if key in known or key[1].bit_count() < 2 or logged_probabilities(look, *key):
+    if key in known or len(key[1]) < 2 or logged_probabilities(look, *key):
         return None
     evidence = standing_evidence(state, look)
 

@@ -92,7 +92,7 @@ def available_arms(state: TrialState, now: datetime, admitted: Admission) -> Arm
     require_recruiting(state)
     state.looks.require_drawable(admitted.strata)
     available = state.looks.available(admitted.strata, admitted.eligible)
-    if available.bit_count() < 2:
+    if len(available) < 2:
         raise CannotRandomize("Fewer than two of the participant's eligible arms are open.")
     if state.design.masking == "kit" and (lack := supply.shortage(state, now, admitted.site)):
         raise CannotRandomize(lack)
@@ -169,7 +169,7 @@ def has_covariates(participant: Participant, given: Mapping[str, float]) -> bool
 
 def _require_same(state: TrialState, earlier: Participant, again: Admission) -> None:
     # A list of every arm meant no restriction, and still does after an amendment has added one.
-    all_then = max(arms for since, arms in state.arms_since.items() if since < earlier.seq)
+    all_then = max((arms for since, arms in state.arms_since.items() if since < earlier.seq), key=len)
     unrecorded = earlier.source != "drawn" and earlier.eligible is None
     same = {
         "strata": again.strata in (earlier.strata, earlier.corrected_strata),

@@ -51,11 +51,11 @@ def amend(
     check_amendment(old, new)
     if state.guards.lookalike_names:
         _require_distinct_sites(new.sites, state.sites.copy())
-    open_arms = state.looks.open | every_arm(new) & ~every_arm(old)
+    open_arms = state.looks.open | (every_arm(new) - every_arm(old))
     closing = open_arms & arm_set(new, (one_of("arm", arm, new.arms, "close_arms") for arm in close_arms))
     if state.looks.control in arm_names(new, closing):
         raise Refused("The control cannot be closed.", field="close_arms")
-    if closing and (open_arms & ~closing).bit_count() < 2:
+    if closing and len(open_arms - closing) < 2:
         raise Conflict("That would leave fewer than two open arms. End recruitment instead.", field="close_arms")
     if new.max_participants < min(state.enrolled, old.max_participants):
         raise Conflict(f"max_participants cannot be under the {state.enrolled:,} who are randomized.", field="design")

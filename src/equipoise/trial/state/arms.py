@@ -1,32 +1,41 @@
-"""Sets of arms. The state keeps each as an integer with one bit an arm; the stages take boolean arrays."""
+"""Sets of arms. The state keeps each as a set of places in the design's list, and the stages take boolean arrays."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
-from equipoise.allocation.ppb import Mask
+from equipoise.arrays import Mask
 from equipoise.design import Design
 
-ArmSet = int
+ArmSet = frozenset[int]
+NO_ARMS = ArmSet()
 
 
 def every_arm(design: Design) -> ArmSet:
-    return (1 << len(design.arms)) - 1
+    return ArmSet(range(len(design.arms)))
 
 
 def arm_set(design: Design, names: Iterable[str]) -> ArmSet:
-    return sum(1 << design.arms.index(name) for name in set(names))
+    return shared(ArmSet(map(design.arms.index, names)))
+
+
+@lru_cache(4096)
+def shared(arms: ArmSet) -> ArmSet:
+    """One copy of each set, however many participants have it."""
+    return arms
 
 
 def arm_names(design: Design, arms: ArmSet) -> list[str]:
-    return [name for index, name in enumerate(design.arms) if arms >> index & 1]
+    return [name for place, name in enumerate(design.arms) if place in arms]
 
 
 def to_mask(design: Design, sets: Sequence[ArmSet]) -> Mask:
-    """[set, arm]."""
-    mask: Mask = np.array(sets)[:, None] & (1 << np.arange(len(design.arms))) > 0
-    return mask
+    """[set, arm]"""
+    places = range(len(design.arms))
+    rows = {arms: [place in arms for place in places] for arms in set(sets)}
+    return np.array([rows[arms] for arms in sets], bool).reshape(len(sets), len(places))
 
 
 def from_mask(row: Mask) -> ArmSet:
-    return sum(1 << index for index, member in enumerate(row.tolist()) if member)
+    return ArmSet(np.flatnonzero(row).tolist())

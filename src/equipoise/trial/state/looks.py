@@ -15,7 +15,7 @@ from equipoise.design import Design
 from equipoise.errors import CannotRandomize
 from equipoise.ledger.envelope import Actor
 from equipoise.trial import events as ev
-from equipoise.trial.state.arms import ArmSet, arm_set, from_mask
+from equipoise.trial.state.arms import NO_ARMS, ArmSet, arm_set, from_mask
 from equipoise.trial.state.external import Uploads
 from equipoise.trial.state.look_cache import LookCache
 from equipoise.trial.state.roster import LONG_AGO, Participant
@@ -61,7 +61,7 @@ class Looks:
         self.uploaded_at: datetime | None = None
         self.arms_added: list[int] = []
         """The seq of each amendment that added arms after the first participant."""
-        self.late_arms: ArmSet = 0
+        self.late_arms: ArmSet = NO_ARMS
         self.journal: list[tuple[int, datetime, Participant]] = []
         """For a slow model: each change to a record since the standing look's data, with the record as it had been."""
         self._assigned = [0] * len(design.arms)
@@ -104,7 +104,7 @@ class Looks:
     @property
     def full(self) -> ArmSet:
         if not self.design.allocation.max_per_arm:
-            return 0
+            return NO_ARMS
         return from_mask(np.array(self._assigned) >= self.design.max_per_arm)
 
     def available(self, strata: Mapping[str, str], eligible: ArmSet | None) -> ArmSet:
@@ -114,10 +114,10 @@ class Looks:
 
     def require_drawable(self, strata: Mapping[str, str]) -> None:
         subgroup = self.design.subgroup_of(strata)
-        if self.drawable[subgroup].bit_count() < 2:
+        if len(self.drawable[subgroup]) < 2:
             level = self.design.subgroups[subgroup]
             where = f" where {self.design.subgroup_factor} is {level}" if level else ""
-            if self.history.drawable(self.full, hold=False)[subgroup].bit_count() < 2:
+            if len(self.history.drawable(self.full, hold=False)[subgroup]) < 2:
                 raise CannotRandomize(f"Recruitment has ended{where}.", code="recruitment_ended")
             raise CannotRandomize(f"Recruitment is on hold{where} until a waiting verdict is decided.", code="on_hold")
 
@@ -282,10 +282,10 @@ class Looks:
         self.history, self._full, self._changed_at = history, self.full, at
         self.open: ArmSet = history.arms.open
         """The arms that are open in any subgroup. Rules judge these, even once they are full."""
-        self.offered: ArmSet = self.open & ~self._full
+        self.offered: ArmSet = self.open - self._full
         self.concluded = history.arms.concluded
         self.drawable = history.drawable(self._full)
-        self.recruitment_over = all(arms.bit_count() < 2 for arms in history.drawable(self._full, hold=False))
+        self.recruitment_over = all(len(arms) < 2 for arms in history.drawable(self._full, hold=False))
         self._open_by_subgroup = tuple(each.open for each in history.arms.subgroups)
         if not self._offered_since or self.offered != self._offered_since[-1][1]:
             self._offered_since.append((at, self.offered))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from equipoise.design import Design
 from equipoise.trial import events as ev
 from equipoise.trial.keyring import Commitment
-from equipoise.trial.state.arms import arm_set, every_arm
+from equipoise.trial.state.arms import arm_set, every_arm, shared
 from equipoise.trial.state.balance import Balance, same_balance
 from equipoise.trial.state.roster import LONG_AGO, Participant
 from equipoise.trial.text import folded
@@ -45,7 +45,7 @@ def _enrol(state: "TrialState", fact: ev.ParticipantRandomized, at: datetime) ->
     eligible = None if fact.eligible is None else arm_set(design, fact.eligible)
     since = at if fact.draw else fact.randomized_at or LONG_AGO
     offered = state.looks.open_at(since) if fact.source == "manual" else state.looks.offered
-    available = (offered if eligible is None else offered & eligible) | 1 << arm
+    available = offered if eligible is None and arm in offered else shared((offered & (eligible or offered)) | {arm})
     site = state.sites[fact.site.casefold()]
     levels = tuple(map(fact.strata.__getitem__, design.strata))
     if (strata := state.shared_strata.get(levels)) is None:

@@ -14,7 +14,7 @@ from equipoise.allocation import status
 from equipoise.allocation.evidence import NO_CONTROL
 from equipoise.design import Design, StoppingRule
 from equipoise.ledger.envelope import Signature
-from equipoise.trial.state.arms import ArmSet, every_arm, from_mask, to_mask
+from equipoise.trial.state.arms import NO_ARMS, ArmSet, every_arm, from_mask, to_mask
 
 VerdictStatus = Literal["binding", "waiting", "accepted", "overruled", "lapsed", "voided"]
 
@@ -54,7 +54,7 @@ class Verdict:
 
 class SubgroupStatus(NamedTuple):
     open: ArmSet
-    won: ArmSet = 0
+    won: ArmSet = NO_ARMS
     ended: bool = False
     awaits_final_look: bool = False
 
@@ -108,7 +108,7 @@ class TrialArms:
 
     def amended(self, design: Design, closed: ArmSet) -> "TrialArms":
         """A new subgroup starts with the arms that are open in any other."""
-        added = every_arm(design) & ~every_arm(self.design)
+        added = every_arm(design) - every_arm(self.design)
         before = dict(zip(self.design.subgroups, self.subgroups, strict=True))
         fresh = before.get(None) or SubgroupStatus(self.open, ended=self.concluded)
         subgroups = tuple(before.get(level, fresh) for level in design.subgroups)
@@ -123,10 +123,12 @@ class TrialArms:
 
 @lru_cache(256)
 def _row(arms: int, subgroups: tuple[SubgroupStatus, ...], control: int) -> status.ArmStatus:
-    open_arms, won, ended, awaits = (np.array([part]) for part in zip(*subgroups, strict=True))
-    bits = 1 << np.arange(arms)
     return status.ArmStatus(
-        open_arms[..., None] & bits > 0, won[..., None] & bits > 0, ended, awaits, np.array([control])
+        open=np.array([[[arm in each.open for arm in range(arms)] for each in subgroups]]),
+        won=np.array([[[arm in each.won for arm in range(arms)] for each in subgroups]]),
+        ended=np.array([[each.ended for each in subgroups]]),
+        awaits_final_look=np.array([[each.awaits_final_look for each in subgroups]]),
+        control=np.array([control]),
     )
 
 
@@ -155,7 +157,7 @@ class VerdictHistory:
 
     def adding(self, verdict: Verdict) -> "VerdictHistory":
         """A verdict that is waiting already gets no second number."""
-        each_arm = [1 << arm for arm in range(verdict.arms.bit_length()) if verdict.arms >> arm & 1]
+        each_arm = [ArmSet([arm]) for arm in sorted(verdict.arms)]
         waiting = [(each.rule, each.subgroup, each.arms, each.final) for each in self.waiting]
         new = [
             arms
@@ -175,8 +177,8 @@ class VerdictHistory:
         if not accepted:
             return history
         drops = (each for each in history.waiting if each.rule.then == "drop" and each.subgroup == verdict.subgroup)
-        doomed = reduce(or_, (each.arms for each in drops), 0)
-        return history._changed((replace(decided, may_win=decided.may_win & ~doomed),)).lapsing_overtaken(self.arms)
+        doomed = reduce(or_, (each.arms for each in drops), NO_ARMS)
+        return history._changed((replace(decided, may_win=decided.may_win - doomed),)).lapsing_overtaken(self.arms)
 
     def amending(self, design: Design, closed: ArmSet) -> "VerdictHistory":
         """Which arm is best is a new question once the arms have changed."""
@@ -185,8 +187,7 @@ class VerdictHistory:
         return history.marking(
             "lapsed",
             lambda each: (
-                each.fate == "waiting"
-                and (bool(each.arms & ~arms.open) or (changed and each.rule.criterion.ranks_arms))
+                each.fate == "waiting" and (bool(each.arms - arms.open) or (changed and each.rule.criterion.ranks_arms))
             ),
         )
 
@@ -194,8 +195,8 @@ class VerdictHistory:
         """A waiting verdict can no longer be accepted once recruitment has ended, or its arm or the control is gone."""
 
         def overtaken(verdict: Verdict) -> bool:
-            still_open = reduce(or_, (each.open for each in self.arms.about(verdict) if not each.ended), 0)
-            return bool(verdict.arms & ~still_open) or self.arms.control != before.control
+            still_open = reduce(or_, (each.open for each in self.arms.about(verdict) if not each.ended), NO_ARMS)
+            return bool(verdict.arms - still_open) or self.arms.control != before.control
 
         return self.marking("lapsed", lambda each: each.fate == "waiting" and overtaken(each))
 
@@ -230,8 +231,8 @@ class VerdictHistory:
         arms = self.arms
         if hold and arms.design.allocation.while_waiting == "hold":
             arms = reduce(TrialArms.enacting, self.waiting, arms)
-        no_control = arms.control != NO_CONTROL and full >> arms.control & 1
-        return tuple(0 if each.ended or no_control else each.open & ~full for each in arms.subgroups)
+        no_control = arms.control in full
+        return tuple(NO_ARMS if each.ended or no_control else each.open - full for each in arms.subgroups)
 
     def _changed(self, change: Change) -> "VerdictHistory":
         if isinstance(change, Amendment):

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from equipoise.ledger.envelope import Actor, new_event
 from equipoise.trial.commands.running import Command, run
-from equipoise.trial.state.arms import arm_names
+from equipoise.trial.state.arms import ArmSet, arm_names
 from equipoise.trial.state.trial_state import TrialState
 from equipoise.trial.views.rules import VerdictReport, verdict_report
 
@@ -45,7 +45,7 @@ def consequences(before: TrialState, after: TrialState) -> Consequences:
         for level, now in zip(design.subgroups, new.arms.subgroups, strict=True)
     }
 
-    def named(changed: dict[str | None, int]) -> list[str]:
+    def named(changed: dict[str | None, ArmSet]) -> list[str]:
         if len(set(changed.values())) == 1:
             return arm_names(design, next(iter(changed.values())))
         factor = design.subgroup_factor
@@ -54,9 +54,9 @@ def consequences(before: TrialState, after: TrialState) -> Consequences:
     ends = before.phase in ("recruiting", "paused") and after.phase in ("follow-up", "closed")
     waiting = {verdict.id for verdict in old.history.waiting}
     return Consequences(
-        closes=named({level: was.open & ~now.open for level, (was, now) in pairs.items()}),
-        opens=named({level: now.open & ~was.open for level, (was, now) in pairs.items()}),
-        wins=named({level: now.won & ~was.won for level, (was, now) in pairs.items()}),
+        closes=named({level: was.open - now.open for level, (was, now) in pairs.items()}),
+        opens=named({level: now.open - was.open for level, (was, now) in pairs.items()}),
+        wins=named({level: now.won - was.won for level, (was, now) in pairs.items()}),
         new_control=new.control if new.control != old.control else None,
         ends_recruitment=ends,
         ends_subgroups=[level for level, (was, now) in pairs.items() if level and now.ended and not was.ended],

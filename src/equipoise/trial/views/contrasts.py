@@ -10,7 +10,7 @@ from equipoise.models.contrasts import Measure as Measure
 from equipoise.models.contrasts import measures
 from equipoise.models.seam import Margin, Scope
 from equipoise.models.tallies import concurrent_groups
-from equipoise.trial.state.arms import to_mask
+from equipoise.trial.state.arms import ArmSet, to_mask
 from equipoise.trial.state.trial_state import TrialState
 from equipoise.trial.views.summary import numbers
 
@@ -44,7 +44,7 @@ def compared_pairs(state: TrialState) -> list[tuple[int, int]]:
     if design.control_index is None:
         return [(later, earlier) for earlier, later in combinations(arms, 2)]
     followed = (each for each in state.looks.verdicts if each.fate in ("binding", "accepted"))
-    promoted = [each.arms.bit_length() - 1 for each in followed if each.rule.then == "promote"]
+    promoted = [max(each.arms) for each in followed if each.rule.then == "promote"]
     controls = [design.control_index, *promoted]
     return [(arm, versus) for place, versus in enumerate(controls) for arm in arms if arm not in controls[: place + 1]]
 
@@ -52,18 +52,20 @@ def compared_pairs(state: TrialState) -> list[tuple[int, int]]:
 def _contrast(
     state: TrialState, evidence: Evidence, target: Target, arm: int, versus: int, subgroup: int | None
 ) -> Contrast:
-    design, posterior, both = state.design, evidence.posterior(target), 1 << arm | 1 << versus
+    design, posterior, both = state.design, evidence.posterior(target), ArmSet([arm, versus])
     pools = any(rule.controls == "all" and design.target_of(rule) is target for rule in design.stopping)
     built_in = evidence.models[target.name].follows_outcomes
     pair = to_mask(design, [both]) if built_in and not pools else None
     groups = None if pair is None else concurrent_groups(evidence.data.groups, pair)
     used, counted = (int(evidence.observed(target, subgroup, each)[0, [arm, versus]].sum()) for each in (groups, None))
     # An upload need not have a column for a closed arm.
-    comparable = (groups is None or groups.any()) if built_in else state.looks.open & both == both
+    comparable = (groups is None or groups.any()) if built_in else both <= state.looks.open
     prob_better, found = None, []
     if posterior and comparable:
         scope = Scope(subgroup, concurrent=pair is not None)
-        prob_better = numbers(posterior.beats_control(versus, Margin(0.0), to_mask(design, [1 << arm]), scope))[arm]
+        prob_better = numbers(posterior.beats_control(versus, Margin(0.0), to_mask(design, [ArmSet([arm])]), scope))[
+            arm
+        ]
         found = measures(posterior, target, arm, versus, subgroup, pair)
     return Contrast(
         arm=design.arms[arm],

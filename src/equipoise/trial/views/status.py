@@ -223,14 +223,14 @@ class _Reading:
         weights, draws = None if place is None else self.weights[place], self.evidence.data.draws
         reports = {}
         for arm, summary in enumerate(self._summaries(design.target, subgroup)):
-            is_open, p = bool(standing.open >> arm & 1), (beats if rule.rule == "threshold" else best)[arm]
+            is_open, p = arm in standing.open, (beats if rule.rule == "threshold" else best)[arm]
             if draws and not is_open:  # an upload need not have a closed arm
                 summary.posterior_mean = summary.interval = None
             reports[design.arms[arm]] = ArmReport(
                 **asdict(summary),
                 open=is_open,
-                won=bool(standing.won >> arm & 1),
-                full=bool(looks.full >> arm & 1),
+                won=arm in standing.won,
+                full=arm in looks.full,
                 prob_best=best[arm],
                 prob_beats_threshold=None if rule.versus and arm == looks.arms.control else beats[arm],
                 monte_carlo_error=math.sqrt(p * max(1 - p, 0) / len(draws.values)) if draws and p is not None else None,
@@ -294,16 +294,16 @@ def _next_weights(state: TrialState, now: datetime, evidence: Evidence | None) -
             due = result.evidence, event.probabilities_by_subgroup(design.subgroups)
     logged: list[Probabilities | None] = due[1] if due else look.probabilities if look else []
     method, drawable = method_of(design, state.enrolled, has_probabilities=any(logged)), history.drawable(looks.full)
-    if all(arms.bit_count() < 2 for arms in drawable):
-        waiting = any(arms.bit_count() > 1 for arms in history.drawable(looks.full, hold=False))
+    if all(len(arms) < 2 for arms in drawable):
+        waiting = any(len(arms) > 1 for arms in history.drawable(looks.full, hold=False))
         return "hold" if waiting else "none", nobody
 
     def weights(subgroup: int, arms: ArmSet) -> Weights:
-        if arms.bit_count() < 2 or method in ("blocks", "minimization"):
+        if len(arms) < 2 or method in ("blocks", "minimization"):
             return None
         try:
             if method == "fixed":
-                found = [share * (arms >> arm & 1) for arm, share in enumerate(design.ratio)]
+                found = [share * (arm in arms) for arm, share in enumerate(design.ratio)]
             elif due:
                 known = logged[subgroup] if arms == history.arms.subgroups[subgroup].open else None
                 found = adaptive_draw(due[0], 0, subgroup, arms, history.arms.control, known).weights
