@@ -28,6 +28,7 @@ from equipoise.trial.state.arms import ArmSet, arm_set, to_mask
 from equipoise.trial.state.snapshot import Analysis, Look
 from equipoise.trial.state.tallies import Group
 from equipoise.trial.state.trial_state import TrialState
+from equipoise.trial.state.verdicts import VerdictHistory
 
 
 class _Queued(Struct, gc=False):
@@ -56,6 +57,9 @@ class DrawChecker:
     def __init__(self, report: Report, looks: LookChecker) -> None:
         self._report, self._looks = report, looks
         self._shared: _Shared | None = None
+        self._look: Look | None = None
+        self._history: VerdictHistory | None = None
+        """While the standing look and the verdicts stay the same, so does all that is shared."""
         self._unweighed: list[_Queued] = []
         self._earlier: dict[tuple[int, ArmSet], ev.Draw] = {}
         self._seqs: list[int] = []
@@ -77,10 +81,12 @@ class DrawChecker:
         look = looks.look if method == "adaptive" else None
         if look and look.seq in self._looks.false_tallies:
             return self._report(seq, "tally", f"The draw rests on the false tallies of event {look.seq}.")
-        shared = _Shared(looks.analysis(state), method, look.data.groups if look else None, looks.arms.control)
-        if len(self._seqs) >= BATCH or shared != self._shared:
-            self.flush()
-            self._shared, self._earlier = shared, {}
+        if look is not self._look or looks.history is not self._history or look is None or len(self._seqs) >= BATCH:
+            shared = _Shared(looks.analysis(state), method, look.data.groups if look else None, looks.arms.control)
+            self._look, self._history = look, looks.history
+            if len(self._seqs) >= BATCH or shared != self._shared:
+                self.flush()
+                self._shared, self._earlier = shared, {}
         earlier = self._earlier.get((subgroup, available)) if look else None
         if not (look and earlier and earlier.look == look.seq and _same_weighing(earlier, draw)):
             if not _well_formed(design, draw, look, available):
@@ -91,8 +97,8 @@ class DrawChecker:
             if look is None:
                 stratum = state.balance.stratum(fact.site, fact.strata, eligible)
                 queued.inputs = balance_inputs(state, stratum, available, link)
-            elif looks.cache.slow and _is_fresh(queued, shared.control):
-                self._check_probabilities(standing_evidence(state, look), [queued], shared.control)
+            elif looks.cache.slow and _is_fresh(queued, looks.arms.control):
+                self._check_probabilities(standing_evidence(state, look), [queued], looks.arms.control)
             self._earlier[subgroup, available] = draw
             self._unweighed.append(queued)
         self._seqs.append(seq)

@@ -59,13 +59,24 @@ class Names(dict[str, Named]):
         twin._by_key = self._by_key.copy()
         return twin
 
-    def add(self, name: str, thing: Named) -> None:
-        name = folded(name)
+    def add(self, name: str, thing: Named) -> bool:
+        """Returns whether any other name could be alike to it."""
+        name, by_key, near = folded(name), self._by_key, False
         if name in self:
             raise ValueError(f"{name!r} was there before")
         self[name] = thing
         for key in _keys(name):
-            self._by_key[key] = (*self._by_key.get(key, ()), name)
+            if key in by_key:
+                by_key[key], near = (*by_key[key], name), True
+            else:
+                by_key[key] = (name,)
+        return near
+
+    def remove(self, name: str) -> None:
+        name = folded(name)
+        del self[name]
+        for key in _keys(name):
+            self._by_key[key] = tuple(other for other in self._by_key[key] if other != name)
 
     def find(self, given: str) -> Named | None:
         """The thing with this name, or else the only one whose name reads the same."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from equipoise.allocation import stopping
 from equipoise.allocation.evidence import NO_CONTROL
-from equipoise.allocation.schedule import Cause, Counter, Method, bounds_due, method_of, targets_awaited
+from equipoise.allocation.schedule import Cause, Counter, bounds_due, targets_awaited
 from equipoise.arrays import Integers
 from equipoise.design import Design
 from equipoise.errors import CannotRandomize
@@ -109,12 +109,12 @@ class Looks:
 
     def available(self, strata: Mapping[str, str], eligible: ArmSet | None) -> ArmSet:
         """The arms that a participant can be drawn to."""
-        arms = self.drawable[self.design.subgroup_of(strata)]
+        arms = self.drawable[self.design.subgroup_of(strata) if len(self.drawable) > 1 else 0]
         return arms if eligible is None else arms & eligible
 
     def require_drawable(self, strata: Mapping[str, str]) -> None:
-        subgroup = self.design.subgroup_of(strata)
-        if len(self.drawable[subgroup]) < 2:
+        if len(self.available(strata, None)) < 2:
+            subgroup = self.design.subgroup_of(strata)
             level = self.design.subgroups[subgroup]
             where = f" where {self.design.subgroup_factor} is {level}" if level else ""
             if len(self.history.drawable(self.full, hold=False)[subgroup]) < 2:
@@ -123,10 +123,6 @@ class Looks:
 
     def open_at(self, time: datetime) -> ArmSet:
         return next(arms for since, arms in reversed(self._offered_since) if since <= time)
-
-    def method(self, enrolled: int) -> Method:
-        look = self.look
-        return method_of(self.design, enrolled, has_probabilities=bool(look and any(look.probabilities)))
 
     def analysis(self, state: "TrialState") -> Analysis:
         return self.cache.analysis(state.algorithm, self.upload, self.open)
@@ -184,7 +180,7 @@ class Looks:
 
     def enrolled(self, participant: Participant) -> None:
         self.tallies.enrol(participant)
-        if self.design.allocation.max_per_arm:
+        if self._has_limits:
             self._count_assigned(participant, max(participant.since, self._offered_since[-1][0]))
 
     def record_changing(self, participant: Participant, state: "TrialState") -> None:
@@ -193,13 +189,13 @@ class Looks:
             self.journal.append((state.seq, state.last_event_at, copy(participant)))
         if participant.values or participant.flags:
             self.tallies.count(participant, -1)
-        if self.design.allocation.max_per_arm:
+        if self._has_limits:
             self._assigned[participant.arm] -= participant.counts
             self._changed_at = state.last_event_at
 
     def record_changed(self, participant: Participant) -> None:
         self.tallies.count(participant, 1)
-        if self.design.allocation.max_per_arm:
+        if self._has_limits:
             self._count_assigned(participant, self._changed_at)
 
     def amended(self, state: "TrialState", fact: ev.DesignAmended) -> None:
@@ -263,7 +259,8 @@ class Looks:
             return
         data = Snapshot(self.tallies.groups, fact.tallies, enrolled)
         probabilities = fact.probabilities_by_subgroup(design.subgroups)
-        self.look = Look(seq, at, data_seq, data_at, data, self._open_by_subgroup, self.arms.control, probabilities)
+        open_arms, control = self._open_by_subgroup, self.arms.control
+        self.look = Look(seq, at, data_seq, data_at, data, open_arms, control, probabilities, any(probabilities))
         if self.journal:
             self.journal = [change for change in self.journal if change[0] > data_seq]
 
@@ -283,6 +280,7 @@ class Looks:
         self.open: ArmSet = history.arms.open
         """The arms that are open in any subgroup. Rules judge these, even once they are full."""
         self.offered: ArmSet = self.open - self._full
+        self._has_limits = bool(self.design.allocation.max_per_arm)
         self.concluded = history.arms.concluded
         self.drawable = history.drawable(self._full)
         self.recruitment_over = all(len(arms) < 2 for arms in history.drawable(self._full, hold=False))

@@ -80,10 +80,11 @@ class Roster:
 
     def add(self, participant: Participant) -> None:
         """Log format 1 allowed ids that read alike, but never ids that differ only in case and leading zeros."""
-        for other in self.by_id.alike(participant.id):
-            if without_zeros(other.id.casefold()) == without_zeros(participant.id.casefold()):
+        if self.by_id.add(participant.id, participant):
+            others = (other for other in self.by_id.alike(participant.id) if other is not participant)
+            if without_zeros(participant.id.casefold()) in (without_zeros(other.id.casefold()) for other in others):
+                self.by_id.remove(participant.id)
                 raise ValueError("the participant was randomized before")
-        self.by_id.add(participant.id, participant)
 
     def find(self, given: str) -> Participant | None:
         """The participant whose id is spelled so, or else the only one whose id reads the same."""

@@ -54,6 +54,7 @@ class Look(Struct, frozen=True, gc=False):
     """For each subgroup, the arms that its `probabilities` run over, after any binding verdict."""
     control: int
     probabilities: list[Probabilities | None]
+    has_probabilities: bool
 
 
 class Analysis(Struct, frozen=True, eq=False):

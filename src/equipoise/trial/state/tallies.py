@@ -131,6 +131,7 @@ class Tallies:
         self._design, targets = design, design.targets.values()
         self._tallies = {each.name: _Tally(each, len(design.arms)) for each in targets if not each.time_to_event}
         self._events = {each.name: _EventTimes(each) for each in targets if each.time_to_event}
+        self._by_subgroup = design.subgroup_factor is not None
         self._delayed = any(each.follow_up_days for each in targets)
         self._absent: dict[str, Value | None] = dict.fromkeys(design.fields) if final else {}
         self._queue: list[Participant] = []
@@ -151,8 +152,7 @@ class Tallies:
         return twin
 
     def group_of(self, participant: Participant) -> Group:
-        design = self._design
-        return participant.available, design.subgroup_of(participant.strata) if design.subgroup_factor else 0
+        return participant.available, self._design.subgroup_of(participant.strata) if self._by_subgroup else 0
 
     def enrol(self, participant: Participant) -> None:
         self._size += 1
@@ -174,7 +174,7 @@ class Tallies:
                 self._duplicates[participant.seq] = since
             else:
                 del self._duplicates[participant.seq]
-        elif values := self._values(participant):
+        elif values := (self._absent | participant.values if self._absent else participant.values):
             group = self.group_of(participant)
             for tally in self._tallies.values():
                 if since <= tally.cutoff:
@@ -237,9 +237,6 @@ class Tallies:
         for tally in self._tallies.values():
             tally.add_group(group)
 
-    def _values(self, participant: Participant) -> Values:
-        return self._absent | participant.values if self._absent else participant.values
-
     def _move_to(self, now: datetime) -> None:
         for tally in self._tallies.values() if self._delayed else ():
             moved = cutoff(tally.target, now)
@@ -247,6 +244,6 @@ class Tallies:
                 continue
             old, new = (bisect_right(self._queue, time, key=_since) for time in (tally.cutoff, moved))
             for each in self._queue[min(old, new) : max(old, new)]:
-                if each.counts and (values := self._values(each)):
+                if each.counts and (values := self._absent | each.values if self._absent else each.values):
                     tally.count(self.group_of(each), each.arm, values, 1 if new > old else -1)
             tally.cutoff = moved

@@ -25,9 +25,9 @@ NOT_ABOUT_ONE_EVENT = (*ABOUT_OTHER_STREAMS, "checkpoint", "receipt")
 def apply(state: "TrialState", event: ev.Event) -> None:
     """`state` has the event's seq and time already."""
     fact = event.data
-    if isinstance(fact, ev.ParticipantRandomized):
+    if type(fact) is ev.ParticipantRandomized:
         _enrol(state, fact, event.at)
-    elif isinstance(fact, ev.RecordEvent):
+    elif type(fact) is ev.OutcomesRecorded or isinstance(fact, ev.RecordEvent):  # the first test is much the quicker
         _change_record(state, state.roster[fact.participant], fact)
     elif isinstance(fact, ev.LookEvent):
         state.looks.apply(state, fact, event.actor)

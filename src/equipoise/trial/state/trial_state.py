@@ -4,7 +4,7 @@ from copy import copy
 from datetime import datetime
 from typing import Any, Literal
 
-from equipoise.allocation.schedule import Method
+from equipoise.allocation.schedule import Method, method_of
 from equipoise.design import Design
 from equipoise.trial import events as ev
 from equipoise.trial.keyring import Commitment
@@ -132,7 +132,9 @@ class TrialState:
 
     @property
     def method(self) -> Method:
-        return self.looks.method(self.enrolled)
+        """How the next draw gets its weights."""
+        look = self.looks.look
+        return method_of(self.design, self.enrolled, has_probabilities=look is not None and look.has_probabilities)
 
     @property
     def known_faults(self) -> set[str]:
