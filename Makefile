@@ -24,7 +24,7 @@ oldest: .venv/has-lint
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/oldest
 	$(BIN)/uv pip install --quiet --python .venv/oldest --resolution lowest-direct --editable '.[postgres]'
 	$(BIN)/uv pip install --quiet --python .venv/oldest pytest aiosmtpd hypothesis
-	.venv/oldest/bin/pytest tests/golden tests/trial/test_regression.py tests/daemon/test_server.py \
+	.venv/oldest/bin/pytest tests/golden tests/models/regression/test_posterior.py tests/daemon/test_server.py \
 		tests/daemon/console/test_sessions.py
 
 bench: .venv/has-bench

@@ -7,6 +7,7 @@ NAMES = [
     "prob_best",
     "simulation",
     "regression",
+    "analysis",
     "live",
     "http_randomize",
     "cli_start",
