@@ -77,8 +77,6 @@ def _new_report(batch: Batch, record: Record, places: Mapping[str, Place]) -> Re
     else:
         parse = batch.design.fields
         values = {field: None if entries[field].is_missing else parse[field].parse(texts[field]) for field in texts}
-        if values.get(name) and None in values.values():
-            raise Refused("the event happened, so it needs a day and not a missing-data code; give the best estimate")
         values = batch.design.outcomes[name].complete(name, values, {})
     if values.items() <= logged.items():
         seen.values.update(values)
