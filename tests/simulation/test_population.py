@@ -4,7 +4,7 @@ from pytest import approx
 
 from equipoise.simulation import Scenario
 from equipoise.simulation.population import draw_cohort
-from equipoise.simulation.truth import true_values
+from equipoise.simulation.truth import running_mean, true_values
 from tests.allocation.designs import BINARY, CONTINUOUS, KNOWN_SD, ORDINAL, design
 
 HALVES = {"A": 0.5, "B": 0.5}
@@ -15,7 +15,7 @@ def on_arm(made, arm, target="y", **scenario):
     scenario, target = Scenario(name="s", **scenario), made.targets[target]
     cohort = draw_cohort(made, scenario, 2000, np.random.default_rng(1))
     values, present, _ = cohort.observe(target, slice(200), np.full((200, 2000), arm))
-    return values, present, true_values(made, scenario, target).running_means[:, arm]
+    return values, present, running_mean(true_values(made, scenario, target).means)[:, arm]
 
 
 def test_a_rate_drifts_in_a_line_from_the_first_participant_to_the_last():

@@ -4,6 +4,8 @@ import msgspec
 import numpy as np
 import pytest
 from pytest import approx
+from scipy.integrate import quad
+from scipy.special import logit
 from scipy.stats import binom, multivariate_normal, norm
 
 from equipoise import stats
@@ -154,6 +156,17 @@ def test_a_fixed_design_estimates_its_effect_without_bias_and_with_nominal_cover
     assert (arms["A"].effect, effect.measure, effect.truth) == (None, "difference", approx(3))
     assert (effect.bias, effect.bias_se) == (approx(0, abs=3 * effect.bias_se), approx((0.8 / reps) ** 0.5, rel=0.07))
     assert effect.coverage == approx(0.95, abs=3 * (0.95 * 0.05 / reps) ** 0.5)
+
+
+def test_a_drift_in_rates_changes_the_true_odds_ratio_that_a_regression_estimates():
+    vague = {"mean": 0, "sd": 10}
+    model = {"intercept": vague, "effect": vague, "time": {"participants": 500, "sd": 2}}
+    outcome = {"type": "binary", "better": "higher", "follow_up_days": 0, "model": model}
+    made = design("AB", outcome, PAIRS, control="A", max_participants=2000)
+    effect = result(made, 200, truth={"y": {"A": 0.1, "B": 0.3}}, drift={"y": 0.3}).arms["B"].effect
+    mean_log_odds_ratio = quad(lambda drift: logit(0.3 + drift) - logit(0.1 + drift), 0, 0.3)[0] / 0.3
+    assert effect.truth == approx(mean_log_odds_ratio, abs=0.001)  # 0.95, where the first participant's is 1.35
+    assert abs(effect.bias) < 0.07 and effect.coverage > 0.85
 
 
 def test_power_counts_only_the_arms_that_work():

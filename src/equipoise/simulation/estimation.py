@@ -9,7 +9,7 @@ from equipoise.design import Design
 from equipoise.models.conjugate import ConjugatePosterior, update, variance_of
 from equipoise.models.seam import Margin, Posterior, Scope
 from equipoise.simulation.trials import Trials
-from equipoise.simulation.truth import KNOTS, TrueValues
+from equipoise.simulation.truth import KNOTS, TrueValues, running_mean
 
 SURELY_INSIDE, SURELY_OUTSIDE = 1.4, 2.8
 """Posterior standard deviations from the mean. Only a truth between these needs an integral to place it."""
@@ -36,15 +36,19 @@ def true_means(design: Design, truth: TrueValues, enrolled: Integers) -> Floats:
     """[trial, arm]: over everyone who was enrolled, or in the latest period if the model adjusts for time."""
     time = design.target.regression and design.target.regression.time
     last = enrolled - 1 - ((enrolled - 1) % time.participants / 2 if time and time.participants else 0)
-    progress = last / max(design.max_participants - 1, 1)
-    return np.array([np.interp(progress, KNOTS, arm) for arm in (truth.means if time else truth.running_means).T]).T
+    return _at_place(design, truth.means if time else running_mean(truth.means), last)
 
 
-def true_effects(design: Design, truth: TrueValues) -> Floats:
-    """[arm]: on the linear predictor of a regression, or else as a difference of rates or means."""
-    values = truth.linear_predictors if design.target.regression else truth.running_means[-1]
-    effects: Floats = values - values[design.control_index]
-    return effects
+def true_effects(design: Design, truth: TrueValues, enrolled: Integers) -> Floats:
+    """[trial, arm], over everyone who was enrolled: on a regression's linear predictor, or else on the means."""
+    values = truth.linear_predictors if design.target.regression else truth.means
+    return _at_place(design, running_mean(values - values[:, design.control_index, None]), enrolled - 1)
+
+
+def _at_place(design: Design, values: Floats, places: Floats | Integers) -> Floats:
+    """values[knot, arm] at the participants in places[trial], which count from 0."""
+    progress = places / max(design.max_participants - 1, 1)
+    return np.array([np.interp(progress, KNOTS, arm) for arm in values.T]).T
 
 
 def errors(trials: Trials, posterior: Posterior, truth: TrueValues, subgroup: int | None) -> Errors:
@@ -56,16 +60,15 @@ def errors(trials: Trials, posterior: Posterior, truth: TrueValues, subgroup: in
     off = means - true_means(design, truth, trials.enrolled)
     if design.control_index is None:
         return Errors(off)
-    true = true_effects(design, truth)
     if isinstance(posterior, ConjugatePosterior):
+        true = true_effects(design, truth, np.array([design.max_participants]))[0]
         return Errors(off, *_conjugate_effects(design, ConjugatePosterior(posterior.model, posterior.data), true))
     effects = posterior.effects(scope)
-    assert effects is not None
-    return Errors(
-        off,
-        effects.mean - true,
-        np.where(np.isnan(effects.mean), np.nan, (effects.low <= true) & (true <= effects.high)),
-    )
+    if effects is None:
+        return Errors(off)
+    true = true_effects(design, truth, trials.enrolled)
+    covered = np.where(np.isnan(effects.mean), np.nan, (effects.low <= true) & (true <= effects.high))
+    return Errors(off, effects.mean - true, covered)
 
 
 def _conjugate_effects(design: Design, posterior: ConjugatePosterior, true: Floats) -> tuple[Floats, Floats]:

@@ -71,7 +71,11 @@ class Law(ABC):
 
     @abstractmethod
     def linear_predictors(self) -> Floats:
-        """[arm], on the scale of a regression and up to a constant."""
+        """[arm], before any drift, on the scale of a regression and up to a constant."""
+
+    def drifted_predictors(self, drift: Floats) -> Floats:
+        """[participant, arm], for drift[participant, 1]."""
+        return self.linear_predictors() + drift
 
     @abstractmethod
     def usual_drift(self) -> float:
@@ -108,9 +112,12 @@ class OrdinalLaw(Law):
         return means
 
     def linear_predictors(self) -> Floats:
+        return np.asarray(self.drifted_predictors(np.zeros((1, 1)))[0])
+
+    def drifted_predictors(self, drift: Floats) -> Floats:
         """The mean over the cuts, which all give the same differences if the odds are proportional."""
-        cuts = self._cuts(np.zeros((1, 1))).clip(TINY, 1 - TINY)
-        return np.asarray(np.log((1 - cuts) / cuts).mean((0, 1)))
+        cuts = self._cuts(drift).clip(TINY, 1 - TINY)
+        return np.asarray(np.log((1 - cuts) / cuts).mean(0))
 
     def usual_drift(self) -> float:
         scores = list(self.outcome.scale.values())
@@ -123,7 +130,7 @@ class OrdinalLaw(Law):
 
 
 class BinaryLaw(OrdinalLaw):
-    """Drift is a change in the rate itself."""
+    """Drift is a change in the rate itself, so it also changes the odds ratio between two arms."""
 
     def problems(self, key: str, truth: Truth) -> Iterator[str]:
         if not isinstance(truth, float) or not 0 <= truth <= 1:

@@ -25,7 +25,7 @@ from equipoise.simulation.results import (
     Total,
 )
 from equipoise.simulation.trials import Trials
-from equipoise.simulation.truth import TrueValues, true_values, working_arms
+from equipoise.simulation.truth import TrueValues, running_mean, true_values, working_arms
 from equipoise.simulation.world import Scenario
 
 PERIODS = 50
@@ -123,7 +123,7 @@ def _trial_figures(case: Case, trials: Trials, on_arms: Integers) -> dict[str, N
         "prob": trials.acted.any(-1),
         "acted": trials.acted,
     }
-    benefit = case.truths[None].running_means[-1] * (1 if design.target.higher else -1)
+    benefit = running_mean(case.truths[None].means)[-1] * (1 if design.target.higher else -1)
     worse = benefit < benefit.max() - 1e-12 * np.abs(benefit).max()
     if worse.any():
         lead = on_arms[:, worse].max(-1) - on_arms[:, ~worse].max(-1)
@@ -211,18 +211,18 @@ def result_of(case: Case, sums: Sums) -> Result:
 
 
 def _arm(case: Case, sums: Sums, scope: int | None, arm: int) -> dict[str, Any]:
-    design, truth = case.design, case.truths[scope]
+    design, truth, whole_trial = case.design, case.truths[scope], np.array([case.design.max_participants])
     squared, squared_se = sums.estimate(f"squared error {scope}", arm)
     effect = None
-    if design.control_index not in (None, arm):
+    if design.control_index not in (None, arm) and f"coverage {scope}" in sums.moments:
         effect = EffectResult(
             _measure(design),
-            float(true_effects(design, truth)[arm]),
+            float(true_effects(design, truth, whole_trial)[0, arm]),
             *sums.estimate(f"effect bias {scope}", arm),
             *sums.estimate(f"coverage {scope}", arm),
         )
     return {
-        "truth": float(true_means(design, truth, np.array([design.max_participants]))[0, arm]),
+        "truth": float(true_means(design, truth, whole_trial)[0, arm]),
         "works": bool(case.works[:, arm].any() if scope is None else case.works[scope, arm]),
         **sums.fields("mean_participants", f"participants {scope}", arm),
         **sums.fields("prob_win", f"won {scope}", arm),

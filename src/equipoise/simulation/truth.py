@@ -24,13 +24,13 @@ class TrueValues:
     means: Floats
     """[knot, arm]: the rate or mean of those who are enrolled at each of KNOTS."""
     linear_predictors: Floats
-    """[arm], at the start and up to a constant."""
+    """[knot, arm], up to a constant."""
 
-    @property
-    def running_means(self) -> Floats:
-        """[knot, arm], over everyone who is enrolled by each knot."""
-        trapezoids = (self.means[1:] + self.means[:-1]).cumsum(0) / 2
-        return np.vstack([self.means[0], trapezoids / np.arange(1, len(KNOTS))[:, None]])
+
+def running_mean(values: Floats) -> Floats:
+    """Of values[knot, arm], over everyone who is enrolled by each knot."""
+    trapezoids = (values[1:] + values[:-1]).cumsum(0) / 2
+    return np.vstack([values[0], trapezoids / np.arange(1, len(KNOTS))[:, None]])
 
 
 def true_values(design: Design, scenario: Scenario, target: Target, subgroup: int | None = None) -> TrueValues:
@@ -38,18 +38,17 @@ def true_values(design: Design, scenario: Scenario, target: Target, subgroup: in
     shape = len(KNOTS), len(design.arms)
     if not target.weights:
         means = np.broadcast_to(_table_means(design, scenario, target, subgroup, knots), shape)
-        return TrueValues(means, means[0])
+        return TrueValues(means, means)
     varies = any(scenario.varies(name) for name in target.components)
     people, every_arm = _sample(design, scenario, subgroup, PEOPLE if varies else 1), np.arange(shape[1])[:, None]
     means = np.zeros(shape)
     for weight, name in zip(target.weights, target.components, strict=True):
         found = people.shift(name, slice(1), every_arm)
         law, shifts = people.laws[name], np.zeros((1, shape[1])) if found is None else found.T
-        means += weight * np.array(
-            [law.means(at[None], shifts).mean(0) for at in scenario.drift_at(design, name, knots)]
-        )
-        linear_predictors = law.linear_predictors() + shifts.mean(0)
-    return TrueValues(means, linear_predictors if target.name in design.outcomes else means[0])
+        drift = scenario.drift_at(design, name, knots)
+        means += weight * np.array([law.means(at[None], shifts).mean(0) for at in drift])
+        linear_predictors = np.broadcast_to(law.drifted_predictors(drift) + shifts.mean(0), shape)
+    return TrueValues(means, linear_predictors if target.name in design.outcomes else means)
 
 
 def working_arms(design: Design, scenario: Scenario, rules: Iterable[StoppingRule] | None = None) -> Mask:
@@ -74,7 +73,7 @@ def _claim_holds(design: Design, rule: StoppingRule, truth: TrueValues) -> Mask:
     target, criterion = design.target_of(rule), rule.criterion
     sign = 1 if target.higher else -1
     if rule.margin_ratio:
-        benefit = (-sign if target.time_to_event else sign) * truth.linear_predictors
+        benefit = (-sign if target.time_to_event else sign) * truth.linear_predictors[0]
     else:
         benefit = sign * truth.means[0]
     if rule.when == "beats_control":

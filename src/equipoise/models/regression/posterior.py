@@ -16,7 +16,7 @@ from equipoise.models.regression.report import report_of
 from equipoise.models.regression.terms import Terms
 from equipoise.models.report import RegressionReport
 from equipoise.models.seam import Estimates, Fit
-from equipoise.stats.glm.integral import LIVE, SIMULATION, Answer, Quantity, Statistic, summary, variance
+from equipoise.stats.glm.integral import LIVE, SIMULATION, Answer, Quantity, Statistic, mean, summary, variance
 from equipoise.stats.glm.problem import Reals
 
 REPEAT_TOLERANCE = 0.0005
@@ -98,6 +98,9 @@ class RegressionPosterior:
             return self._by_pair(forecast.control, among, scope, lambda _, left_out: ask(left_out))
         concurrent = scope.concurrent and forecast.when != "beats_value"
         return np.where(among, ask(self.batch.left_out(self.batch_rows, among if concurrent else None)), 0.0)
+
+    def mean(self, scope: Scope) -> Floats:
+        return self._statistic("mean", scope, mean, (self._arms,), on_means=True)
 
     def variance(self, scope: Scope) -> Floats:
         return self._statistic("variance", scope, variance, (self._arms,), on_means=True)

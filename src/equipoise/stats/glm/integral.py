@@ -35,6 +35,8 @@ class Accuracy(NamedTuple):
 
 LIVE = Accuracy(0.008, 0.0001, 4.5, 2**14, 2**21)
 SIMULATION = Accuracy(0.04, 0.001, 3.0, 2**8, 2**17)
+LEAST_EFFORT_FOR_SPREAD = 2**9
+"""A variance or a quantile needs more draws than a simulation starts with. A mean does not."""
 
 Event = Callable[[Indices, Reals], Flags]
 """(places among the rows asked about, values[row, value, draw]) -> whether events hold[row, event, draw]"""
@@ -94,7 +96,8 @@ class Integral:
             noise = np.maximum((weights**2).sum(1) - 1 / now, 0)
             return statistic(_values(drawn, places, quantity), weights), np.sqrt(noise) / self.accuracy.relative
 
-        return self._refine(len(rows), max(self.accuracy.first_effort, 512), effort, estimate)
+        least = 0 if statistic is mean else LEAST_EFFORT_FOR_SPREAD
+        return self._refine(len(rows), max(self.accuracy.first_effort, least), effort, estimate)
 
     def sample(self, rows: Indices, effort: int, function: Function | None = None) -> tuple[Sample, Indices]:
         """A sample that has these rows, and their places in it. The first draws are made for the whole batch."""
@@ -160,13 +163,17 @@ class Integral:
 
 def moments(values: Reals, weights: Floats) -> Floats:
     """[row, 1 + value, value]: the means, and then the covariance matrix."""
-    mean = values @ weights[..., None]
-    centred = values - mean
-    return np.concatenate([mean.mT, (centred * weights[:, None]) @ centred.mT], 1)
+    means = mean(values, weights)
+    centred = values - means[..., None]
+    return np.concatenate([means[:, None], (centred * weights[:, None]) @ centred.mT], 1)
+
+
+def mean(values: Reals, weights: Floats) -> Floats:
+    return np.asarray(values @ weights[..., None])[..., 0]
 
 
 def variance(values: Reals, weights: Floats) -> Floats:
-    return np.asarray((values - values @ weights[..., None]) ** 2 @ weights[..., None])[..., 0]
+    return mean((values - mean(values, weights)[..., None]) ** 2, weights)
 
 
 def summary(values: Reals, weights: Floats) -> Floats:
@@ -175,7 +182,7 @@ def summary(values: Reals, weights: Floats) -> Floats:
     below = np.take_along_axis(weights[:, None], order, -1).cumsum(-1)
     places = np.stack([(below < level).sum(-1) for level in (0.025, 0.975)], -1)
     low, high = np.take_along_axis(values, np.take_along_axis(order, places, -1), -1).transpose(2, 0, 1)
-    return np.stack([(values @ weights[..., None])[..., 0], np.sqrt(variance(values, weights)), low, high], 1)
+    return np.stack([mean(values, weights), np.sqrt(variance(values, weights)), low, high], 1)
 
 
 def _values(drawn: Sample, places: Indices, quantity: Quantity) -> Reals:
@@ -195,10 +202,10 @@ def _normal_values(
     root = np.zeros((len(places), nodes, len(contrasts), points.shape[1]), drawn.values.dtype)
     root[:, :, varying] = cholesky(loadings @ loadings.mT)[..., ::-1]
     root *= drawn.reflections[places, None, None, -points.shape[1] :]
-    mean = (contrasts @ drawn.effect_mean[places].mT).astype(drawn.values.dtype)
+    centre = (contrasts @ drawn.effect_mean[places].mT).astype(drawn.values.dtype)
     for some, at in pieces(len(places), nodes, len(contrasts) * draws // nodes):
         values = transform(root[some, at], points[at])
-        values += mean[some, :, at, None]
+        values += centre[some, :, at, None]
         yield some, at, values
 
 
