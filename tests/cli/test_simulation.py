@@ -24,6 +24,7 @@ def test_a_simulation_needs_no_home_and_its_seed_repeats_it(cli, tmp_path):
 def test_a_report_compares_with_equal_randomization(cli):
     shown = cli("simulate --reps 50 --seed 77113 --workers 1 --report s.html", *FOUR_ARMS).out
     assert "four-arm-equal under staircase: 50 trials" in shown
+    assert "True rate of response" in shown
     assert "77113" in Path("s.html").read_text()
 
 
@@ -36,6 +37,7 @@ def test_a_refusal_names_the_design_that_is_wrong(cli):
 def test_a_calibrated_threshold_is_printed_as_a_line_of_the_design(cli):
     words = "calibrate --alpha 0.05 --reps 400 --seed 1 --workers 1"
     shown = cli(words, *FOUR_ARMS, status=1).out  # this design does not hold its error under drift
+    assert "response +0.1 (line)" in shown
     [line] = re.findall(r"^  (above = .*)$", shown, re.MULTILINE)
     Path("d.toml").write_text(FOUR_ARMS[0].read_text().replace("above = 0.99", line))
     null = cli.json("simulate d.toml --reps 1000 --seed 2 --workers 1", *FOUR_ARMS[1:])["results"][0]

@@ -169,6 +169,16 @@ def test_a_drift_in_rates_changes_the_true_odds_ratio_that_a_regression_estimate
     assert abs(effect.bias) < 0.07 and effect.coverage > 0.85
 
 
+def test_the_true_rate_under_a_time_model_is_the_mean_over_the_latest_period():
+    model = {"intercept": WIDE, "effect": WIDE, "time": {"participants": 200, "sd": 2}}
+    outcome = {"type": "binary", "better": "higher", "follow_up_days": 0, "model": model}
+    step = {"change": 0.4, "shape": "step", "at": 0.875}  # the last 50 of the latest 200 participants
+    found = result(
+        design("AB", outcome, PAIRS, max_participants=400), 50, truth={"y": {"A": 0.2, "B": 0.2}}, drift={"y": step}
+    )
+    assert (found.arms["A"].truth, found.arms["A"].bias) == (approx(0.3, abs=0.005), approx(0, abs=0.02))
+
+
 def test_power_counts_only_the_arms_that_work():
     made = design(
         "ABC",

@@ -39,6 +39,7 @@ def simulate(
 ) -> Answer:
     """Run many made-up trials through a design's own rules."""
     from equipoise import simulation
+    from equipoise.design.loading import design_hash
 
     check_output(report, scenarios, *files)
     designs = [_named_design(file) for file in files]
@@ -53,8 +54,9 @@ def simulate(
     with progress_bar("Simulating") as progress:
         found = simulation.simulate(designs, truths, reps, seed, workers, executor, progress, exact=exact)
     page = Page()
+    by_hash = {design_hash(design): design for design in designs}
     for result in found.results:
-        _add_result(page, result)
+        _add_result(page, result, by_hash[result.design_hash].target.parameter_in_words)
     page.line().line("Monte Carlo standard errors are in brackets.").line(simulation.accuracy_in_words(exact))
     add_provenance(page, found.seed, found.versions)
     if report:
@@ -128,7 +130,8 @@ def _estimate(value: float | None, error: float | None, decimals: int = 4) -> st
     return None if value is None else f"{value:,.{decimals}f} ({error or 0:.{decimals}f})"
 
 
-def _add_result(page: Page, result: "Result") -> None:
+def _add_result(page: Page, result: "Result", parameter: str) -> None:
+    has_power = result.power is not None
     page.heading(f"{result.design} under {result.scenario}: {counted(result.reps, 'trial')}")
     page.fields(
         {
@@ -136,7 +139,7 @@ def _add_result(page: Page, result: "Result") -> None:
             "Mean days of recruitment": _estimate(result.mean_days, result.mean_days_se, 1),
             "P(any arm wins)": _estimate(result.prob_win, result.prob_win_se),
             "P(an arm that works wins)": _estimate(result.power, result.power_se),
-            "P(another arm wins)": _estimate(result.prob_false_win, result.prob_false_win_se) if result.power else None,
+            "P(another arm wins)": _estimate(result.prob_false_win, result.prob_false_win_se) if has_power else None,
             "P(stops early)": _estimate(result.prob_stopped_early, result.prob_stopped_early_se),
             "P(no verdict)": _estimate(result.prob_no_verdict, result.prob_no_verdict_se),
             "P(imbalance toward a worse arm)": _estimate(result.prob_imbalance, result.prob_imbalance_se),
@@ -144,16 +147,16 @@ def _add_result(page: Page, result: "Result") -> None:
         | {f"P(rule {n}: {r.when}, {r.then})": _estimate(r.prob, r.prob_se) for n, r in enumerate(result.rules, 1)}
         | {f"Mean total of {name}": _estimate(t.mean, t.mean_se, 1) for name, t in result.outcomes.items()}
     )
-    _add_arms(page.line(), "Arm", result.target, result.arms)
+    _add_arms(page.line(), "Arm", parameter, result.arms)
     for level, arms in result.subgroups.items():
-        _add_arms(page.line(), f"Arm in {level}", result.target, arms)
+        _add_arms(page.line(), f"Arm in {level}", parameter, arms)
     if any((rule.when, rule.then) == ("best", "drop") for rule in result.rules):
         page.paragraph("An arm also wins when a `best` rule drops its last rival.")
     if result.failed_looks:
         page.paragraph(f"{counted(result.failed_looks, 'look')} could not be integrated.", NOTE)
 
 
-def _add_arms(page: Page, heading: str, target: str, arms: Mapping[str, "SubgroupArm"]) -> None:
+def _add_arms(page: Page, heading: str, parameter: str, arms: Mapping[str, "SubgroupArm"]) -> None:
     rows = (
         [
             name,
@@ -166,7 +169,7 @@ def _add_arms(page: Page, heading: str, target: str, arms: Mapping[str, "Subgrou
         ]
         for name, arm in arms.items()
     )
-    page.table([heading, f"True {target}", "Participants", "P(wins)", "P(dropped)", "Bias", "RMSE"], rows)
+    page.table([heading, f"True {parameter}", "Participants", "P(wins)", "P(dropped)", "Bias", "RMSE"], rows)
 
 
 def _calibration_page(found: "Calibration") -> Page:
@@ -182,7 +185,7 @@ def _calibration_page(found: "Calibration") -> Page:
     rows = (
         [
             each.scenario,
-            each.drift,
+            "; ".join(_drift_in_words(*drift) for drift in each.drift.items()) or None,
             "overruled" if each.overruled else "followed",
             _estimate(each.prob_win, each.prob_win_se) if each.null else None,
             _estimate(each.power, each.power_se),
@@ -196,6 +199,11 @@ def _calibration_page(found: "Calibration") -> Page:
     for what in sorted(failing):
         page.paragraph(f"The {what} does not hold in every case.", BAD)
     return page
+
+
+def _drift_in_words(outcome: str, drift: object) -> str:
+    keys = drift if isinstance(drift, dict) else {"change": drift}
+    return f"{outcome} {keys['change']:+.4g} ({keys.get('shape', 'line')})"
 
 
 def add_provenance(page: Page, seed: int, versions: dict[str, str]) -> Page:

@@ -13,6 +13,7 @@ from equipoise.simulation.truth import KNOTS, TrueValues, running_mean
 
 SURELY_INSIDE, SURELY_OUTSIDE = 1.4, 2.8
 """Posterior standard deviations from the mean. Only a truth between these needs an integral to place it."""
+ACROSS_A_PERIOD = (np.arange(20) + 0.5) / 20
 
 
 @dataclass(frozen=True)
@@ -35,8 +36,11 @@ def final_posterior(trials: Trials) -> Posterior:
 def true_means(design: Design, truth: TrueValues, enrolled: Integers) -> Floats:
     """[trial, arm]: over everyone who was enrolled, or in the latest period if the model adjusts for time."""
     time = design.target.regression and design.target.regression.time
-    last = enrolled - 1 - ((enrolled - 1) % time.participants / 2 if time and time.participants else 0)
-    return _at_place(design, truth.means if time else running_mean(truth.means), last)
+    last = enrolled - 1
+    if not time:
+        return _at_place(design, running_mean(truth.means), last)
+    length = last % time.participants if time.participants else 0
+    return np.asarray(np.mean([_at_place(design, truth.means, last - length * share) for share in ACROSS_A_PERIOD], 0))
 
 
 def true_effects(design: Design, truth: TrueValues, enrolled: Integers) -> Floats:
@@ -53,11 +57,7 @@ def _at_place(design: Design, values: Floats, places: Floats | Integers) -> Floa
 
 def errors(trials: Trials, posterior: Posterior, truth: TrueValues, subgroup: int | None) -> Errors:
     design, scope = trials.design, Scope(subgroup)
-    if isinstance(posterior, ConjugatePosterior):  # its intervals take far longer than its means
-        means = update(design.target, posterior.tally()).mean
-    else:
-        means = posterior.estimates(scope).mean
-    off = means - true_means(design, truth, trials.enrolled)
+    off = posterior.mean(scope) - true_means(design, truth, trials.enrolled)
     if design.control_index is None:
         return Errors(off)
     if isinstance(posterior, ConjugatePosterior):
