@@ -279,3 +279,15 @@ def test_a_request_that_is_sent_again_never_claims_what_did_not_happen(home, acc
     assert cause(accounts.set_password, reset, "nurse", "a third password")[0] == "already_sent"
     accounts.change_password(accounts.by_password("nurse", NEW_PASSWORD), NEW_PASSWORD, PASSWORD)
     assert cause(accounts.set_password, reset, "nurse", PASSWORD)[0] == "already_sent"
+
+
+def test_a_pharmacist_who_supplied_the_list_of_kits_counts_as_unblinded(home, accounts, admin):
+    home.start_trial(design(sites=["leeds"], masking="kit"))
+    pharmacist = Grant("pharmacist", "thompson", ("leeds",))
+    for name in ("supplier", "supp"):
+        accounts.add_user(admin, name, [pharmacist])
+    home.trial("thompson", caller_of(home, accounts, "supplier")).import_kits(b"code,arm,site\nK1,A,leeds\n")
+    for name in ("supplier", "supp"):
+        accounts.revoke(admin, name, pharmacist)
+    assert cause(accounts.grant, admin, "Supplier", LEEDS) == ("has_read_unblinded", "reason")
+    assert accounts.grant(admin, "supp", LEEDS).grants == (LEEDS,)

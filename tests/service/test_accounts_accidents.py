@@ -1,5 +1,6 @@
 """Accounts through a rollback, damage, and a database that cannot be written."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
@@ -221,3 +222,28 @@ def test_a_doctor_signs_in_while_another_program_holds_the_write_lock(home):
     accounts, _, _ = staffed(home)
     with Ledger(home.ledger.url) as other, other.writing("import"):
         assert doctor_can_unblind(accounts)
+
+
+def test_a_journal_that_is_older_than_the_restored_backup_does_not_vouch_for_it(home, tmp_path):
+    accounts, _, stats = staffed(home)
+    journal = home.path / "accounts.jsonl"
+    old_copy = journal.read_bytes()
+    accounts.add_user(home.owner, "nurse", [LEEDS])
+    url = lagging_copy(home, tmp_path)
+    accounts.disable(home.owner, "stats")
+    journal.write_bytes(old_copy)
+    with reopened(home, url) as restored:
+        mark_backup(restored.ledger, home.owner, home.clock())
+        after = Accounts(restored)
+        assert cause(after.authenticate(stats).require, Action.READ_UNBLINDED, "thompson")[0] == "accounts_in_doubt"
+        assert doctor_can_unblind(after)
+
+
+def test_wrong_passwords_do_not_wait_behind_a_long_write_and_their_lock_out_is_logged_afterwards(home):
+    accounts, _, _ = staffed(home)
+    with ThreadPoolExecutor(1) as thread, home.ledger.writing("trial/other"):
+        for name in ["doctor", *["stats"] * 5]:
+            assert thread.submit(cause, accounts.sign_in, name, NEW_PASSWORD).result(10)[0] == "wrong_password"
+        assert thread.submit(doctor_can_unblind, accounts).result(10)
+    accounts.catch_up()
+    assert [alert.kind for alert in raised(home)].count("lock-out") == 1

@@ -116,3 +116,42 @@ def test_only_the_home_folder_can_waive_the_second_factor(home):
     admin = accounts.session(accounts.sign_in("admin", PASSWORD))
     assert admin.may(Action.ADMINISTER, None)
     assert cause(accounts.add_user, admin, "another", waive_second_factor=True)[0] == "forbidden"
+
+
+@pytest.mark.parametrize("way_in", ["password", "token"])
+def test_an_administrator_cannot_complete_a_reset_by_taking_over_another_who_has_not_enrolled(home, way_in):
+    accounts, _, _ = enrolled(home)
+    for name in ("first", "second"):
+        accounts.add_user(home.owner, name, [Grant("admin")])
+    first = caller_of(home, accounts, "first")
+    if way_in == "token":
+        taken_over = accounts.authenticate(accounts.create_token(first, "second").token)
+    else:
+        accounts.set_password(first, "second", PASSWORD)
+        accounts.change_password(accounts.by_password("second", PASSWORD), PASSWORD, NEW_PASSWORD)
+        taken_over = accounts.by_password("second", NEW_PASSWORD)
+    accounts.reset_second_factor(first, "stats")
+    assert cause(accounts.reset_second_factor, taken_over, "stats")[0] == "needs_second_administrator"
+
+
+def test_the_secret_is_stored_encrypted_outlasts_a_rotation_and_gives_way_to_recovery_codes(any_home, clock):
+    home, accounts = any_home, Accounts(any_home)
+    accounts.add_user(home.owner, "stats", [STATISTICIAN], password=PASSWORD)
+    session = accounts.sign_in("stats", PASSWORD)
+    secret = accounts.begin_enrolment(session).secret
+    recovery = accounts.enrol(session, PASSWORD, totp(secret, clock().timestamp()))
+    assert not [file for file in home.path.rglob("*") if file.is_file() and secret.encode() in file.read_bytes()]
+
+    home.rotate_key("Yearly")
+    clock.advance(minutes=1)
+    accounts.verify(accounts.sign_in("stats", PASSWORD), totp(secret, clock().timestamp()))
+
+    home.keys.path.unlink()
+    home.keys.add_key()
+    clock.advance(minutes=1)
+    session = accounts.sign_in("stats", PASSWORD)
+    assert cause(accounts.verify, session, totp(secret, clock().timestamp()))[0] == "second_factor_unreadable"
+    accounts.verify(session, recovery[0])
+    secret = accounts.begin_enrolment(session).secret
+    accounts.enrol(session, PASSWORD, totp(secret, clock().timestamp()))
+    assert cause(accounts.verify, accounts.sign_in("stats", PASSWORD), recovery[1])[0] == "wrong_code"

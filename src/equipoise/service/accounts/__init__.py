@@ -17,7 +17,7 @@ from equipoise.service.accounts.log import Account, Change, Directory, Token
 from equipoise.service.accounts.roles import Contact
 from equipoise.service.accounts.store import Command
 from equipoise.service.accounts.tables import store_credential
-from equipoise.service.permissions import BLINDED_ROLES, Action, Caller, Grant
+from equipoise.service.permissions import BLINDED_ROLES, UNBLINDED_ROLES, Action, Caller, Grant
 from equipoise.service.store.pending_write import SYSTEM
 from equipoise.trial.text import clean_name, clean_reason, folded
 
@@ -115,7 +115,7 @@ class Accounts(Credentials):
         _require_admin_of_another(caller, name, "change their own roles")
         checked = self._checked(caller, grant, before_start=before_start)
         blinded_in = checked.trial if checked.role in BLINDED_ROLES else None
-        has_read = bool(blinded_in and history.has_read_unblinded(self._home.ledger, blinded_in, name))
+        has_read = blinded_in is not None and self._has_read_unblinded(name, blinded_in)
         reason = clean_reason(reason) if reason else None
 
         def command(directory: Directory, _: Connection, now: datetime) -> Events:
@@ -328,6 +328,13 @@ class Accounts(Credentials):
 
     def _checked(self, caller: Caller, grant: Grant, *, before_start: bool) -> Grant:
         return roles.checked_grant(self._home, grant, before_start=before_start or caller.grants is None)
+
+    def _has_read_unblinded(self, name: str, trial: str) -> bool:
+        with self._store.current() as directory:
+            name = directory.known(name).name
+            given = (each.data for each in directory.changes if isinstance(each.data, ev.RoleGranted))
+            roles_held = {each.role for each in given if (each.account, each.trial) == (name, trial)}
+        return history.has_read_unblinded(self._home.ledger, trial, name, not roles_held.isdisjoint(UNBLINDED_ROLES))
 
     def _with_locks(self, accounts: list[Account]) -> list[Account]:
         locks = self._attempts.locked_until(account.name for account in accounts)

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import get_args
@@ -56,6 +55,7 @@ class Attempts:
     def __init__(self, store: AccountStore) -> None:
         self._store = store
         self._unstored: list[Attempt] = []
+        self._lock_outs: list[LockedOut] = []
         self._lock, self._flushing = threading.Lock(), threading.Lock()
         self._turns: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
 
@@ -77,8 +77,8 @@ class Attempts:
                 if count or not passed or purpose != "signature":
                     with self._lock:
                         self._unstored.append(Attempt(key, account, interface, purpose, now, passed))
-                    # Someone who gave the right password does not wait behind a long write. A stranger does.
-                    with self._store.ledger.emergency() if passed else nullcontext():
+                    # A doctor may have mistyped, so even a wrong attempt must not wait behind a long write.
+                    with self._store.ledger.emergency():
                         self.flush()
                 return passed
         finally:
@@ -100,29 +100,28 @@ class Attempts:
 
     def flush(self) -> None:
         """Store the attempts that are waiting, if that is possible now."""
-        if not self._unstored or not self._flushing.acquire(timeout=0.3):
+        if not (self._unstored or self._lock_outs) or not self._flushing.acquire(timeout=0.3):
             return
         try:
             while batch := self._unstored[:]:
                 with self._store.ledger.writing(system_log.SIGN_INS) as transaction:
-                    lock_outs = [each for each in batch if _store_count(transaction.connection, each) == ATTEMPTS]
+                    fifth = [each for each in batch if _store_count(transaction.connection, each) == ATTEMPTS]
                     for each in batch:
                         if each.account and not (each.passed and each.purpose == "signature"):
                             event = (SignedIn if each.passed else AttemptFailed)(each.account, each.purpose)
                             system_log.append(transaction, Caller(each.account, each.interface, ()), each.at, event)
                 with self._lock:
                     del self._unstored[: len(batch)]
-                self._log_lock_outs(lock_outs)
+                self._lock_outs += [LockedOut(a.account, a.purpose, a.at + LOCK_OUT) for a in fifth if a.account]
+            if self._lock_outs:
+                self._store.write(SYSTEM, lambda *_: self._lock_outs)
+                self._lock_outs = []
         except Unavailable:
             expired = self._store.clock() - LOCK_OUT
             with self._lock:
                 self._unstored = [each for each in self._unstored if each.account or each.at > expired]
         finally:
             self._flushing.release()
-
-    def _log_lock_outs(self, last: list[Attempt]) -> None:
-        if events := [LockedOut(each.account, each.purpose, each.at + LOCK_OUT) for each in last if each.account]:
-            self._store.write(SYSTEM, lambda *_: events)
 
     def _counts(self, keys: list[str] | None, now: datetime) -> dict[str, tuple[int, datetime]]:
         """Wrong attempts in a row, and when they are forgotten. With no `keys`, for every name that has any."""

@@ -86,10 +86,10 @@ class Credentials:
     def begin_enrolment(self, secret: str) -> Enrolment:
         """What the session's user must give to their authenticator app. It is the same until they enrol."""
         session, account, _ = self._enrolling(secret)
-        enrolment = second_factor.enrolment(account.name, session.enrolment)
-        if session.enrolment is None:
-            self._sessions.update(session, verified=session.verified, enrolment=enrolment.secret)
-        return enrolment
+        if (shown := session.enrolment) is None:
+            shown = second_factor.new_secret(self._home.keys)
+            self._sessions.update(session, verified=session.verified, enrolment=shown)
+        return second_factor.enrolment(self._home.keys, account.name, shown)
 
     def enrol(self, secret: str, password: str, code: str) -> list[str]:
         """Finish enrolling with a code from the app. Returns the recovery codes, which are shown this once."""
@@ -97,9 +97,10 @@ class Credentials:
         if (shown := session.enrolment) is None:
             raise Conflict("No enrolment is under way. Start again.", code="not_enrolling")
         self.sign(caller, password)
-        codes = second_factor.new_recovery_codes()
+        codes, keys = second_factor.new_recovery_codes(), self._home.keys
         self._store.write(
-            caller, lambda _, connection, now: second_factor.enrol(connection, account.name, shown, code, codes, now)
+            caller,
+            lambda _, connection, now: second_factor.enrol(connection, keys, account.name, shown, code, codes, now),
         )
         self._sessions.update(session, verified=True, enrolment=None)
         return codes
@@ -144,7 +145,9 @@ class Credentials:
             try:
                 return self._store.write(
                     Caller(account, interface, ()),
-                    lambda _, connection, now: second_factor.spend_code(connection, account, code, now),
+                    lambda _, connection, now: second_factor.spend_code(
+                        connection, self._home.keys, account, code, now
+                    ),
                 )
             except WrongCode:
                 return False

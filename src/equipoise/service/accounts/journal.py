@@ -96,7 +96,7 @@ def lost_changes(directory: Directory, entries: dict[tuple[str, str], Entry]) ->
     origin = origin_of(directory)
     noted = [entry for entry in entries.values() if entry.origin == origin]
     missing = list(takewhile(lambda entry: entry.id not in directory.logged, reversed(noted)))
-    if not missing and not (noted and directory.from_backup):
+    if not missing and not (directory.from_backup and _has_all_of_the_backup(directory, entries)):
         return None
     since = (logged.event.data for key, logged in directory.logged.items() if (origin, key) not in entries)
     settled = {_subject(data) for data in since if isinstance(data, ev.AccountEvent)}
@@ -108,6 +108,13 @@ def lost_changes(directory: Directory, entries: dict[tuple[str, str], Entry]) ->
             if not name_reused and (isinstance(event.data, REVOCATIONS) or _subject(event.data) not in settled):
                 lost.append(Lost(Logged(entry.record, event), entry.credential))
     return lost
+
+
+def _has_all_of_the_backup(directory: Directory, entries: dict[tuple[str, str], Entry]) -> bool:
+    """A journal that is older than the backup is a restored copy too, so it cannot vouch for what came later."""
+    origin, events = origin_of(directory), list(directory.logged.items())
+    taken = max(place for place, (_, logged) in enumerate(events) if isinstance(logged.event.data, ev.BackupTaken))
+    return all((origin, key) in entries for key, _ in events[:taken])
 
 
 def _subject(data: ev.AccountEvent) -> tuple[str, object]:

@@ -1,19 +1,24 @@
 """Time-based one-time passwords (RFC 6238) and recovery codes."""
 
+import hmac
 import secrets
+from base64 import urlsafe_b64encode
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 
 import pyotp
+from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from msgspec import Struct
 from sqlalchemy import Connection
 
-from equipoise.errors import Conflict, Forbidden
+from equipoise.errors import CannotRandomize, Conflict, Forbidden
 from equipoise.service.accounts import events as ev
 from equipoise.service.accounts.log import Account, Directory
 from equipoise.service.accounts.tables import credential_of, store_credential
 from equipoise.service.accounts.tokens import digest_of
 from equipoise.service.permissions import UNBLINDED_ROLES, Caller
+from equipoise.service.store.key_file import KeyFile
 
 ROLES = (*UNBLINDED_ROLES, "admin")
 """The roles that need a second factor in the console."""
@@ -33,9 +38,13 @@ class WrongCode(Forbidden):
         super().__init__("The code is wrong, or has been used. Try the next one.", code="wrong_code", field="code")
 
 
-def enrolment(account: str, secret: str | None) -> Enrolment:
-    """With no `secret`, a new one is made."""
-    secret = secret or pyotp.random_base32()
+def new_secret(keys: KeyFile) -> str:
+    """Secrets are stored encrypted under the home folder's key, so a copy of the database gives no codes."""
+    return _cipher(keys).encrypt(pyotp.random_base32().encode()).decode()
+
+
+def enrolment(keys: KeyFile, account: str, encrypted: str) -> Enrolment:
+    secret = _decrypted(keys, encrypted)
     return Enrolment(secret, pyotp.TOTP(secret).provisioning_uri(account, issuer_name="Equipoise"))
 
 
@@ -45,31 +54,34 @@ def new_recovery_codes() -> list[str]:
 
 
 def enrol(
-    connection: Connection, account: str, secret: str, code: str, recovery_codes: list[str], now: datetime
+    connection: Connection, keys: KeyFile, account: str, secret: str, code: str, recovery: list[str], now: datetime
 ) -> Iterator[ev.SecondFactorEnrolled]:
-    if (step := _step_of(secret, code, now)) is None:
+    if (step := _step_of(_decrypted(keys, secret), code, now)) is None:
         raise WrongCode
-    event, digests = ev.SecondFactorEnrolled(account), " ".join(digest_of(_plain(each)) for each in recovery_codes)
+    event, digests = ev.SecondFactorEnrolled(account), " ".join(digest_of(_plain(each)) for each in recovery)
     row = {"account": account, "secret": secret, "last_step": step, "recovery_codes": digests}
     store_credential(connection, event, row)
     yield event
 
 
-def spend_code(connection: Connection, account: str, code: str, now: datetime) -> Iterator[ev.RecoveryCodeUsed]:
-    """Accept a code from the app or a recovery code. Neither works twice."""
+def spend_code(
+    connection: Connection, keys: KeyFile, account: str, code: str, now: datetime
+) -> Iterator[ev.RecoveryCodeUsed]:
+    """Accept a code from the app, or a recovery code, which needs no key. Neither works twice."""
     event = ev.RecoveryCodeUsed(account)
     if (row := credential_of(connection, event)) is None:
         raise WrongCode
-    unused, step = row["recovery_codes"].split(), _step_of(row["secret"], code, now)
-    # A last step in the future was stored under a wrong clock, and must not block every code until then.
-    if step is not None and not step <= row["last_step"] <= _step_at(now) + 1:
-        store_credential(connection, event, row | {"last_step": step})
-    elif (digest := digest_of(_plain(code))) in unused:
+    unused = row["recovery_codes"].split()
+    if (digest := digest_of(_plain(code))) in unused:
         unused.remove(digest)
         store_credential(connection, event, row | {"recovery_codes": " ".join(unused)})
         yield event
-    else:
+        return
+    step = _step_of(_decrypted(keys, row["secret"]), code, now)
+    # A last step in the future was stored under a wrong clock, and must not block every code until then.
+    if step is None or step <= row["last_step"] <= _step_at(now) + 1:
         raise WrongCode
+    store_credential(connection, event, row | {"last_step": step})
 
 
 def reset(directory: Directory, connection: Connection, caller: Caller, account: Account) -> Iterator[ev.AccountEvent]:
@@ -80,27 +92,49 @@ def reset(directory: Directory, connection: Connection, caller: Caller, account:
         if account.second_factor_reset_by is None:
             yield ev.SecondFactorResetRequested(account.name)
             return
-        if _appointed_by(directory, caller.name) & _appointed_by(directory, account.second_factor_reset_by):
+        if _could_be_one_person(directory, caller.name, account.second_factor_reset_by):
             raise Forbidden(
                 f"{account.second_factor_reset_by} has asked for this reset. It must be completed from the home "
-                "folder, or by another administrator who was appointed independently of them.",
+                "folder, or by an administrator who owes neither role nor password to them.",
                 code="needs_second_administrator",
             )
     yield (event := ev.SecondFactorReset(account.name))
     store_credential(connection, event, None)
 
 
-def _appointed_by(directory: Directory, admin: str) -> set[str]:
-    """The administrator, whoever gave them the role, and so on back to the home folder.
+def _could_be_one_person(directory: Directory, first: str, second: str) -> bool:
+    """Whether one person could be behind both administrators' accounts.
 
-    Two administrators who share any of these could be one person with two accounts.
+    Someone could be behind an account if they made it an administrator, or if they set its password or issued its
+    token while it had no second factor. The same goes for anyone who could be behind them.
     """
-    found = {admin}
-    for change in reversed(directory.changes):
-        appointed = isinstance(change.data, ev.RoleGranted) and change.data.role == "admin"
-        if appointed and change.data.account in found and change.interface in ("api", "console"):
-            found.add(change.by)
-    return found
+    behind: defaultdict[str, set[str]] = defaultdict(set)
+    enrolled: set[str] = set()
+    for change in directory.changes:
+        data = change.data
+        if isinstance(data, ev.SecondFactorEnrolled):
+            enrolled.add(data.account)
+        elif isinstance(data, ev.SecondFactorReset):
+            enrolled.discard(data.account)
+        appointed = isinstance(data, ev.RoleGranted) and data.role == "admin"
+        let_in = isinstance(data, ev.PasswordSet | ev.TokenIssued) and data.account not in enrolled
+        if (appointed or let_in) and change.interface in ("api", "console"):
+            behind[data.account] |= {change.by, *behind[change.by]}
+    return bool({first, *behind[first]} & {second, *behind[second]})
+
+
+def _cipher(keys: KeyFile) -> MultiFernet:
+    """It encrypts with the present key, and decrypts with earlier ones too."""
+    derived = (hmac.digest(key, b"second factor", "sha256") for key in reversed(keys.keyring().keys))
+    return MultiFernet([Fernet(urlsafe_b64encode(key)) for key in derived])
+
+
+def _decrypted(keys: KeyFile, secret: str) -> str:
+    try:
+        return _cipher(keys).decrypt(secret).decode()
+    except (CannotRandomize, InvalidToken):
+        message = "This server lacks the key that your second factor was stored under. Use a recovery code."
+        raise Conflict(message, code="second_factor_unreadable", field="code") from None
 
 
 def _step_of(secret: str, code: str, now: datetime) -> int | None:

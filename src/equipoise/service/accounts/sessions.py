@@ -23,7 +23,7 @@ Step = Literal["started", "used", "ended"]
 
 @dataclass(frozen=True)
 class Session:
-    """`verified` says that it has given a second factor. `enrolment` is the TOTP secret that it is being shown."""
+    """`verified` says that it has given a second factor. `enrolment` is the encrypted secret that it is shown."""
 
     digest: str
     account: str
