@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from equipoise.design import design_hash
+from equipoise.trial.state.verdicts import VerdictHistory
 from equipoise.validation import validate, validation_report
+from equipoise.validation.stopping import waiting_verdicts
 from tests.designs import KINDS, SHARED, kind_of_design
 from tests.trials import design
 
@@ -107,3 +109,26 @@ def test_a_planted_fault_that_the_audit_shares_fails_the_validation(monkeypatch,
     assert [title for title, what in failed if shown_by in what and title == "Adaptive allocation"]
     assert not [what for _, what in failed if "audit" in what]
     assert "Validation failed" in validation_report(chosen, validation)
+
+
+def waiting_checks(while_waiting, rule):
+    allocation = {"burn_in": 6, "update_every": 50, "min_share": 0.1, "binding": True, "min_reported": 0.6}
+    changes = {"max_participants": 200, "allocation": allocation | {"while_waiting": while_waiting}}
+    checks = waiting_verdicts(design(**SHARED | changes, stopping=[BEATS | {"then": rule}]))
+    return [(check.actual, check.passed) for check in checks if "audit" not in check.what]
+
+
+@pytest.mark.parametrize(
+    ("while_waiting", "rule", "then"),
+    [("continue", "win", "answered"), ("hold", "win", "refused"), ("hold", "graduate", "0.0")],
+)
+def test_a_verdict_waits_when_too_few_outcomes_are_reported_and_holds_if_the_design_says_so(while_waiting, rule, then):
+    assert waiting_checks(while_waiting, rule) == [("waiting", True), (then, True)]
+
+
+def test_a_hold_or_a_least_share_that_is_ignored_fails_the_validation(monkeypatch):
+    drawable = VerdictHistory.drawable
+    monkeypatch.setattr(VerdictHistory, "drawable", lambda self, full, hold=True: drawable(self, full, hold=False))
+    assert [passed for _, passed in waiting_checks("hold", "graduate")] == [True, False]
+    plant(monkeypatch, "binds", lambda _, evidence, rule, rows: np.ones(len(rows), bool))
+    assert waiting_checks("continue", "win")[0] == ("binding", False)

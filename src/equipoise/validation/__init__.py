@@ -26,10 +26,12 @@ def validate(design: Design) -> Validation:
         parts.append(("Adaptive allocation", allocating.AFTER_OUTCOMES, allocating.after_outcomes(design)))
     if design.stopping:
         parts.append(("Stopping rules", stopping.METHOD, stopping.stopping_rules(design)))
+        parts.append(("Verdicts that wait", stopping.WAITING, stopping.waiting_verdicts(design)))
     parts.append(("Masking and unblinding", operating.MASKING, operating.masking_routes(design)))
     parts.append(("Backup and restore", operating.RESTORING, operating.backup_and_restore(design)))
 
     sections = [Section(title, method, list(_until_an_error(checks))) for title, method, checks in parts]
+    sections = [section for section in sections if section.checks]
     results = [check.passed for section in sections for check in section.checks]
     system = {"Python": platform.python_version(), "SQLite": sqlite3.sqlite_version, "Platform": platform.platform()}
     return Validation(

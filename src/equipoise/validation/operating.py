@@ -1,13 +1,12 @@
 """The masking routes, an emergency unblinding, and a backup with its restore."""
 
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from equipoise.design import Design
-from equipoise.errors import Refused
 from equipoise.service.store import backups
 from equipoise.validation import made_up, reference
-from equipoise.validation.rehearsal import audit_check, rehearse, scratch_home, variant
+from equipoise.validation.rehearsal import answer_to, audit_check, rehearse, scratch_home, variant
 from equipoise.validation.results import Check, same
 
 MASKING = (
@@ -35,10 +34,10 @@ def _route(design: Design, label: str) -> Iterator[Check]:
         arm = logged["arm"]
         yield same(f"{label}: the arm that the site is told", arm if design.masking == "open" else None, answer.arm)
         yield same(f"{label}: the receipt when asked again", answer.receipt, site.randomize("P1", *case).receipt)
-        yield same(f"{label}: the site asks for results", "refused", _answer(site.status))
+        yield same(f"{label}: the site asks for results", "refused", answer_to(site.status))
         if design.masking == "pharmacist":
             yield same(f"{label}: the arm of {answer.number}", arm, pharmacist.look_up(answer.number or "").arm)
-            yield same(f"{label}: the site asks for that arm", "refused", _answer(lambda: site.look_up("P1")))
+            yield same(f"{label}: the site asks for that arm", "refused", answer_to(lambda: site.look_up("P1")))
         if design.masking == "kit":
             shelf = sorted(code for code, place in rehearsal.kits.items() if place == (arm, case.site))
             due = shelf[reference.ticket(logged["draw"]["link"], "kit") % len(shelf)]
@@ -67,16 +66,8 @@ def backup_and_restore(design: Design) -> Iterator[Check]:
             trial = home.trial(design.id)
             restored = next(home.ledger.read(stream, head.seq - 1))[2]
             yield same("The hash of the last event that was backed up", head.hash, restored)
-            yield same("A new participant, before recovery", "refused", _answer(lambda: trial.randomize("P2", *case)))
+            yield same("A new participant, before recovery", "refused", answer_to(lambda: trial.randomize("P2", *case)))
             trial.recover(f"{head.seq}:{head.hash}:1", "Validation")
             yield same("The first participant's receipt", first.receipt, trial.randomize("P1", *case).receipt)
-            yield same("A new participant, after recovery", "answered", _answer(lambda: trial.randomize("P2", *case)))
+            yield same("A new participant, after recovery", "answered", answer_to(lambda: trial.randomize("P2", *case)))
             yield audit_check(trial)
-
-
-def _answer(request: Callable[[], object]) -> str:
-    try:
-        request()
-    except Refused:
-        return "refused"
-    return "answered"

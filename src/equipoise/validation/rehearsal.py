@@ -5,7 +5,7 @@ import io
 import json
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from itertools import zip_longest
@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from equipoise.design import Design, Target, checked_design
+from equipoise.errors import Refused
 from equipoise.service.home import Home, open_home
 from equipoise.service.permissions import Caller, Grant, Role
 from equipoise.service.trial import Trial
@@ -26,13 +27,16 @@ UPLOADED_DRAWS = 10_000
 OF_THE_SCHEDULE = ("update_every", "update_at", "update_every_days")
 
 
-def variant(design: Design, stopping: Sequence[int] = (), **changes: Any) -> Design:
-    """The design with only the stopping rules at these places, so that no other verdict gets in the way."""
+def variant(design: Design, stopping: Sequence[int] = (), keep: Collection[str] = (), **changes: Any) -> Design:
+    """The design with only the stopping rules at these places, so that no other verdict gets in the way.
+
+    `while_waiting` and `min_reported` do not suit every rule, so they are left out unless they are in `keep`.
+    """
     document = design.document() | changes
     document["stopping"] = [document["stopping"][place] for place in stopping]
     if document["masking"] != "kit":
         document.pop("kit_days", None)
-    unused = ["while_waiting", "min_reported"]  # no rehearsal draws while a verdict waits, or leaves outcomes out
+    unused = [key for key in ("while_waiting", "min_reported") if key not in keep]
     if not stopping:
         unused += ["binding"] if design.allocation.adaptive else ["binding", *OF_THE_SCHEDULE]
     document["allocation"] = {key: value for key, value in document["allocation"].items() if key not in unused}
@@ -108,6 +112,14 @@ class Rehearsal:
 
 def audit_check(trial: Trial) -> Check:
     return same("Faults that the audit finds", "none", "; ".join(f.message for f in trial.audit().findings) or "none")
+
+
+def answer_to(request: Callable[[], object]) -> str:
+    try:
+        request()
+    except Refused:
+        return "refused"
+    return "answered"
 
 
 def _spelled(target: Target, name: str, value: object) -> object:

@@ -1,13 +1,14 @@
 """Taking each stopping rule to its verdict, and checking that it holds back on the opposite outcomes."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 from equipoise.design import Design, StoppingRule, describe_rule
 from equipoise.validation import made_up
-from equipoise.validation.made_up import SAMPLING_ERROR, Values
+from equipoise.validation.made_up import SAMPLING_ERROR, Case, Values
 from equipoise.validation.reference import PPB
-from equipoise.validation.rehearsal import Rehearsal, audit_check, rehearse, variant
+from equipoise.validation.rehearsal import Rehearsal, answer_to, audit_check, rehearse, variant
 from equipoise.validation.results import Check, near, same
 
 METHOD = (
@@ -15,23 +16,73 @@ METHOD = (
     "opposite outcomes. The probabilities of a conjugate model are compared with draws from its textbook posterior. "
     "The expected verdict follows from the logged probability and the design's bound."
 )
+WAITING = (
+    "Each interim rule is taken to a verdict that must wait for the committee. If verdicts are binding, too few "
+    "outcomes are reported. A participant is then randomized, and the design says what must happen."
+)
 AN_ARM = 60
 
 
 def stopping_rules(design: Design) -> Iterator[Check]:
-    final_wins = [place for place, rule in enumerate(design.stopping) if rule.then == "win" and "final" in rule.at]
     for place, rule in enumerate(design.stopping):
-        alone = variant(design, [place, *final_wins] if rule.when == "predicted_win" else [place])
+        alone = _alone(design, place)
         label = f"Rule {place + 1}"
         yield from _exercise(alone, f"{label}, on outcomes that call for it", describe_rule(design, rule), fires=True)
         yield from _exercise(alone, f"{label}, on the opposite outcomes", "", fires=False)
 
 
+def waiting_verdicts(design: Design) -> Iterator[Check]:
+    """A rule is passed over if the trial is too small to hold its verdict, the unreported outcomes and a draw."""
+    allocation = design.allocation
+    least = 0.8 if allocation.min_reported is None else allocation.min_reported  # the manual's default
+    for place, rule in enumerate(design.stopping):
+        uploaded = allocation.posterior and design.target_of(rule) is design.target
+        if "interim" in rule.at and not (allocation.binding and (uploaded or not least)):
+            alone = _alone(design, place, keep=("while_waiting", "min_reported"))
+            yield from _while_waiting(alone, f"Rule {place + 1}", least if allocation.binding else None)
+
+
+def _alone(design: Design, place: int, keep: tuple[str, ...] = ()) -> Design:
+    """A rule that predicts a win needs the final rules that give one."""
+    final_wins = [each for each, rule in enumerate(design.stopping) if rule.then == "win" and "final" in rule.at]
+    return variant(design, [place, *final_wins] if design.stopping[place].when == "predicted_win" else [place], keep)
+
+
+def _while_waiting(design: Design, label: str, least: float | None) -> Iterator[Check]:
+    """With `least`, just under that share of each arm's outcomes is reported."""
+    rule, room = design.stopping[0], (design.max_participants - 1) // len(design.arms)
+    target, by_arm = design.target_of(rule), _outcomes(design, rule, _arms_needed(design), fires=True)
+    by_arm = [arm[: math.ceil(room * least) - 1 if least else room] for arm in by_arm]
+    unreported = [[{}] * (int(len(arm) / least) + 1 - len(arm)) if least else [] for arm in by_arm]
+    with rehearse(design) as rehearsal:
+        rehearsal.import_history(target, [arm + rest for arm, rest in zip(by_arm, unreported, strict=True)])
+        rehearsal.upload_if_external(target, made_up.textbook_posterior(design, target, by_arm))
+        first = rehearsal.history[0]
+        case = Case(first["site"], {factor: first[factor] for factor in design.strata}, None)
+        rehearsal.supply_kits([case])
+        look = _look_that_ran_it(rehearsal, rule)
+        level = case.strata.get(design.subgroup_factor or "")
+        verdicts = [each for each in (look or {}).get("verdicts", []) if each.get("subgroup") in (None, level)]
+        if look is None or look["cause"] == "final" or not verdicts:
+            return
+        reported = f", with under {least:.0%} of the outcomes reported" if least else ""
+        fates = ", ".join(sorted({verdict.fate for verdict in rehearsal.trial.status().verdicts}))
+        yield same(f"{label}: the verdict's standing{reported}", "waiting", fates)
+        answer = answer_to(lambda: rehearsal.trial.randomize("P1", *case))
+        holds = design.allocation.while_waiting == "hold"
+        if holds and rule.then not in ("win", "stop"):
+            held = [design.control] if rule.then == "promote" else [arm for each in verdicts for arm in each["arms"]]
+            weights = rehearsal.new_events()[-1]["draw"]["weights"] if answer == "answered" else []
+            total = sum(weight for arm, weight in zip(design.arms, weights, strict=False) if arm in held)
+            yield same(f"{label}: the chance of an arm that the waiting verdict would close", 0, total / PPB)
+        else:
+            yield same(f"{label}: a new participant while it waits", "refused" if holds else "answered", answer)
+        yield audit_check(rehearsal.trial)
+
+
 def _exercise(design: Design, label: str, in_words: str, *, fires: bool) -> Iterator[Check]:
     rule = design.stopping[0]
-    target, judged = design.target_of(rule), _judged(design)
-    focus = [arm for arm in judged if arm != design.control or len(judged) == 1][-1]
-    needed = judged if rule.needs == "all" else [focus]
+    target, focus, needed = design.target_of(rule), _focus(design), _arms_needed(design)
     by_arm = _outcomes(design, rule, needed if fires else [focus], fires=fires)
     with rehearse(design) as rehearsal:
         rehearsal.import_history(target, by_arm)
@@ -65,6 +116,16 @@ def _judged(design: Design) -> list[str]:
     rule = design.stopping[0]
     ranks = any(each.when in ("best", "worst") for each in design.stopping) and rule.then in ("win", "stop")
     return [arm for arm in design.arms if (arm in rule.arms if rule.arms else ranks or arm != design.control)]
+
+
+def _focus(design: Design) -> str:
+    judged = _judged(design)
+    return [arm for arm in judged if arm != design.control or len(judged) == 1][-1]
+
+
+def _arms_needed(design: Design) -> list[str]:
+    """The arms that must cross the first rule's bound for it to give a verdict."""
+    return _judged(design) if design.stopping[0].needs == "all" else [_focus(design)]
 
 
 def _outcomes(design: Design, rule: StoppingRule, singled_out: list[str], *, fires: bool) -> list[list[Values]]:
