@@ -129,3 +129,20 @@ def test_a_jump_of_the_clock_is_a_headline_once_in_each_direction(home, clock):
     trial.unblind("P1", "Anaphylaxis")
     trial.pause("The clock")
     assert [(headline.seq, headline.kind) for headline in trial.audit().headlines] == [(2, "clock"), (4, "clock")]
+
+
+@pytest.mark.parametrize("newer", ["type", "key"])
+def test_a_log_that_is_rewritten_as_format_1_cannot_keep_what_only_format_2_has(home, newer):
+    trial = home.start_trial(design(allocation=FIXED))
+    run(trial, 3)
+    trial.set_site_zone("main", "Europe/London")
+    *events, zone = [
+        {key: each[key] for key in ("at", "actor", "data")} | {"version": 1} for each in events_of(home, trial)
+    ]
+    events[0]["data"]["algorithm"] = 1
+    assert findings(events) == []
+    if newer == "type":
+        events.append(zone)
+    else:
+        events[-1]["data"]["origin"] = "REDCap"
+    assert findings(events) == [(len(events), "conduct")]

@@ -22,6 +22,28 @@ from equipoise.versions import LATEST_ALGORITHM, LOG_FORMAT, LaterRelease
 MOST_REMEMBERED = 10_000
 ROUTINE = ev.OutcomesRecorded | ev.ParticipantRandomized | ev.LookTaken
 
+SINCE_FORMAT_2: dict[type, tuple[str, ...]] = {
+    ev.DesignAmended: ("algorithm",),
+    ev.ParticipantRandomized: ("covariates", "origin"),
+    ev.OutcomesRecorded: ("origin",),
+    ev.ParticipantUnblinded: ("answered_at",),
+    ev.LookTaken: ("subgroups", "subgroup_probabilities", "fits", "as_of"),
+    ev.DrawsUploaded: ("model_file", "software", "diagnostics"),
+    ev.KitReplaced: ("by_hand",),
+    ev.TrialHalted: ("kit_changes",),
+    ev.TrialRecovered: ("series", "count_kits"),
+}
+"""The keys that format 2 added to older types of event."""
+NEW_IN_FORMAT_2 = (
+    ev.SiteZoneSet
+    | ev.RedcapConnected
+    | ev.RedcapDisconnected
+    | ev.CovariatesRecorded
+    | ev.KitsRelisted
+    | ev.KitsCounted
+    | ev.TimesCorrected
+)
+
 
 class _Pair(NamedTuple):
     """Two events that one write stores together. Each side says whether it `needs` the other."""
@@ -223,6 +245,7 @@ def _is_plain(state: TrialState, event: ev.Event, previous: ev.Event) -> bool:
     return (
         event.at >= state.timeline.latest
         and event.version == previous.version
+        and (event.version > 1 or _fits_format_1(event.data))
         and event.release == previous.release
         and bool(actor.name and actor.interface and not actor.signature)
         and not (request and (actor.name, request.key) in state.requests)
@@ -235,6 +258,8 @@ def _envelope_faults(event: ev.Event, meaning: Meaning | None) -> Iterator[str]:
         yield "The event does not say who stored it."
     if bool(event.release) != (event.version > 1):
         yield "An event names its release if, and only if, it is in format 2 or later."
+    if event.version == 1 and not _fits_format_1(event.data):
+        yield "The event is said to be in format 1, and holds what only format 2 has."
     if signature is None:
         if meaning:
             yield "The event had to be signed, and is not."
@@ -242,6 +267,13 @@ def _envelope_faults(event: ev.Event, meaning: Meaning | None) -> Iterator[str]:
         yield "The event's signature is not one that this event can carry."
     elif signature.at not in (event.at, getattr(event.data, "answered_at", None)):
         yield "The signature is not dated when the event is."
+
+
+def _fits_format_1(data: ev.TrialFact) -> bool:
+    if isinstance(data, ev.KitsAdded):
+        return not any(kit.lot or kit.expiry for kit in data.kits)
+    added = SINCE_FORMAT_2.get(type(data), ())
+    return not isinstance(data, NEW_IN_FORMAT_2) and not any(getattr(data, key) for key in added)
 
 
 def _shares_a_signature(state: TrialState, data: ev.TrialFact, meaning: str) -> bool:

@@ -85,7 +85,10 @@ def _amendment(state: TrialState, data: ev.DesignAmended) -> Headlines:
 
 def _look(state: TrialState, look: ev.LookTaken) -> Headlines:
     if look.failed:
-        yield "failed-look", "The look could not be integrated, so no stopping rule ran, and the look before it stood."
+        message = "The look could not be integrated, so no stopping rule ran, and the look before it stood."
+        if not state.guards.true_failures:
+            message += " It is in log format 1, so the audit cannot confirm that it really failed."
+        yield "failed-look", message
     elif look.cause == "unscheduled":
         yield "unscheduled-look", f"An unscheduled look was taken. Reason: {look.reason}"
     elif look.cause == "final":
