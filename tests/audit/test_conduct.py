@@ -146,3 +146,30 @@ def test_a_log_that_is_rewritten_as_format_1_cannot_keep_what_only_format_2_has(
     else:
         events[-1]["data"]["origin"] = "REDCap"
     assert findings(events) == [(len(events), "conduct")]
+
+
+def test_closing_an_arm_or_changing_the_sample_size_after_outcomes_is_a_headline(home):
+    trial = home.start_trial(design(arms=["A", "B", "C"], max_participants=50))
+    trial.amend(design(arms=["A", "B", "C"], max_participants=60), reason="Before any outcome")
+    run(trial, 2, lambda number, arm: {"response": 1})
+    trial.amend(design(arms=["A", "B", "C"], max_participants=40), close_arms=["C"], reason="Funding")
+    [message] = [each.message for each in trial.audit().headlines if each.kind == "amendment"]
+    assert "C was closed; the sample size went from 60 to 40" in message
+
+
+def test_a_checkpoint_from_a_fast_clock_that_a_restore_abandoned_is_no_fault(home, clock):
+    trial, database = home.start_trial(design()), home.path / "ledger.db"
+    run(trial, 2)
+    before = database.read_bytes()
+    run(trial, 1, start=3)
+    head = home.ledger.head("trial/thompson")
+    clock.advance(days=365)
+    trial.checkpoint()
+    clock.advance(days=-364)
+    home.ledger.close()
+    database.write_bytes(before)
+    with equipoise.open_home(home.path, clock=clock) as restored:
+        trial = restored.trial("thompson")
+        trial.recover(f"{head.seq}:{head.hash}:3", "A disk failed", incomplete=True)
+        found = trial.audit()
+    assert (found.findings, "checkpoint" in [each.kind for each in found.headlines]) == ([], True)

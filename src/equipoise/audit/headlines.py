@@ -75,7 +75,11 @@ def clock_headline(state: TrialState, event: ev.Event) -> str | None:
 
 
 def _amendment(state: TrialState, data: ev.DesignAmended) -> Headlines:
-    if state.outcomes_changed and (changed := changes_science(state.design, Design.model_validate(data.design))):
+    old, new = state.design, Design.model_validate(data.design)
+    changed = [*changes_science(old, new), *(f"{arm} was closed" for arm in data.closed_arms)]
+    if new.max_participants != old.max_participants:
+        changed.append(f"the sample size went from {old.max_participants:,} to {new.max_participants:,}")
+    if state.outcomes_changed and changed:
         what = "; ".join(change.rstrip(".") for change in changed)
         yield "amendment", f"The design was changed after outcomes were known: {what}. Reason: {data.reason}"
     if data.algorithm is not None:

@@ -46,7 +46,8 @@ class Seals:
         self._hashes: dict[int, str] = {}
         self._other_hashes: dict[str, dict[int, str]] = {}
         """By stream, the hash of each entry that a checkpoint names."""
-        self.recoveries: list[datetime] = []
+        self.recoveries: list[tuple[datetime, int]] = []
+        """The time of each recovery from a restore, and the greatest length that the log is known to have had."""
         self._trusted = {fingerprint.strip().lower() for fingerprint in anchors.fingerprints}
         self.keys: list[tuple[int, str]] = []
         """Each public key, with the seq from which it holds."""
@@ -133,8 +134,9 @@ class Seals:
         return None
 
     def _abandoned(self, checkpoint: Checkpoint) -> bool:
+        """Its time alone cannot tell, since it may have been signed under a clock that was ahead."""
         try:
             signed = datetime.fromisoformat(checkpoint.at)
-            return any(signed <= at for at in self.recoveries)
+            return any(signed <= at or checkpoint.length <= length for at, length in self.recoveries)
         except (ValueError, TypeError):
             return False
