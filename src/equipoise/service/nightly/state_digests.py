@@ -10,17 +10,14 @@ from equipoise.trial.state.balance import Balance
 from equipoise.trial.state.looks import Looks
 from equipoise.trial.state.projection import Projection
 
-MEMOS = ("_strata",)
-"""The attributes of a state that depend on what it was asked, and not on the log alone. All others are compared."""
-
 
 def encoded_parts(projection: Projection, now: datetime) -> dict[str, bytes]:
     """Only this step needs the trial's lock, so the hashing is left to `digests`."""
     parts: dict[str, object] = {"head": projection.head, "faults": projection.faults}
     if state := projection.state:
-        parts |= {name: value for name, value in vars(state).items() if name not in MEMOS}
-    encode = msgspec.msgpack.Encoder(enc_hook=lambda value: _plain(value, now)).encode
-    return {name: encode(sorted(value) if isinstance(value, set) else value) for name, value in parts.items()}
+        parts |= vars(state)
+    encode = msgspec.msgpack.Encoder(enc_hook=lambda value: _plain(value, now), order="deterministic").encode
+    return {name: encode(_in_order(value)) for name, value in parts.items()}
 
 
 def digests(parts: dict[str, bytes]) -> dict[str, str]:
@@ -34,5 +31,13 @@ def _plain(value: object, now: datetime) -> object:
         case Looks():
             return value.comparable(now)
         case Balance():  # Merely asking about a level adds its zeros.
-            return value._blocks, sorted(repr(margin) for margin in value._margins.items() if any(margin[1]))
-    return vars(value)
+            margins = (
+                msgspec.json.encode(each, order="deterministic") for each in value._margins.items() if any(each[1])
+            )
+            return _in_order(value._blocks), sorted(margins)
+    return {name: _in_order(part) for name, part in vars(value).items()}
+
+
+def _in_order(value: object) -> object:
+    """The encoder sorts sets. A mapping becomes a list, since its order matters and its keys need not be text."""
+    return list(value.items()) if isinstance(value, dict) else value
