@@ -1,6 +1,7 @@
 """`Trial`, the public interface to one trial. Each method is a function in `operations/`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import wraps
 from typing import Concatenate, ParamSpec, TypeVar
 
@@ -19,7 +20,7 @@ from equipoise.service.operations import (
     results,
     unblinding,
 )
-from equipoise.service.operations.context import TrialContext
+from equipoise.service.operations.context import Standing, TrialContext
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -44,8 +45,13 @@ class Trial:
         self._context = context
         self.id, self.caller = context.id, context.caller
 
+    def expecting(self, standing: Standing) -> "Trial":
+        """The same trial, whose steering steps are refused under the write lock unless it still stands so."""
+        return Trial(replace(self._context, expected=standing))
+
     may = _method(TrialContext.may)
     log_read = _method(TrialContext.log_read)
+    standing = _method(TrialContext.standing)
 
     randomize = _method(randomizing.randomize)
     enrol = _method(randomizing.enrol)

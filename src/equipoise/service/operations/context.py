@@ -1,11 +1,13 @@
 """What every operation on a trial works with: the trial's log, the caller, and the home's key and checkpoints."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from equipoise.audit.reads import UnblindedRead, access_stream
-from equipoise.errors import NotFound
+from equipoise.errors import Conflict, NotFound
 from equipoise.ledger.envelope import encode, new_event
 from equipoise.service.permissions import Action, Caller
 from equipoise.service.store.assignment_search import MatchedBy
@@ -13,8 +15,22 @@ from equipoise.service.store.key_file import KeyFile
 from equipoise.service.store.pending_write import Command, Stored, idempotency
 from equipoise.service.store.trial_log import TrialLog
 from equipoise.trial.commands.guards import known_site
+from equipoise.trial.commands.running import Step
 from equipoise.trial.state.roster import Participant
 from equipoise.trial.state.trial_state import TrialState
+
+
+class Standing(NamedTuple):
+    """What the consequences of a steering step depend on. The data matter only to closing, which takes a look."""
+
+    course: object
+    data: object
+
+    @classmethod
+    def of(cls, state: TrialState, unblinded: bool) -> "Standing":
+        results = [len(state.looks.designs), *(verdict.fate for verdict in state.looks.verdicts)] if unblinded else None
+        data = (state.enrolled, state.outcomes_changed) if unblinded else None
+        return cls((state.phase, state.pause, list(state.halts), results), data)
 
 
 @dataclass(frozen=True)
@@ -23,6 +39,7 @@ class TrialContext:
     caller: Caller
     keys: KeyFile
     checkpoints: Path
+    expected: Standing | None = None
 
     @property
     def id(self) -> str:
@@ -38,7 +55,21 @@ class TrialContext:
     def write(self, action: Action, command: Command) -> Stored:
         """Check the caller's roles, then run the command and store its events."""
         self.require(action)
-        return self.log.write(self.caller, action, command)[0]
+
+        def unless_changed(state: TrialState, now: datetime) -> Iterable[Step]:
+            if self.expected:
+                found = Standing.of(state, self.may(Action.READ_UNBLINDED))
+                if found.course != self.expected.course or (action is Action.CLOSE and found != self.expected):
+                    raise Conflict("The trial has just changed, so nothing was saved.", code="stale")
+            return command(state, now)
+
+        return self.log.write(self.caller, action, unless_changed)[0]
+
+    def standing(self) -> Standing:
+        """How the trial stands now, to give to `Trial.expecting`."""
+        self.require(Action.SEE_TRIAL)
+        with self.log.current() as state:
+            return Standing.of(state, self.may(Action.READ_UNBLINDED))
 
     def at_own_sites(self, action: Action) -> Callable[[str], bool]:
         """Check the caller's roles, and return a test of whether they may do this at a site."""

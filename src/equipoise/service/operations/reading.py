@@ -13,6 +13,7 @@ from equipoise.service.operations.context import TrialContext
 from equipoise.service.permissions import Action
 from equipoise.service.store.pending_write import earlier_seq
 from equipoise.service.store.search import holding, records_where
+from equipoise.service.store.trial_log import state_of
 from equipoise.trial import events as ev
 from equipoise.trial.names import search_key
 from equipoise.trial.state.roster import Participant
@@ -28,9 +29,16 @@ def overview(trial: TrialContext) -> Overview:
         return blinded.overview(state, sorted(filter(own, state.sites.values())), trial.may)
 
 
-def progress(trial: TrialContext) -> blinded.Progress:
-    """Recruitment and the completeness of outcomes, by site."""
+def progress(trial: TrialContext, as_of: int | None = None) -> blinded.Progress:
+    """Recruitment and the completeness of outcomes by site, now or just after the event `as_of`.
+
+    Only unblinded readers may give `as_of`, since the numbers of events show where the looks are.
+    """
     trial.require(Action.OVERSEE)
+    if as_of is not None:
+        trial.require(Action.READ_UNBLINDED)
+        past = state_of(trial.log.past.at(trial.existing_seq(as_of)))
+        return blinded.progress(past, past.last_event_at)
     with trial.log.current() as state:
         return blinded.progress(state, trial.log.clock())
 
