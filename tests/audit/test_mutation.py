@@ -5,18 +5,23 @@ import random
 import re
 import typing
 from collections import defaultdict
+from contextlib import suppress
 from fnmatch import fnmatchcase
+from unittest.mock import patch
 
 import pytest
 
+import equipoise
 from equipoise.audit.bundle import open_bundle
 from equipoise.audit.verify import audit
+from equipoise.errors import Refused
 from equipoise.trial.events import TrialFact
 from equipoise.versions import LaterRelease
 from tests.audit.mutants import examples_in, mutants
 from tests.bundles import chained
-from tests.golden.write import write
-from tests.trials import ROOT
+from tests.designs import PROTOCOLS, kind_of_design
+from tests.golden.write import chance, write
+from tests.trials import ROOT, Clock
 
 MANUAL = (ROOT / "docs" / "auditing.md").read_text()
 TABLE = MANUAL.split("### What only a checkpoint can show")[1].split("\n#")[0]
@@ -32,6 +37,10 @@ LISTED = [
 def logs(tmp_path_factory):
     """By trial, the events and the uploads of the logs that a golden home is made of."""
     write(folder := tmp_path_factory.mktemp("honest"))
+    return bundles_in(folder)
+
+
+def bundles_in(folder):
     found = {}
     for path in folder.glob("*.bundle.zip"):
         with open_bundle(path) as log:
@@ -88,3 +97,29 @@ def test_a_mutant_of_each_kind_fails_or_is_listed(logs):
 @pytest.mark.campaign
 def test_every_mutant_fails_or_is_listed(logs):
     assert unlisted_survivors(logs, all_mutants(logs)) == {}
+
+
+@pytest.mark.campaign
+@pytest.mark.parametrize(
+    ("kind", "verdict"), [("platform", "graduate"), ("promotion", "promote"), ("prediction", "stop")]
+)
+@patch.multiple("secrets", token_bytes=chance.randbytes, choice=chance.choice, randbelow=chance.randrange)
+def test_every_mutant_of_a_protocols_looks_and_verdicts_fails_or_is_listed(tmp_path, kind, verdict):
+    """The rules are graduation, promotion with a hold, and predictive probabilities."""
+    chance.seed(1)
+    with equipoise.open_home(tmp_path / "home", clock=(clock := Clock())) as home:
+        trial = home.start_trial(kind_of_design(kind, allocation=PROTOCOLS[kind]["allocation"] | {"min_observed": 2}))
+        for number in range(24):
+            clock.advance(days=2)
+            with suppress(Refused):
+                arm = trial.randomize(f"P{number}", "main", {"sex": "fm"[number % 2]}).arm
+                trial.record_outcomes(f"P{number}", {"response": int(arm == "B")})
+            if number % 3 == 0 and (waiting := [each for each in trial.status().verdicts if each.fate == "waiting"]):
+                trial.decide(waiting[0].id, accept=True, reason="Agreed")
+        trial.close("Time is up")
+        trial.export_bundle(tmp_path / f"{kind}.bundle.zip")
+    logs = bundles_in(tmp_path)
+    assert passes(kind, *logs[kind])
+    assert verdict in [each["then"] for event in logs[kind][0] for each in event["data"].get("verdicts", [])]
+    chosen = [each for each in all_mutants(logs) if re.search("LookTaken|Verdict|drawn.(arm|draw)", each[1].label)]
+    assert unlisted_survivors(logs, chosen) == {}

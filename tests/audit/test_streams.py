@@ -4,11 +4,13 @@ import json
 
 import pytest
 
+import equipoise
 from equipoise.audit.bundle import audit_bundle
 from equipoise.audit.seals import Anchors
 from equipoise.ledger.chain import next_hash, origin
 from equipoise.service.accounts import Accounts
 from equipoise.service.permissions import Grant
+from equipoise.service.store import backups
 from tests.bundles import as_lines, exported, packed, parsed, with_manifest
 from tests.trials import behind_the_guards, design, run
 
@@ -75,3 +77,23 @@ def test_an_empty_file_among_the_checkpoints_stops_no_audit_or_export(home, tria
     assert (audit.ok, audit.checkpoints, "empty.json" in audit.warnings[0].message) == (True, 1, True)
     assert "empty.json" in trial.export_bundle(tmp_path / "trial.zip").notes[0]
     assert trial.export_csv(tmp_path / "trial.csv").participants == 2
+
+
+@pytest.mark.parametrize("closed", [False, True])
+def test_a_restore_excuses_the_reads_that_it_lost_and_no_later_ones(home, trial, tmp_path, clock, closed):
+    if closed:
+        trial.close("Enough")
+    copy = backups.backup(home, tmp_path / "backup.db")
+    trial.status()
+    trial.checkpoint()
+    backups.restore(copy, url := f"sqlite:///{tmp_path / 'restored.db'}")
+    with equipoise.open_home(home.path, database_url=url, clock=clock) as restored:
+        trial = restored.trial("thompson")
+        trial.recover(f"900:{'ab' * 32}:2", "A disk failed")
+        assert trial.audit().ok
+        trial.checkpoint()
+        last = restored.ledger.head("access/thompson").seq
+        cut = "DELETE FROM events WHERE stream = 'access/thompson' AND seq = ?"
+        behind_the_guards(tmp_path / "restored.db", cut, (last,))
+        clock.advance(minutes=1)
+        assert [finding.kind for finding in trial.audit().findings] == ["stream"]

@@ -46,8 +46,8 @@ class Seals:
         self._hashes: dict[int, str] = {}
         self._other_hashes: dict[str, dict[int, str]] = {}
         """By stream, the hash of each entry that a checkpoint names."""
-        self.recoveries: list[tuple[datetime, int]] = []
-        """The time of each recovery from a restore, and the greatest length that the log is known to have had."""
+        self.recoveries: list[tuple[int, datetime, int]] = []
+        """The seq and time of each recovery from a restore, and the length of the log that it abandoned."""
         self._trusted = {fingerprint.strip().lower() for fingerprint in anchors.fingerprints}
         self.keys: list[tuple[int, str]] = []
         """Each public key, with the seq from which it holds."""
@@ -134,9 +134,13 @@ class Seals:
         return None
 
     def _abandoned(self, checkpoint: Checkpoint) -> bool:
-        """Its time alone cannot tell, since it may have been signed under a clock that was ahead."""
+        """Whether it can be from before a recovery. Its time alone cannot tell, since the clock may have been ahead."""
+        fits = self._hashes.get(checkpoint.length) == checkpoint.head
         try:
             signed = datetime.fromisoformat(checkpoint.at)
-            return any(signed <= at or checkpoint.length <= length for at, length in self.recoveries)
+            return any(
+                checkpoint.length < seq or (not fits and (signed <= at or checkpoint.length <= abandoned))
+                for seq, at, abandoned in self.recoveries
+            )
         except (ValueError, TypeError):
             return False

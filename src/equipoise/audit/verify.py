@@ -182,7 +182,7 @@ class Auditor:
             case ev.KeyChanged():
                 self._seals.key_changed(seq, state.chain.commitment, fact)
             case ev.TrialRecovered():
-                self._seals.recoveries.append((event.at, max(seq - 1, fact.abandoned[0])))
+                self._seals.recoveries.append((seq, event.at, fact.abandoned[0]))
 
     def _arm_draws(self, arm: int) -> ArmDraws:
         """The added variance keeps a rare arm's single draw from looking odd."""

@@ -53,7 +53,7 @@ def _while_waiting(design: Design, label: str, least: float | None) -> Iterator[
     rule, room = design.stopping[0], (design.max_participants - 1) // len(design.arms)
     target, by_arm = design.target_of(rule), _outcomes(design, rule, _arms_needed(design), fires=True)
     by_arm = [arm[: math.ceil(room * least) - 1 if least else room] for arm in by_arm]
-    unreported = [[{}] * (int(len(arm) / least) + 1 - len(arm)) if least else [] for arm in by_arm]
+    unreported: list[list[Values]] = [[{}] * (int(len(arm) / least) + 1 - len(arm)) if least else [] for arm in by_arm]
     with rehearse(design) as rehearsal:
         rehearsal.import_history(target, [arm + rest for arm, rest in zip(by_arm, unreported, strict=True)])
         rehearsal.upload_if_external(target, made_up.textbook_posterior(design, target, by_arm))
