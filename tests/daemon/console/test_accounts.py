@@ -102,3 +102,27 @@ def test_the_safety_role_unblinds_at_any_site_and_the_site_is_not_told(api, tria
     assert f"Treatment {trial.replay('P-1').arm}" in as_("safety").send(form, **given).says
     assert not [arm for arm in ARMS if arm in as_("safety").send(form, **given).text]
     assert (as_("site").open("participant", id="P-1").says, records(api.home, trial)) == before
+
+
+def test_someone_with_a_new_phone_replaces_their_second_factor(api, trial, clock):
+    def enrol(visitor, page):
+        app = pyotp.TOTP(re.search(r'id="key">(\w+)', page.text)[1])
+        assert "Your recovery codes" in visitor.send(page, code=app.at(clock()), password=PASSWORD).says
+        clock.advance(minutes=1)
+        return app
+
+    api.accounts.add_user(api.home.owner, "doctor", [Grant("committee", "masked")], password=PASSWORD)
+    doctor = Visitor(api.client.app, "doctor")
+    old = enrol(doctor, doctor.open("/"))
+    assert "Replace your second factor" in doctor.open("/account").says
+    new = enrol(doctor, doctor.open("/second-factor", replace=1))
+    doctor = Visitor(api.client.app, "doctor")
+    page = doctor.open("/second-factor", replace=1, next=f"{TRIAL}/results")
+    assert 'id="key"' not in page.text and doctor.send(page, code=old.at(clock())).document.invalid == {"code"}
+    assert doctor.send(page, code=new.at(clock())).url.path == f"{TRIAL}/results"
+
+
+def test_an_accounts_details_are_changed_and_shown_to_those_told_to_make_contact(api, trial, as_):
+    as_("coordinator").fill("/account/details", full_name="The trial office", contact="extension 12")
+    trial.pause("a drill")
+    assert "coordinator (The trial office, extension 12)" in as_("site").open("randomize").says

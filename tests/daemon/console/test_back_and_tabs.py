@@ -55,13 +55,17 @@ def test_back_and_save_after_a_retraction_says_already_sent(page, served, person
     follow(page, "Enter or correct outcomes")
     page.get_by_label("Yes").check()
     press(page, "Save outcomes")
+    assert "are saved" in says(page)
     served.trial.retract_outcomes(person, ["response"], "someone else's")
+    page.reload()
+    assert "are saved" not in says(page)
     page.go_back()
     page.get_by_label("Yes").check()
     press(page, "Save outcomes")
     assert "already sent" in says(page) and "Response Due" in says(page) and "are saved" not in says(page)
 
 
+@pytest.mark.campaign
 def test_reloading_a_replacement_shows_the_latest_kit(page, served, person):
     follow(page, "Replace a kit")
     page.get_by_label("Reason").fill("Lost")

@@ -54,6 +54,7 @@ def test_a_nurse_randomizes_once_by_keyboard_on_a_phone_without_script(browser, 
     assert [(fact["kit"], fact["strata"]) for fact in drawn] == [(kit, {"severity": "severe"})]
 
 
+@pytest.mark.campaign
 def test_a_nurse_enters_an_outcome_and_unblinds_in_an_emergency(page, served):
     served.trial.randomize("<i>N</i>", "leeds", {"severity": "mild"})
     sign_in(page, served, "nurse-leeds")
@@ -77,6 +78,7 @@ def upload(page, content):
     press(page, "Confirm and import")
 
 
+@pytest.mark.campaign
 def test_a_pharmacist_looks_up_an_arm_and_uploads_kits(page, served):
     participant = served.trial.participants("leeds").participants[0].participant
     sign_in(page, served, "pharmacist-leeds")
@@ -89,6 +91,7 @@ def test_a_pharmacist_looks_up_an_arm_and_uploads_kits(page, served):
     assert facts(served.home, served.trial, "KitsAdded")[-1]["kits"][0][:3] == ["NEW-1", "placebo", "leeds"]
 
 
+@pytest.mark.campaign
 def test_a_coordinator_pauses_resumes_and_uploads_outcomes(page, served):
     sign_in(page, served, "coordinator")
     for verb, phase in (("Pause", "paused"), ("Resume", "recruiting")):
@@ -101,6 +104,7 @@ def test_a_coordinator_pauses_resumes_and_uploads_outcomes(page, served):
     assert served.trial.participant("P-180").outcomes["response"].value == 1
 
 
+@pytest.mark.campaign
 def test_a_statistician_prints_a_past_look_and_no_page_overflows_a_phone(page, served):
     sign_in(page, served, "statistician")
     follow(page, "Looks")
@@ -146,6 +150,7 @@ def test_a_sites_most_used_pages_are_accessible(page, served):
     assert_accessible(page)
 
 
+@pytest.mark.campaign
 def test_the_checks_notice_a_field_with_no_label_and_a_link_that_tab_skips(page, served):
     page.goto(f"{served.url}/sign-in")
     page.evaluate("document.querySelector('label').remove(); document.querySelector('.brand').tabIndex = -1")
@@ -153,6 +158,7 @@ def test_the_checks_notice_a_field_with_no_label_and_a_link_that_tab_skips(page,
     assert len(unreachable(page)) == 1
 
 
+@pytest.mark.campaign
 def test_the_committee_signs_its_decision(page, served):
     sign_in(page, served, "committee")
     follow(page, "Results")
@@ -178,6 +184,7 @@ def test_an_auditor_verifies_a_decision_and_takes_a_bundle_that_passes(page, ser
     assert audit_bundle(download.value.path()).ok
 
 
+@pytest.mark.campaign
 def test_an_administrator_adds_a_nurse_who_then_chooses_a_password(page, served):
     sign_in(page, served, "admin")
     follow(page, "Add a person")

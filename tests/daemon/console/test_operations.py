@@ -95,3 +95,13 @@ def test_the_redcap_page_lists_problem_records_and_notices_silence(api, study, c
     assert problem.message.replace("`", "") in says and "has not been read" not in says
     clock.advance(minutes=11)
     assert "REDCap has not been read since" in Visitor(api.client.app, "manager").open(path).says
+
+
+def test_a_count_with_no_codes_empties_the_shelf_only_when_that_is_confirmed(api, trial, as_):
+    def in_stock():
+        return sum(len(shelf.kits) for shelf in trial.kit_stock())
+
+    page = as_("pharmacist").fill("kits/count")
+    assert page.document.invalid == {"codes"} and in_stock() == 38
+    as_("pharmacist").send(page, empty="yes")
+    assert in_stock() == 0

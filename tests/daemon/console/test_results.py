@@ -126,3 +126,17 @@ def test_the_final_analysis_is_run_and_downloaded_once_recruitment_has_ended(api
     report = committee.open(link)
     assert f"The seed is {link.partition('seed=')[2]}," in report.text
     assert "masked-analysis.html" in report.headers["content-disposition"] and "Participant flow" in report.text
+
+
+def test_the_open_report_can_be_prepared_as_of_a_look_but_not_by_blinded_staff(api, trial, as_, clock):
+    trial.look("a meeting")
+    look = trial.status().last_look
+    clock.advance(days=30)
+    trial.randomize(**enrolment("P-3"))
+    trial.record_outcomes("P-1", {"response": 1})
+    assert f"open-report?as_of={look}" in as_("committee").open("closed-report", as_of=look).text
+    then = as_("committee").open("open-report", as_of=look).says
+    assert "as of 4 Jan 2027, 09:00 UTC" in then and "Randomized 2 of" in then and "Outcomes overdue 0" in then
+    now = as_("coordinator").open("open-report").says
+    assert "as of 3 Feb 2027" in now and "Randomized 3 of" in now and "Outcomes overdue 1" in now
+    assert [as_("coordinator").open("open-report", as_of=seq).status_code for seq in (look, 999)] == [403, 403]

@@ -3,8 +3,11 @@
 import re
 from hashlib import sha256
 
+import pytest
+
 from equipoise.design import parse_design
 from equipoise.service.nightly import run_nightly
+from equipoise.service.trial import Trial
 from tests.daemon.console.visitors import Visitor
 from tests.daemon.serving import PASSWORD, enrolment
 from tests.trials import EXAMPLES, behind_the_guards, csv, facts
@@ -56,11 +59,15 @@ def test_a_full_trial_cannot_be_restarted_and_no_signature_is_logged(api, as_):
     assert len(facts(api.home, trial, "TrialResumed")) == 1
 
 
-def test_a_halt_shows_everywhere_and_only_someone_who_sees_the_faults_can_lift_it(api, trial, as_):
+def halt(api, trial):
     trial.record_outcomes("P-1", {"response": 1})
     change = """UPDATE events SET body = replace(body, '"response":1', '"response":0') WHERE stream = 'trial/masked'"""
     behind_the_guards(api.home.path / "ledger.db", change)
     run_nightly(api.home)
+
+
+def test_a_halt_shows_everywhere_and_only_someone_who_sees_the_faults_can_lift_it(api, trial, as_):
+    halt(api, trial)
     for role, path in (("site", "randomize"), ("coordinator", "progress"), ("coordinator", "checks")):
         page = as_(role).open(path)
         assert ">Halted<" in page.text and "Recruiting" not in page.text and "equipoise " not in page.says
@@ -71,6 +78,24 @@ def test_a_halt_shows_everywhere_and_only_someone_who_sees_the_faults_can_lift_i
     (finding, *_) = trial.audit().findings
     assert f"Event {finding.seq}: {finding.message}" in form.says
     assert ">Recruiting<" in as_("statistician").send(form, reason="reviewed", signature=PASSWORD).text
+
+
+def test_the_restart_form_does_not_lift_a_halt_and_lifting_it_promises_no_restart(api, trial, as_):
+    trial.end_recruitment("too slow")
+    statistician = as_("statistician")
+    form = statistician.open("restart")
+    halt(api, trial)
+    assert "Lift the halt before" in statistician.send(form, reason="funded", signature=PASSWORD).says
+    assert trial.overview().halted and "Restart recruitment" not in statistician.open("progress").says
+    form = statistician.open("lift-halt")
+    assert "this does not restart it" in form.says and "Randomization resumes" not in form.says
+    assert ">Follow-up<" in statistician.send(form, reason="reviewed", signature=PASSWORD).text
+
+
+def test_a_second_pause_is_told_of_the_first_and_not_that_its_reason_was_recorded(api, trial, as_):
+    form = as_("coordinator").open("pause")
+    as_("statistician").fill("pause", reason="a drill")
+    assert "paused already: statistician paused it" in as_("coordinator").send(form, reason="a safety signal").says
 
 
 def test_an_old_check_is_not_shown_as_passed(api, trial, clock):
@@ -120,3 +145,45 @@ def test_closing_an_arm_by_amendment_says_which_verdict_lapses(api, as_):
     assert "Closed to new participants: B." in page.says and "Verdict 1 lapses" in page.says
     as_("statistician").send(page, reason="no supply", signature=PASSWORD)
     assert not trial.status().arms["B"].open
+
+
+def pause_again(trial):
+    trial.resume("the drill is over")
+    trial.pause("a safety signal")
+
+
+@pytest.mark.parametrize(
+    ("role", "path", "change", "event"),
+    [
+        ("committee", "verdict?id=2", lambda trial: trial.decide(1, accept=True, reason="futile"), "VerdictDecided"),
+        (
+            "statistician",
+            "close",
+            lambda trial: trial.record_outcomes("A-1", {"response": 0}, "misread"),
+            "TrialClosed",
+        ),
+        ("statistician", "amend", lambda trial: trial.decide(2, accept=False, reason="early"), "DesignAmended"),
+        ("coordinator", "resume", pause_again, "TrialResumed"),
+    ],
+)
+def test_a_change_between_the_check_and_the_write_stops_a_steering_step(
+    api, as_, monkeypatch, role, path, change, event
+):
+    trial, already_sent = with_verdicts(api, {"A": (9, 10), "B": (1, 10), "C": (1, 10)}), Trial.already_sent
+    trial.pause("a drill")
+    form = as_(role).fill(path, close_arms="B") if path == "amend" else as_(role).open(path)
+    before = []
+
+    def meanwhile(self):
+        monkeypatch.setattr(Trial, "already_sent", already_sent)
+        change(trial)
+        before.extend(facts(api.home, trial, event))
+        return False
+
+    monkeypatch.setattr(Trial, "already_sent", meanwhile)
+    page = as_(role).send(form, decision="accept", reason="agreed", signature=PASSWORD)
+    assert page.status_code == 409 and "has changed since you opened" in page.says
+    assert facts(api.home, trial, event) == before
+    assert ("a safety signal" in page.says) == (path == "resume")
+    as_(role).send(page, signature=PASSWORD)
+    assert len(facts(api.home, trial, event)) == len(before) + 1

@@ -50,7 +50,7 @@ def start(request: PageRequest) -> Answer:
     return _two_steps(request, "Start a trial", intro, [DESIGN_FILE, DOCUMENT], _confirm_start)
 
 
-@pages.form(f"{TRIAL}/amend", Action.AMEND, under="design", pool="slow", files=2)
+@pages.form(f"{TRIAL}/amend", Action.AMEND, under="design", pool="slow", files=2, steers=True)
 def amend(request: PageRequest) -> Answer:
     whole = replace(DESIGN_FILE, hint="The whole design as it is to be, in TOML.", required=False)
     fields = [whole, checkboxes("close_arms", "Arms to close", request.trial.arms()), DOCUMENT]

@@ -26,10 +26,13 @@ def progress(request: PageRequest) -> Answer:
     return View("oversight/progress.html", "Progress", context)
 
 
-@pages.view("/open-report", Action.OVERSEE, under="progress")
+@pages.view("/open-report", Action.OVERSEE, under="progress", pool="slow")
 def open_report(request: PageRequest) -> Answer:
-    """For the open session of a committee's meeting. It is built from blinded data only."""
-    return View("oversight/open_report.html", "Open report", _progress(request, None))
+    """For the open session of a committee's meeting. It is built from blinded data only.
+
+    An unblinded reader can prepare it as of a look. It then gives the look's time, and does not say that it was one.
+    """
+    return View("oversight/open_report.html", "Open report", _progress(request, None, request.number("as_of")))
 
 
 @pages.view("/sites", Action.OVERSEE)
@@ -93,12 +96,14 @@ def nightly_runs(request: PageRequest, limit: int) -> list[PastRun]:
     return recent_runs(request.home, limit, trial=request.about.id, caller=request.caller)
 
 
-def _progress(request: PageRequest, most_sites: int | None) -> dict[str, Any]:
-    found = request.trial.progress()
+def _progress(request: PageRequest, most_sites: int | None, as_of: int | None = None) -> dict[str, Any]:
+    found = request.trial.progress(as_of)
+    at = request.trial.events(before=as_of + 1, limit=1).events[0].at if as_of else None
     return {
+        "past": at,
         "progress": found,
         "totals": sum(map(Counter, found.outcomes.values()), Counter[str]()),
-        "months": monthly_columns(found.by_month, request.home.clock()),
+        "months": monthly_columns(found.by_month, at or request.home.clock()),
         "sites": sorted(found.sites.items(), key=lambda site: -site[1].participants)[:most_sites],
         "check": next(iter(nightly_runs(request, 1)), None),
     }

@@ -117,11 +117,14 @@ def replace_kit(request: PageRequest) -> Answer:
 @pages.form("/kits/count", Action.DISPENSE, under="kits")
 def count_kits(request: PageRequest) -> Answer:
     def act(values: Values) -> Response:
+        if not values["codes"] and not values["empty"]:
+            raise Refused("List the kits, or tick the box below if there are none.", field="codes")
         return done(request, request.trial.count_kits(values["site"], lines(values["codes"])), "saved", "kits")
 
     codes = Field("codes", "Kit codes on the shelf", "lines", "Every one, each on its own line.", required=False)
-    intro = "Any kit in stock that you leave out is marked as missing, and will never be given."
-    fields = [site_field(request, "DISPENSE"), codes]
+    intro = "Any kit in stock that you leave out is marked as missing, and is not given until a later count finds it."
+    empty = confirmation("empty", "If there are none", "The shelf is empty", required=False)
+    fields = [site_field(request, "DISPENSE"), codes, empty]
     return Form("Count the kits", fields, "Save the count", act, intro, destructive=True, cancel=request.url("kits"))
 
 

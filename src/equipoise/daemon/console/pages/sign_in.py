@@ -44,7 +44,7 @@ def sign_in(request: PageRequest) -> Answer:
 @pages.form("/second-factor", Audience.ANY_ACCOUNT)
 def second_factor(request: PageRequest) -> Answer:
     due, onward = request.caller.second_factor_due, _onward(request)
-    if due is None:
+    if due is None and not request.query("replace"):
         return request.go(onward)
 
     def give_code(values: Values) -> Response:
@@ -64,12 +64,13 @@ def second_factor(request: PageRequest) -> Answer:
         return Form("Give your second factor", fields, "Continue", give_code, template=template)
     enrolment = request.accounts.begin_enrolment(request.session)
     picture = segno.make(enrolment.uri).svg_inline(scale=4, light="#fff")
+    why = "Your roles need a second factor." if due else "This replaces your second factor and your recovery codes."
     return Form(
         "Set up a second factor",
         [*fields, Field("password", "Your password", "password", autocomplete="current-password")],
         "Confirm",
         enrol,
-        "Your roles need a second factor. Scan this picture with an authenticator app, or type the key into it.",
+        f"{why} Scan this picture with an authenticator app, or type the key into it.",
         template=template,
         context={"picture": Markup(picture), "key": enrolment.secret},
     )

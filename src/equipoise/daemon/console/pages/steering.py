@@ -20,15 +20,25 @@ from equipoise.trial.views.consequences import Consequences
 
 pages = Pages()
 
+AFTER_A_HALT = {
+    "recruiting": "Randomization resumes.",
+    "paused": "The trial stays paused until it is resumed.",
+    "follow-up": "Recruitment has ended, and this does not restart it.",
+    "closed": "The trial stays closed.",
+}
+
 
 @pages.form("/pause", Action.PAUSE, under="progress")
 def pause(request: PageRequest) -> Answer:
     intro = "No site can randomize until the trial is resumed. Outcomes and emergency unblinding go on."
     why = reason("It is kept in the trial's log, and blinded coordinators read it. Do not name or hint at an arm.")
-    return _step(request, "Pause randomization", intro, Action.PAUSE, lambda given: request.trial.pause(given), why)
+    form = _step(request, "Pause randomization", intro, Action.PAUSE, lambda given: request.trial.pause(given), why)
+    if paused := request.about.paused:
+        return replace(form, blocked=f"The trial is paused already: {paused.by} paused it on {when(paused.at)}.")
+    return form if request.about.phase == "recruiting" else replace(form, blocked="Recruitment has ended.")
 
 
-@pages.form("/resume", Action.PAUSE, under="progress")
+@pages.form("/resume", Action.PAUSE, under="progress", steers=True)
 def resume(request: PageRequest) -> Answer:
     trial, intro = request.about, "Every site that is not suspended can randomize again."
     form = _step(request, "Resume randomization", intro, Action.PAUSE, lambda given: request.trial.resume(given))
@@ -40,10 +50,10 @@ def resume(request: PageRequest) -> Answer:
     return replace(form, facts=facts)
 
 
-@pages.form("/lift-halt", Action.LIFT_HALT, under="progress", pool="slow")
+@pages.form("/lift-halt", Action.LIFT_HALT, under="progress", pool="slow", steers=True)
 def lift_halt(request: PageRequest) -> Answer:
     """The signature says that the faults were reviewed, so the form lists them."""
-    intro = "Randomization resumes, and the faults below stay on record. Review each one before you sign."
+    intro = f"{AFTER_A_HALT[request.about.phase]} The faults below stay on record. Review each one before you sign."
     form = _step(request, "Lift the halt", intro, Action.LIFT_HALT, lambda given: request.trial.resume(given))
     if request.about.halted is None:
         return replace(form, blocked="The trial is not halted.")
@@ -53,16 +63,18 @@ def lift_halt(request: PageRequest) -> Answer:
     return replace(form, warnings=findings or ["An audit just now found no fault."])
 
 
-@pages.form("/restart", Action.RESTART, under="progress")
+@pages.form("/restart", Action.RESTART, under="progress", steers=True)
 def restart(request: PageRequest) -> Answer:
     intro = "This undoes an end of recruitment that a statistician ordered. Sites can randomize again."
     form = _step(request, "Restart recruitment", intro, Action.RESTART, lambda given: request.trial.resume(given))
+    if request.about.halted:
+        return replace(form, blocked="The trial is halted. Lift the halt before you restart recruitment.")
     if not request.about.can_restart:
         return replace(form, blocked="Recruitment cannot be restarted: it has not ended, or it has ended for good.")
     return form
 
 
-@pages.form("/end-recruitment", Action.END_RECRUITMENT, under="progress")
+@pages.form("/end-recruitment", Action.END_RECRUITMENT, under="progress", steers=True)
 def end_recruitment(request: PageRequest) -> Answer:
     intro = "The trial goes into follow-up. Nobody else is randomized, and outcomes are still accepted."
     form = _step(
@@ -71,19 +83,21 @@ def end_recruitment(request: PageRequest) -> Answer:
     return with_consequences(form, request.trial.preview_end_recruitment)
 
 
-@pages.form("/close", Action.CLOSE, under="progress", pool="slow")
+@pages.form("/close", Action.CLOSE, under="progress", pool="slow", steers=True)
 def close(request: PageRequest) -> Answer:
     intro = "This takes the final look and locks the data."
     concerns = request.trial.closing_concerns()
     why = reason("Why the trial closes despite the warnings.") if concerns else reason(required=False)
     form = _step(request, "Close the trial", intro, Action.CLOSE, lambda given: request.trial.close(given or None), why)
-    return with_consequences(replace(form, warnings=concerns), request.trial.preview_close)
+    blocked = "The trial is closed already." if request.about.phase == "closed" else None
+    return with_consequences(replace(form, warnings=concerns, blocked=blocked), request.trial.preview_close)
 
 
-@pages.form("/reopen", Action.REOPEN, under="progress")
+@pages.form("/reopen", Action.REOPEN, under="progress", steers=True)
 def reopen(request: PageRequest) -> Answer:
     intro = "The trial goes back into follow-up. The final look stays in the log, and its verdicts lapse."
-    return _step(request, "Reopen the trial", intro, Action.REOPEN, lambda given: request.trial.reopen(given))
+    form = _step(request, "Reopen the trial", intro, Action.REOPEN, lambda given: request.trial.reopen(given))
+    return form if request.about.phase == "closed" else replace(form, blocked="The trial is not closed.")
 
 
 @pages.form("/correct-times", Action.CORRECT_CLOCK, under="log")
@@ -114,7 +128,7 @@ def correct_times(request: PageRequest) -> Answer:
     )
 
 
-@pages.form("/verdict", Action.DECIDE, under="results", pool="slow")
+@pages.form("/verdict", Action.DECIDE, under="results", pool="slow", steers=True)
 def decide(request: PageRequest) -> Answer:
     number = request.number("id")
     verdict = next((each for each in request.trial.status().verdicts if each.id == number), None)
@@ -131,6 +145,7 @@ def decide(request: PageRequest) -> Answer:
         [Field("decision", "The committee's decision", "choice", choices=options), reason()],
         "Sign the decision",
         act,
+        warnings=["The trial is halted, so the results may be wrong."] if request.about.halted else (),
         signs=Action.DECIDE,
         blocked=None if verdict.fate == "waiting" else f"This verdict is not waiting: it is {verdict.fate}.",
         cancel=request.url("results"),

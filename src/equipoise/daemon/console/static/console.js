@@ -8,6 +8,13 @@ for (const button of document.querySelectorAll("button[data-print]")) {
 }
 document.querySelector(".problem[tabindex]")?.focus();
 
+// A notice such as "Saved" is true only once, so Back and reload must not show it again.
+const address = new URL(location.href);
+if (address.searchParams.has("done")) {
+  address.searchParams.delete("done");
+  history.replaceState(null, "", address);
+}
+
 // Some browsers keep a page in memory for Back, whatever its headers say.
 addEventListener("pageshow", (event) => event.persisted && location.reload());
 

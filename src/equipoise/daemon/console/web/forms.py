@@ -98,6 +98,8 @@ def refused(request: PageRequest, form: Form, values: Values, refusal: Refused) 
         return request.go(form.current or form.cancel or "/", done="resent")
     if refusal.code == "stale" and request.page:
         # The change may have come after the form was built for this request, so it is built again.
+        if request.overview:
+            request.overview = request.trial.overview()
         fresh = request.page.handler(request)
         return shown(request, fresh if isinstance(fresh, Form) else form, values, refusal=Conflict(STALE))
     if not refusal.problems and any(field.name == refusal.field for field in form.all_fields):

@@ -20,6 +20,7 @@ from equipoise.service.accounts import Accounts
 from equipoise.service.accounts.log import Account
 from equipoise.service.blinded import Overview
 from equipoise.service.home import Home
+from equipoise.service.operations.context import Standing
 from equipoise.service.permissions import Action, Caller, Role
 from equipoise.service.trial import Trial
 
@@ -45,7 +46,8 @@ Handler: TypeAlias = Callable[["PageRequest"], Answer]
 class Page:
     """`under` is the menu entry that the page belongs to, and `pool` names the threads that answer it.
 
-    `files` is how many files its form may carry.
+    `files` is how many files its form may carry. If its form `steers`, the write is refused under the trial's lock
+    when the trial's course has changed since the form was checked.
     """
 
     path: str
@@ -55,6 +57,7 @@ class Page:
     under: str | None = None
     pool: Literal["quick", "slow", "emergency"] = "quick"
     files: int = 0
+    steers: bool = False
 
     @property
     def unblinded(self) -> bool:
@@ -96,6 +99,7 @@ class PageRequest:
     account: Account | None = None
     overview: Overview | None = None
     posted: FormData | None = None
+    standing: Standing | None = None
     csrf: str = ""
 
     @cached_property
@@ -120,7 +124,8 @@ class PageRequest:
 
     @property
     def trial(self) -> Trial:
-        return self.home.trial(self.http.path_params["trial"], self.caller)
+        trial = self.home.trial(self.http.path_params["trial"], self.caller)
+        return trial.expecting(self.standing) if self.standing else trial
 
     @property
     def about(self) -> Overview:
