@@ -123,6 +123,9 @@ def test_someone_with_a_new_phone_replaces_their_second_factor(api, trial, clock
 
 
 def test_an_accounts_details_are_changed_and_shown_to_those_told_to_make_contact(api, trial, as_):
-    as_("coordinator").fill("/account/details", full_name="The trial office", contact="extension 12")
+    as_("admin").fill("/account/details?name=coordinator", full_name="The trial office")
+    form = as_("coordinator").open("/account/details")
+    assert "full_name" not in form.document.fields
+    as_("coordinator").send(form, contact="extension 12")
     trial.pause("a drill")
     assert "coordinator (The trial office, extension 12)" in as_("site").open("randomize").says

@@ -34,13 +34,16 @@ def own_account(request: PageRequest) -> Answer:
 @pages.form("/account/details", Audience.ANY_ACCOUNT)
 def set_details(request: PageRequest) -> Answer:
     account = request.accounts.user(request.caller, request.query("name") or request.caller.name)
-    fields = [replace(FULL_NAME, initial=account.full_name or ""), replace(CONTACT, initial=account.contact or "")]
+    fields = [replace(CONTACT, initial=account.contact or "")]
+    intro = "Your signatures carry your full name, so only an administrator can change it."
+    if account.name != request.caller.name or not account.full_name:
+        fields.insert(0, replace(FULL_NAME, initial=account.full_name or ""))
+        intro = "Earlier signatures keep the name that they were made with."
 
     def write(values: Values) -> Account:
-        full_name, contact = values["full_name"], values["contact"]
+        full_name, contact = values.get("full_name"), values["contact"]
         return request.accounts.set_details(request.caller, account.name, full_name=full_name, contact=contact)
 
-    intro = "Earlier signatures keep the name that they were made with."
     form = account_form(request, account, "Change the details", intro, write, fields)
     return replace(
         form, facts={**form.facts, "Name now": account.full_name or "", "Contact now": account.contact or ""}
