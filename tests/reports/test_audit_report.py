@@ -14,7 +14,7 @@ from equipoise.reports.palette import arm_style
 from equipoise.reports.weights import weights_plot
 from tests.browser import browser, page  # noqa: F401
 from tests.bundles import eventful_trial, exported, packed
-from tests.trials import behind_the_guards, csv, design, import_counts, run
+from tests.trials import ROOT, behind_the_guards, csv, design, import_counts, run
 
 MARKUP = "</style><img src=x>$a^$"
 
@@ -130,3 +130,9 @@ def test_twenty_arms_differ_in_lines_and_in_fills():
 
 def test_a_percentage_never_rounds_to_certainty():
     assert [percent(p) for p in (0, 1e-9, 0.1234, 0.99999, 1)] == ["0.0%", "<0.1%", "12.3%", ">99.9%", "100.0%"]
+
+
+def test_a_stretch_in_log_format_1_is_pointed_out(home):
+    _, old = bundle_report(ROOT / "tests" / "golden" / "format-1" / "fixed.bundle.zip", Anchors())
+    assert "The whole log is in log format 1, which has fewer rules" in words(old)
+    assert "log format 1" not in home.start_trial(design()).audit_report()[1]
