@@ -22,6 +22,14 @@ def figures(contrast):
     return {each.name: [each.median, *each.interval] for each in contrast.measures}
 
 
+def assert_quantiles(found, quantities, weights):
+    """Each measure's median and limits cut off the right shares of the weighted draws."""
+    assert list(found) == list(quantities)
+    for name, values in quantities.items():
+        shares = [np.average(values < each, weights=weights) for each in found[name]]
+        assert shares == pytest.approx(LEVELS, abs=0.005), name
+
+
 def test_the_arrest_trial_has_its_published_interval(home):
     # Yannopoulos and others, Lancet 2020: 3.7% to 59.2%.
     trial = home.start_trial(design(control="A"))
@@ -74,10 +82,50 @@ def test_a_logistic_model_matches_weighted_draws_from_its_prior(home):
     intercept, effect = np.random.default_rng(1).normal(0, 2, (2, 10**6))
     a, b = special.expit(intercept), special.expit(intercept + effect)
     weights = a * (1 - a) ** 14 * b**6 * (1 - b) ** 8
-    found = figures(found_in(trial)[0])
-    for name, values in {"odds ratio": np.exp(effect), "risk difference": b - a, "risk ratio": b / a}.items():
-        shares = [np.average(values < each, weights=weights) for each in found[name]]
-        assert shares == pytest.approx(LEVELS, abs=0.005)
+    quantities = {"odds ratio": np.exp(effect), "risk difference": b - a, "risk ratio": b / a}
+    assert_quantiles(figures(found_in(trial)[0]), quantities, weights)
+
+
+@pytest.mark.parametrize("better", ["higher", "lower"])
+def test_an_ordinal_odds_ratio_is_of_a_higher_level_and_matches_weighted_draws(home, better):
+    model = {"baseline": {"alpha": 1}, "effect": {"mean": 0, "sd": 1.5}}
+    outcome = {"type": "ordinal", "levels": list("abc"), "scores": [0, 1, 5], "prior": None, "model": model}
+    trial = home.start_trial(design(control="A", outcomes={"response": outcome | {"better": better}}))
+    rows = [(i, "main", "AB"[i >= 10], level) for i, level in enumerate("aaaaabbbbc" + "abbbccccc")]
+    trial.import_history(csv(("participant", "site", "arm", "response"), *rows))
+    rng = np.random.default_rng(1)
+    a, effect = rng.dirichlet([1, 1, 1], 10**6), rng.normal(0, 1.5, 10**6)
+    b = np.diff(special.expit(special.logit(a.cumsum(1)[:, :2]) - effect[:, None]), prepend=0, append=1)
+    weights = (a ** [5, 4, 1] * b ** [1, 3, 5]).prod(1)
+    (found,) = found_in(trial)
+    assert_quantiles(figures(found), {"odds ratio": np.exp(effect), "mean difference": (b - a) @ [0, 1, 5]}, weights)
+    higher = np.average(effect > 0, weights=weights)
+    assert found.prob_better == pytest.approx(higher if better == "higher" else 1 - higher, abs=0.003)
+
+
+def test_a_hazard_ratio_and_the_days_gained_match_weighted_draws(home, clock):
+    model = {"intercept": {"mean": -3, "sd": 1}, "effect": {"mean": 0, "sd": 1}, "intervals": [10]}
+    outcome = {"type": "time_to_event", "prior": None, "model": model, "follow_up_days": 30, "assess_every_days": 1}
+    pairs = {"rule": "blocks", "burn_in": None, "update_every": None, "min_share": None, "block_sizes": [2]}
+    trial = home.start_trial(design(control="A", outcomes={"response": outcome}, allocation=pairs | {"ratio": [1, 1]}))
+    arms = [trial.randomize(f"P{number}", "main").arm for number in range(12)]
+    clock.advance(days=31)
+    times = {"A": [2, 5, 8, 12, 20, 30], "B": [6, 15, 25, 30, 30, 30]}  # day 30 is the end of follow-up
+    for number, arm in enumerate(arms):
+        days = times[arm][number // 2]
+        trial.record_outcomes(f"P{number}", {"response": int(days < 30), "response_days": days})
+    rng = np.random.default_rng(1)
+    a, ratio = np.exp(rng.normal(-3, 1, (10**6, 2))), np.exp(rng.normal(0, 1, 10**6))
+    b = a * ratio[:, None]
+    weights = (a ** [3, 2] * np.exp(-a * [45, 32]) * b ** [1, 2] * np.exp(-b * [56, 80])).prod(1)
+
+    def days_free(hazards):
+        early, late = (-np.expm1(-hazards * [10, 20]) / hazards).T
+        return early + np.exp(-10 * hazards[:, 0]) * late
+
+    (found,) = found_in(trial)
+    assert_quantiles(figures(found), {"hazard ratio": ratio, "mean difference": days_free(b) - days_free(a)}, weights)
+    assert found.prob_better == pytest.approx(np.average(ratio < 1, weights=weights), abs=0.003)
 
 
 def test_uploaded_draws_are_compared_row_by_row(home):
