@@ -81,8 +81,8 @@ def test_a_verdict_widens_the_intervals_of_the_arms_that_it_cut_short(home):
     found = trial.analyze(reps=9)
     assert [arm.aipw.widened for arm in found.arms.values()] == [True, False, False]
     assert [each.aipw.widened for each in found.contrasts] == [True, True, False]
-    # Pocock's 2.178 for two looks leaves 1.47% in each tail, and the dropped arm had no response in ten.
-    assert found.arms["A"].standard.estimates[0].interval == pytest.approx((0, 1 - 0.0147**0.1), abs=0.003)
+    # Pocock's 2.450 for two looks at 2.5% leaves 0.71% in each tail, and the dropped arm had no response in ten.
+    assert found.arms["A"].standard.estimates[0].interval == pytest.approx((0, 1 - 0.00714**0.1), abs=0.003)
     assert found.randomization_test.why_not is None
 
 

@@ -4,7 +4,7 @@ from scipy.stats import norm
 
 from equipoise.allocation.ppb import PPB
 from equipoise.analysis.aipw import Sample, estimate, outcome_predictions
-from equipoise.analysis.repeated import chances_to_stop, level_at_each
+from equipoise.analysis.repeated import chances_to_stop, level_at_each, widened_level
 from equipoise.simulation import Scenario
 from equipoise.simulation.population import draw_cohort
 from equipoise.simulation.trials import Trials
@@ -26,6 +26,18 @@ def test_a_random_walk_stays_within_the_widened_interval_at_every_look(sizes):
     assert (widest < norm.ppf((1 + level_at_each(sizes, 0.95)) / 2)).mean() == pytest.approx(0.95, abs=0.005)
 
 
+@pytest.mark.parametrize(
+    "bounds", [[2.413] * 5, [2.555] * 10, [4.562, 3.226, 2.634, 2.281, 2.04]], ids=["Pocock", "ten", "O'Brien-Fleming"]
+)
+@pytest.mark.parametrize("effect", [0, 0.5, 1, 3])
+def test_intervals_cover_whether_a_group_sequential_trial_stops_early_or_not(bounds, effect):
+    sizes, trials = np.arange(1, len(bounds) + 1), 40_000
+    errors = np.random.default_rng(1).standard_normal((trials, len(sizes))).cumsum(1) / sizes**0.5
+    ends = ((np.abs(errors + effect * (sizes / sizes[-1]) ** 0.5) > bounds) | (sizes == sizes[-1])).argmax(1)
+    levels = np.where(sizes[ends] < sizes[-1], widened_level(sizes, 0.95), 0.95)
+    assert 0.947 < (np.abs(errors[np.arange(trials), ends]) < norm.ppf((1 + levels) / 2)).mean() < 0.98
+
+
 @pytest.mark.campaign
 @pytest.mark.parametrize("rates", [[0.25] * 4, [0.2, 0.25, 0.3, 0.35]])
 def test_widened_intervals_cover_in_a_design_that_drops_arms_and_stops(rates):
@@ -40,7 +52,7 @@ def test_widened_intervals_cover_in_a_design_that_drops_arms_and_stops(rates):
         weights.append(trials.weights() / PPB)
     trials.enrol(1000)
     outcomes = cohort.observe(four.target, slice(0, 1000), np.maximum(trials.arms, 0).astype(int))[0]
-    weights, stricter, hits = np.array(weights), level_at_each(chances_to_stop(four), 0.95), []
+    weights, stricter, hits = np.array(weights), widened_level(chances_to_stop(four), 0.95), []
     for trial, size in enumerate(trials.enrolled):
         arms, scores = trials.arms[:size, trial].astype(int), outcomes[:size, trial] * 1.0
         got = np.eye(4)[arms]

@@ -9,7 +9,7 @@ from equipoise.analysis import aipw
 from equipoise.analysis.data import FinalData, weighting_sample
 from equipoise.analysis.history import History
 from equipoise.analysis.randomization import PValuesOf
-from equipoise.analysis.repeated import chances_to_stop, level_at_each, repeated_p_value
+from equipoise.analysis.repeated import chances_to_stop, repeated_p_value, widened_level
 from equipoise.analysis.results import LEVEL, ArmAnalysis, Contrast, Estimate, PValues, Standard, SubgroupAnalysis
 from equipoise.analysis.standard import compare_arms, describe_arm
 from equipoise.models.seam import Scope
@@ -38,11 +38,11 @@ class Comparer:
         design, data, among = self.design, self.data, self.data.among(subgroup)
         status = self.state.looks.arms if subgroup is None else self.state.looks.arms.subgroups[subgroup]
         sample = weighting_sample(self.history, data, subgroup) if data.days is None else None
-        cut_short, stricter = self.cut_short(subgroup), level_at_each(self.sizes, LEVEL)
+        cut_short, stricter = self.cut_short(subgroup), widened_level(self.sizes, LEVEL)
 
         def estimates(arm: int, versus: int | None = None) -> tuple[Estimate, Standard | None]:
             early = any(each in cut_short for each in (arm, versus) if each is not None)
-            level = stricter if early and len(self.sizes) > 1 else LEVEL
+            level = stricter if early else LEVEL
             weighted = aipw.estimate(sample, self.target.span, arm, versus, level) if sample else None
             if self.history.adapted:
                 standard = None

@@ -28,6 +28,15 @@ def level_at_each(sizes: Integers, level: float) -> float:
     return math.erf(brentq(lambda c: _chance_to_cross(sizes, c) - (1 - level), 1, 10) / math.sqrt(2))
 
 
+def widened_level(sizes: Integers, level: float) -> float:
+    """The level of an interval whose data a verdict ended early.
+
+    A trial that runs to its end keeps its usual interval, which can miss too. So the early ends get only half of the
+    error. With all of it, a design with Pocock's own bounds would cover a true null 92.5% of the time.
+    """
+    return level_at_each(sizes, (1 + level) / 2) if len(sizes) > 1 else level
+
+
 def repeated_p_value(sizes: Integers, nominal: float) -> float:
     """The chance of a one-sided p-value this small at any of `sizes`."""
     return max(min(_chance_to_cross(sizes, -ndtri(nominal)) / 2, 0.5), nominal) if 0 < nominal < 0.5 else nominal
