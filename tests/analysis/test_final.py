@@ -12,16 +12,10 @@ from equipoise.analysis.history import History
 from equipoise.analysis.randomization import randomization_test
 from equipoise.audit.bundle import open_bundle
 from equipoise.errors import Conflict, Refused
+from tests.analysis import studies
 from tests.trials import ROOT, design, facts, import_counts, run
 
-BLOCKS = {
-    "rule": "blocks",
-    "ratio": [1, 1],
-    "block_sizes": [2],
-    "burn_in": None,
-    "update_every": None,
-    "min_share": None,
-}
+BLOCKS = studies.BLOCKS | {"ratio": [1, 1], "block_sizes": [2]}
 NO_BETA = {"alpha": None, "beta": None}
 
 

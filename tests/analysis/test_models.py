@@ -54,6 +54,7 @@ def test_subgroups_and_late_covariates_are_rerun_and_analysed(home):
     assert (women.aipw.outcomes, men.aipw.outcomes, found.contrasts[0].aipw.outcomes) == (24, 24, 48)
     assert women.posterior.measures[0].name == "odds ratio"
     assert "a simulation's accuracy" in found.randomization_test.assumptions[-1]
+    assert "the effect that the subgroups' effects vary around" in found.notes[-1]
 
 
 def test_a_time_to_event_is_rerun_with_what_each_look_knew(home, clock):

@@ -112,6 +112,11 @@ def _notes(comparer: Comparer, overall: SubgroupAnalysis) -> Iterator[str]:
             yield "Nobody could have had every arm, so there is no probability of being the best of all."
         elif not data.target.adjusts_for_time:
             yield "The probability of being the best of some arms uses only those who could have had each of them."
+    if data.target.has_subgroups:
+        yield (
+            "The overall posteriors describe the effect that the subgroups' effects vary around. They are less certain "
+            "than an average over the participants would be, and can be less certain than any one subgroup's."
+        )
     if comparer.cut_short(None):
         yield (
             "A verdict closed an arm or ended recruitment early. The confidence intervals that it touched are widened "

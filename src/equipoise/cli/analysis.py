@@ -44,7 +44,7 @@ def _page(found: "Analysis") -> Page:
         page.line("  Provisional: the trial is not closed.", NOTE)
     participants = f"{found.participants:,}, of whom {found.drawn:,} were drawn here"
     page.fields({"Participants": participants, "Events": found.events, "Head": found.head})
-    page.heading(f"Target: {found.target} ({found.better} is better)")
+    page.heading(f"Target: {found.target} ({found.better} is better). Unblinded.")
     add_counts(page, {name: arm.posterior for name, arm in found.arms.items()})
     for subgroup, results in scopes(found):
         for table in tables(found, results):
