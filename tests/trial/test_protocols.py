@@ -243,3 +243,22 @@ def test_a_rules_history_has_each_look_and_only_the_arms_that_it_judged(home):
         (0.1, {"B": 0.75, "C": 0.25}),
         (0.2, {"B": 0.875, "C": 0.125}),
     ]
+
+
+@pytest.mark.parametrize("decided", [True, False], ids=["closed", "held"])
+def test_an_arm_that_left_one_subgroup_is_not_compared_with_its_later_controls(home, decided):
+    model = {"intercept": {"mean": 0, "sd": 2}, "effect": {"mean": 0, "sd": 1}, "adjust": {"sex": 1}}
+    outcome = {"prior": None, "model": model | {"subgroups": {"by": "sex", "sd": 2}}}
+    rule = {"rule": "blocks", "ratio": [1, 1, 1], "block_sizes": [3], "binding": False, "while_waiting": "hold"}
+    rule |= dict.fromkeys(["burn_in", "update_every", "min_share"])
+    drop = {"when": "beats_control", "margin": 0, "below": 0.02, "looks": [36], "then": "drop", "at": "interim"}
+    changes = {"strata": {"sex": ["f", "m"]}, "outcomes": {"response": outcome}, "stopping": [drop]}
+    trial = home.start_trial(design(arms=list("ABC"), control="A", allocation=rule, **changes))
+    run(trial, 18, lambda *_: {"response": 1}, strata={"sex": "m"})
+    run(trial, 18, lambda _, arm: {"response": int(arm != "C")}, start=19, strata={"sex": "f"})
+    assert [(each.arms, each.subgroup) for each in trial.status().verdicts] == [(["C"], "f")]
+    if decided:
+        trial.decide(1, accept=True, reason="Harm")
+    run(trial, 12, lambda *_: {"response": 0}, start=37, strata={"sex": "f"})
+    (found,) = (each for each in trial.status().contrasts if (each.arm, each.subgroup) == ("C", "f"))
+    assert (found.outcomes, found.concurrent_only) == (12, True)
