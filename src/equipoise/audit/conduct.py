@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from equipoise.audit.commands import enrolment_of, logged_design, require_sound_chain, rerun
-from equipoise.audit.looks import Report
+from equipoise.audit.looks import AddFinding
 from equipoise.errors import Refused, Unavailable
 from equipoise.trial import events as ev
 from equipoise.trial.commands import randomizing, steering
@@ -85,7 +85,7 @@ class Conduct:
     and anything else has its command run again.
     """
 
-    def __init__(self, report: Report, uploads: Uploads) -> None:
+    def __init__(self, report: AddFinding, uploads: Uploads) -> None:
         self._report, self._uploads = report, uploads
         self._previous: ev.Event | None = None
         self._previous_was_routine = False

@@ -28,7 +28,7 @@ from equipoise.trial.commands.look_data import standing_data
 from equipoise.trial.state.arms import ArmSet, arm_set, to_mask
 from equipoise.trial.state.projection import Projection
 from equipoise.trial.state.roster import Participant
-from equipoise.trial.state.snapshot import Analysis, Look, Snapshot
+from equipoise.trial.state.snapshot import AnalysisPlan, Look, Snapshot
 from equipoise.trial.state.tallies import Group, Tallies
 from equipoise.trial.state.trial_state import TrialState
 
@@ -81,7 +81,7 @@ class Corrections:
         return right
 
 
-class Decision(Struct, frozen=True, gc=False):
+class PastDraw(Struct, frozen=True, gc=False):
     seq: int
     participant: str
     arm: str
@@ -96,14 +96,14 @@ class Revision(Struct, kw_only=True, gc=False):
     """
 
     look: int
-    first: Decision
+    first: PastDraw
     decisions: int = 0
     kind: str
     logged_probabilities: list[int]
     logged_weights: list[int]
     probabilities: list[int] = []
     weights: list[int] = []
-    changed: list[tuple[Decision, str]] = []
+    changed: list[tuple[PastDraw, str]] = []
     """With the arm that the same ticket would have given."""
 
 
@@ -162,8 +162,8 @@ class _Case:
     revision: Revision
     data: Snapshot
     available: ArmSet
-    decisions: list[Decision]
-    shared: tuple[Analysis, list[Group], int, int]
+    decisions: list[PastDraw]
+    shared: tuple[AnalysisPlan, list[Group], int, int]
     """The analysis, groups, subgroup and control, which the cases of one batch have in common."""
 
 
@@ -231,7 +231,7 @@ class _Reviser:
         eligible = None if fact.eligible is None else arm_set(design, fact.eligible)
         available = state.looks.available(fact.strata, eligible)
         subgroup, control = design.subgroup_of(fact.strata), state.looks.arms.control
-        decision = Decision(state.seq + 1, fact.participant, fact.arm, ticket(bytes.fromhex(draw.link)))
+        decision = PastDraw(state.seq + 1, fact.participant, fact.arm, ticket(bytes.fromhex(draw.link)))
         if (key := (subgroup, available, control)) not in self._at_look:
             logged = (draw.probabilities or {})[rule.rule]
             revision = Revision(

@@ -11,7 +11,7 @@ from equipoise.allocation.evidence import Evidence
 from equipoise.allocation.ppb import PPB
 from equipoise.allocation.schedule import Method
 from equipoise.arrays import Integers
-from equipoise.audit.looks import LookChecker, Report, surviving
+from equipoise.audit.looks import AddFinding, LookChecker, surviving
 from equipoise.audit.tolerance import BATCH, WEIGHT_PARTS, are_parts, are_probabilities, disagreements
 from equipoise.design import Design
 from equipoise.trial import events as ev
@@ -25,7 +25,7 @@ from equipoise.trial.commands.weights import (
     notes_of,
 )
 from equipoise.trial.state.arms import ArmSet, arm_set, to_mask
-from equipoise.trial.state.snapshot import Analysis, Look
+from equipoise.trial.state.snapshot import AnalysisPlan, Look
 from equipoise.trial.state.tallies import Group
 from equipoise.trial.state.trial_state import TrialState
 from equipoise.trial.state.verdicts import VerdictHistory
@@ -45,7 +45,7 @@ class _Queued(Struct, gc=False):
 class _Shared(Struct, gc=False):
     """What the draws of one batch have in common."""
 
-    analysis: Analysis
+    analysis: AnalysisPlan
     method: Method
     groups: list[Group] | None
     control: int
@@ -54,7 +54,7 @@ class _Shared(Struct, gc=False):
 class DrawChecker:
     """Also adds up, for each arm, how often it was drawn and how often the logged weights would have it."""
 
-    def __init__(self, report: Report, looks: LookChecker) -> None:
+    def __init__(self, report: AddFinding, looks: LookChecker) -> None:
         self._report, self._looks = report, looks
         self._shared: _Shared | None = None
         self._look: Look | None = None

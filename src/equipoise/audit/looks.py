@@ -17,7 +17,7 @@ from equipoise.trial.commands.look_data import may_cite
 from equipoise.trial.commands.looks import LookRequest, evaluate, look_events, look_request
 from equipoise.trial.state.trial_state import TrialState
 
-Report = Callable[[int, str, str], None]
+AddFinding = Callable[[int, str, str], None]
 """Takes a finding's seq, kind and message."""
 
 FIT_ERROR = 0.05
@@ -25,7 +25,7 @@ FIT_ERROR = 0.05
 
 
 @contextmanager
-def surviving(report: Report, seq: int) -> Iterator[None]:
+def surviving(report: AddFinding, seq: int) -> Iterator[None]:
     """A forged design can break the stages in any way. That is a finding, at the first event that it spoils."""
     try:
         yield
@@ -42,7 +42,7 @@ class _Queued(Struct, gc=False):
 class LookChecker:
     """Looks that have the same analysis and groups wait here, to be integrated as one batch."""
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: AddFinding) -> None:
         self.false_tallies: set[int] = set()
         self._report = report
         self._queue: list[_Queued] = []
@@ -100,7 +100,7 @@ class LookChecker:
 class _LoggedProbabilities:
     """Holds each logged probability to the one that is worked out, and lets the look go on with the logged one."""
 
-    def __init__(self, queue: list[_Queued], report: Report) -> None:
+    def __init__(self, queue: list[_Queued], report: AddFinding) -> None:
         self._queue, self._report = queue, report
         self._design = queue[0].request.analysis.design
         self._checks = [iter(queued.look.checks) for queued in queue]

@@ -15,7 +15,7 @@ from equipoise.errors import Refused
 from equipoise.intake.cells import Cell, text_of
 from equipoise.intake.headers import Wanted, loose_spelling
 from equipoise.intake.numbers import Decimals, decimals_of
-from equipoise.intake.reading import DEFAULT_READING, Progress, Reading, Source, bad_file
+from equipoise.intake.reading import DEFAULT_READING, ProgressCallback, Reading, Source, bad_file
 from equipoise.intake.table import Table, read_table
 from equipoise.models.uploaded import MOST_DRAWS, draws_needed
 from equipoise.trial.requests import DrawTable
@@ -34,7 +34,7 @@ class FileDraws(DrawTable):
 
 
 def read_draws(
-    source: Source, design: Design, reading: Reading = DEFAULT_READING, progress: Progress | None = None
+    source: Source, design: Design, reading: Reading = DEFAULT_READING, progress: ProgressCallback | None = None
 ) -> FileDraws:
     """The file's ARM.OUTCOME and ARM.utility columns. The trial then checks their arms and their range."""
     wanted = Wanted(reading, some=[f"{arm}.{name}" for arm in design.arms for name in design.targets])

@@ -15,7 +15,7 @@ MAX_ROWS = 1_000_000
 
 Source = str | Path | bytes
 """A file's path, or its content."""
-Progress = Callable[[int, int], object]
+ProgressCallback = Callable[[int, int], object]
 """Called with the lines done and their total."""
 
 

@@ -11,7 +11,7 @@ from equipoise.errors import Refused
 from equipoise.intake import columns
 from equipoise.intake.columns import ByRow, by_row, names
 from equipoise.intake.headers import Wanted, loose_spelling
-from equipoise.intake.reading import DEFAULT_READING, Progress, Reading, Source, bad_option
+from equipoise.intake.reading import DEFAULT_READING, ProgressCallback, Reading, Source, bad_option
 from equipoise.intake.selection import may_name_visits, refuse_unnamed_visits, require_one_visit
 from equipoise.intake.table import Table, read_table
 from equipoise.trial.requests import HistoryRow, KitRow, OutcomeRow, Rows
@@ -30,7 +30,7 @@ class FileRows(Rows[Row]):
 
 
 def read_outcomes(
-    source: Source, design: Design, reading: Reading = DEFAULT_READING, progress: Progress | None = None
+    source: Source, design: Design, reading: Reading = DEFAULT_READING, progress: ProgressCallback | None = None
 ) -> FileRows[OutcomeRow]:
     wanted = Wanted(reading, ["participant"], some=[*design.fields, *design.covariates])
     chosen = set(map(loose_spelling, reading.where))
@@ -48,7 +48,7 @@ def read_outcomes(
 
 
 def read_history(
-    source: Source, design: Design, reading: Reading = DEFAULT_READING, progress: Progress | None = None
+    source: Source, design: Design, reading: Reading = DEFAULT_READING, progress: ProgressCallback | None = None
 ) -> FileRows[HistoryRow]:
     """A participant may have several rows, with the assignment on only one of them."""
     extras = {"pharmacist": ["number"], "kit": ["kit"]}.get(design.masking, [])
@@ -98,7 +98,7 @@ def read_history(
 
 
 def read_kits(
-    source: Source, design: Design, reading: Reading = DEFAULT_READING, progress: Progress | None = None
+    source: Source, design: Design, reading: Reading = DEFAULT_READING, progress: ProgressCallback | None = None
 ) -> FileRows[KitRow]:
     wanted = Wanted(reading, ["code", "arm", *_site_field(design)], optional=["site", "lot", "expiry"])
     table = read_table(source, wanted, progress)

@@ -12,7 +12,7 @@ from equipoise.errors import Refused, TooLarge
 from equipoise.intake import delimited, workbook
 from equipoise.intake.cells import Cell, text_of
 from equipoise.intake.headers import Header, NumberedRow, Wanted
-from equipoise.intake.reading import MAX_BYTES, MAX_ROWS, Progress, Source, bad_option
+from equipoise.intake.reading import MAX_BYTES, MAX_ROWS, ProgressCallback, Source, bad_option
 from equipoise.intake.selection import conditions
 
 T = TypeVar("T")
@@ -58,7 +58,7 @@ class Table:
 def read_table(
     source: Source,
     wanted: Wanted,
-    progress: Progress | None,
+    progress: ProgressCallback | None,
     *,
     most: int = MAX_ROWS,
     beside: Callable[[int, str], bool] = lambda position, header: False,

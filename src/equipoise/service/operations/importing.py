@@ -23,7 +23,7 @@ from equipoise.design.files import read_bytes
 from equipoise.errors import Conflict, Refused
 from equipoise.intake import Reading, read_draws, read_history, read_kits, read_outcomes
 from equipoise.intake.draws import require_enough_draws
-from equipoise.intake.reading import MAX_BYTES, Progress, Source
+from equipoise.intake.reading import MAX_BYTES, ProgressCallback, Source
 from equipoise.intake.rows import FileRows
 from equipoise.service.operations.context import TrialContext
 from equipoise.service.permissions import Action
@@ -98,7 +98,7 @@ def import_history(
     plan: str | None = None,
     preview_offset: int = 0,
     preview_limit: int | None = PREVIEWED,
-    progress: Progress | None = None,
+    progress: ProgressCallback | None = None,
 ) -> Imported:
     """Take over a trial that began elsewhere. This is allowed only before the first draw."""
     rows = _read(trial, Action.STEER, read_history, source, reading, progress)
@@ -121,7 +121,7 @@ def import_outcomes(
     plan: str | None = None,
     preview_offset: int = 0,
     preview_limit: int | None = PREVIEWED,
-    progress: Progress | None = None,
+    progress: ProgressCallback | None = None,
 ) -> Imported:
     """A file that changes recorded values needs a `reason`, which is logged with those corrections alone."""
     rows = _read(trial, Action.UPLOAD_OUTCOMES, read_outcomes, source, reading, progress)
@@ -141,7 +141,7 @@ def import_kits(
     *,
     dry_run: bool = False,
     plan: str | None = None,
-    progress: Progress | None = None,
+    progress: ProgressCallback | None = None,
 ) -> Imported:
     """Add kits to the stock of the caller's own sites."""
     rows = _read(trial, Action.DISPENSE, read_kits, source, reading, progress)
@@ -168,7 +168,7 @@ def import_draws(
     diagnostics: str | None = None,
     dry_run: bool = False,
     plan: str | None = None,
-    progress: Progress | None = None,
+    progress: ProgressCallback | None = None,
 ) -> Imported:
     """Upload posterior draws, and take a look with them. If that gives a binding verdict, the upload is signed.
 
@@ -234,10 +234,10 @@ def _require_plan(plan: str, digest: str) -> None:
 def _read(
     trial: TrialContext,
     action: Action,
-    reader: Callable[[Source, Design, Reading, Progress | None], Read],
+    reader: Callable[[Source, Design, Reading, ProgressCallback | None], Read],
     source: Source,
     reading: Reading | None,
-    progress: Progress | None,
+    progress: ProgressCallback | None,
 ) -> Read:
     """The reader is told of every site, including those that were added after the design was written."""
     trial.require(action)

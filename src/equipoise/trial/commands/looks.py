@@ -22,7 +22,7 @@ from equipoise.trial.commands.weights import adaptive_draw, logged_probabilities
 from equipoise.trial.requests import DrawTable
 from equipoise.trial.state.arms import ArmSet, arm_names, every_arm, from_mask
 from equipoise.trial.state.external import check_draws
-from equipoise.trial.state.snapshot import Analysis, Probabilities, Snapshot
+from equipoise.trial.state.snapshot import AnalysisPlan, Probabilities, Snapshot
 from equipoise.trial.state.trial_state import TrialState
 from equipoise.trial.text import clean_reason, optional_text
 
@@ -35,7 +35,7 @@ NO_RULES = np.zeros(0, np.int64)
 class LookRequest(Struct, frozen=True, gc=False):
     """All that one look depends on."""
 
-    analysis: Analysis
+    analysis: AnalysisPlan
     cause: ev.LookCause
     data: Snapshot
     status: ArmStatus

@@ -10,7 +10,7 @@ from equipoise.trial import events as ev
 from equipoise.trial.requests import DrawTable
 from equipoise.trial.state.arms import ArmSet
 from equipoise.trial.state.external import Uploads, joint_draws, read_stored
-from equipoise.trial.state.snapshot import Analysis
+from equipoise.trial.state.snapshot import AnalysisPlan
 from equipoise.versions import Algorithm
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class LookCache:
         self._draws: tuple[int, dict[tuple[int, ArmSet, int], ev.Draw]] = 0, {}
         self._uploads = uploads
         self._table: tuple[str, DrawTable] | None = None
-        self._analysis: tuple[object, Analysis] | None = None
+        self._analysis: tuple[object, AnalysisPlan] | None = None
 
     def for_design(self, design: Design) -> "LookCache":
         """A cache of its own, which keeps only the uploaded draws that have been read."""
@@ -46,12 +46,12 @@ class LookCache:
             self._draws = look_seq, {}
         return self._draws[1]
 
-    def analysis(self, algorithm: Algorithm, upload: ev.DrawsUploaded | None, open_arms: ArmSet) -> Analysis:
+    def analysis(self, algorithm: Algorithm, upload: ev.DrawsUploaded | None, open_arms: ArmSet) -> AnalysisPlan:
         upload = upload if self.design.allocation.posterior else None
         key = algorithm.number, upload and (upload.upload, open_arms)
         if self._analysis is None or self._analysis[0] != key:
             draws = joint_draws(self.design, self.table(upload), open_arms) if upload else None
-            self._analysis = key, Analysis(self.design, algorithm, self.models, draws)
+            self._analysis = key, AnalysisPlan(self.design, algorithm, self.models, draws)
         return self._analysis[1]
 
     def table(self, upload: ev.DrawsUploaded) -> DrawTable:

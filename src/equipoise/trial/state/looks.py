@@ -20,7 +20,7 @@ from equipoise.trial.state.external import Uploads
 from equipoise.trial.state.look_cache import LookCache
 from equipoise.trial.state.roster import LONG_AGO, Participant
 from equipoise.trial.state.schedule import Schedule
-from equipoise.trial.state.snapshot import Analysis, Look, Snapshot
+from equipoise.trial.state.snapshot import AnalysisPlan, Look, Snapshot
 from equipoise.trial.state.tallies import Tallies
 from equipoise.trial.state.verdicts import Decision, TrialArms, Verdict, VerdictHistory
 
@@ -124,7 +124,7 @@ class Looks:
     def open_at(self, time: datetime) -> ArmSet:
         return next(arms for since, arms in reversed(self._offered_since) if since <= time)
 
-    def analysis(self, state: "TrialState") -> Analysis:
+    def analysis(self, state: "TrialState") -> AnalysisPlan:
         return self.cache.analysis(state.algorithm, self.upload, self.open)
 
     def look_due(self, state: "TrialState", now: datetime) -> Cause | None:

@@ -57,7 +57,7 @@ class Look(Struct, frozen=True, gc=False):
     has_probabilities: bool
 
 
-class Analysis(Struct, frozen=True, eq=False):
+class AnalysisPlan(Struct, frozen=True, eq=False):
     """How a trial reads its data at present. The looks of one batch have the same."""
 
     design: Design

@@ -47,7 +47,7 @@ class Seen(Struct, omit_defaults=True):
     refusal: str = ""
 
 
-class Progress(Struct, frozen=True):
+class SyncState(Struct, frozen=True):
     """`read_up_to` is on REDCap's clock. `fault` says why the latest run stopped, if it did."""
 
     read_up_to: datetime | None = None
@@ -118,7 +118,7 @@ class Store:
             held = connections.update().where(self._row, connections.c.holder == self._holder)
             connection.execute(held.values(holder=None))
 
-    def progress(self) -> Progress:
+    def progress(self) -> SyncState:
         with self._home.ledger.connected() as connection:
             return self._progress(connection)
 
@@ -165,9 +165,9 @@ class Store:
             texts = connection.scalars(query.order_by(records.c.record)).all()
         return [problem for text in texts for problem in msgspec.json.decode(text, type=list[Problem])]
 
-    def _progress(self, connection: Connection) -> Progress:
+    def _progress(self, connection: Connection) -> SyncState:
         text = connection.scalar(select(connections.c.progress).where(self._row))
-        return msgspec.json.decode(text or "{}", type=Progress)
+        return msgspec.json.decode(text or "{}", type=SyncState)
 
     def _alert(self, connection: Connection, kind: str, message: str) -> None:
         enqueue(connection, [Alert(kind, "operators", message, self._trial)], self._home.clock())

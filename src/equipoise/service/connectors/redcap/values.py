@@ -25,7 +25,7 @@ Values = Mapping[str, Value | None]
 
 
 @dataclass(frozen=True)
-class Report:
+class MappedValues:
     """One outcome or covariate of one record. `texts` are as REDCap has them, and `values` as the log would."""
 
     record: str
@@ -54,7 +54,7 @@ def take_values(batch: Batch, matched: Sequence[str], caller: Caller) -> None:
         batch.log.write(caller, Action.ENTER_OUTCOMES, partial(_store, batch, reports[start : start + REPORTS_A_WRITE]))
 
 
-def _new_report(batch: Batch, record: Record, places: Mapping[str, Place]) -> Report | None:
+def _new_report(batch: Batch, record: Record, places: Mapping[str, Place]) -> MappedValues | None:
     """What the record says, if the log should take it."""
     name, first = next(iter(places.items()))
     participant, seen = batch.participants[record.name], batch.seen[record.name]
@@ -84,7 +84,7 @@ def _new_report(batch: Batch, record: Record, places: Mapping[str, Place]) -> Re
         cause = f"{name} was corrected or retracted in Equipoise, and REDCap still has the earlier value."
         batch.report(record.name, "differs", f"{cause} Make the same change in REDCap.")
     else:
-        return Report(record.name, texts, values, record.origin(first), is_covariate)
+        return MappedValues(record.name, texts, values, record.origin(first), is_covariate)
     return None
 
 
@@ -99,7 +99,7 @@ def _was_replaced(batch: Batch, record: Record, values: Values) -> bool:
     )
 
 
-def _store(batch: Batch, reports: Sequence[Report], state: TrialState, now: datetime) -> Iterator[Step]:
+def _store(batch: Batch, reports: Sequence[MappedValues], state: TrialState, now: datetime) -> Iterator[Step]:
     """A refused report is listed, and holds up no other."""
     for report in reports:
         participant, origin = state.roster[report.record], report.origin
