@@ -5,12 +5,17 @@ import re
 import pyotp
 import pytest
 
+from equipoise.daemon.console.web.rendering import STATIC, static_file
 from equipoise.service import demo
 from equipoise.service.accounts import Accounts
 from equipoise.service.permissions import Grant
 from tests.browser import assert_accessible, browser, follow, page, press, sign_in  # noqa: F401
 from tests.daemon.console.roles import EXPECTED
-from tests.daemon.serving import PASSWORD, Daemon
+from tests.daemon.console.test_steering import halt
+from tests.daemon.console.test_uploads import EXTERNAL, draws
+from tests.daemon.console.visitors import Visitor
+from tests.daemon.serving import PASSWORD, Daemon, kit_list
+from tests.service.connectors.conftest import server, study  # noqa: F401
 from tests.trials import csv
 
 # ruff: noqa: F811
@@ -137,3 +142,54 @@ def test_starting_a_trial_and_the_plots_of_its_regression(page, served):
     )
     assert_accessible(page)
     assert page.problems == []
+
+
+def assert_answer_accessible(page, answer, saying):
+    """Shows the browser a page that a visitor was given."""
+
+    def serve(route):
+        name = route.request.url.partition("?")[0].rpartition("/")[2]
+        route.fulfill(
+            body=static_file(name) if name in STATIC else answer.text, content_type=STATIC.get(name, "text/html")
+        )
+
+    assert saying in answer.says
+    page.route("**/*", serve)
+    page.goto("http://localhost/")
+    assert_accessible(page)
+    page.unroute("**/*")
+
+
+def test_the_pages_of_a_trial_in_trouble(page, api, trial, as_):
+    statistician = as_("statistician")
+    assert_answer_accessible(page, statistician.fill("upload/kits", kit_list(45)), "5 new kits")
+    unblinded = as_("safety").fill("safety-unblind?id=P-1", reason="a report", signature=PASSWORD)
+    assert_answer_accessible(page, unblinded, "The blind is broken")
+    trial.withdraw("P-2", "moved away")
+    assert_answer_accessible(page, as_("site").fill("replace-kit?id=P-2", reason="lost"), "No kit was given")
+    trial.pause("a drill")
+    assert_answer_accessible(page, statistician.open("resume"), "Paused by")
+    trial.end_recruitment("too slow")
+    assert_answer_accessible(page, statistician.open("restart"), "Sign and restart")
+    halt(api, trial)
+    assert_answer_accessible(page, statistician.open("lift-halt"), "Sign and lift")
+    assert_answer_accessible(page, as_("site").open("randomize"), "is halted")
+    assert_answer_accessible(page, as_("site").open("results"), "You cannot do that")
+
+
+def test_draws_that_enact_a_verdict_and_the_code_of_a_second_factor(page, api, as_, clock):
+    api.start("open", allocation=EXTERNAL | {"binding": True}, stopping=[{"when": "best", "above": 0.9, "then": "win"}])
+    assert_answer_accessible(page, as_("statistician").fill("upload/draws", draws(95, 5)), "Sign and import")
+    api.accounts.add_user(api.home.owner, "new", [Grant("auditor", "masked")], password=PASSWORD)
+    form = as_("new").open("/")
+    code = pyotp.TOTP(re.search(r'id="key">(\w+)', form.text)[1]).at(clock())
+    as_("new").send(form, code=code, password=PASSWORD)
+    assert_answer_accessible(page, Visitor(api.client.app, "new").open("/"), "Give your second factor")
+
+
+def test_a_connected_redcap_project(page, api, study):
+    study.enrol("1", group="nowhere")
+    study.poll()
+    api.add("manager", "coordinator", trial=study.trial.id)
+    answer = Visitor(api.client.app, "manager").open(f"/trials/{study.trial.id}/redcap")
+    assert_answer_accessible(page, answer, "nowhere")

@@ -148,3 +148,19 @@ def test_a_stale_resume_does_not_lift_a_later_pause(api, trial, as_):
     trial.pause("a safety signal")
     assert "a safety signal" in as_("coordinator").send(form, reason="the drill is over").says
     assert trial.progress().phase == "paused"
+
+
+@pytest.mark.parametrize("role", ["site", "pharmacist"])
+def test_two_people_who_replace_the_same_lost_kit_give_one_replacement(api, trial, as_, role):
+    form = as_(role).open("replace-kit", id="P-1")
+    kit = trial.replace_kit("P-1", "lost").kit
+    page = as_(role).send(form, reason="lost")
+    assert page.status_code == 409 and f"Kit held by P-1 {kit}" in page.says
+    assert trial.participant("P-1").kit == kit
+
+
+def test_a_form_left_open_while_the_trial_closes_says_so(api, trial, as_):
+    form = as_("site").open("participant/outcomes", id="P-1")
+    trial.close("the end")
+    for page in (as_("site").send(form, **{OUTCOME: "1"}), as_("site").open("participant/outcomes", id="P-1")):
+        assert "its data are locked" in page.says and "Save outcomes" not in page.says

@@ -136,7 +136,7 @@ def test_the_open_report_can_be_prepared_as_of_a_look_but_not_by_blinded_staff(a
     trial.record_outcomes("P-1", {"response": 1})
     assert f"open-report?as_of={look}" in as_("committee").open("closed-report", as_of=look).text
     then = as_("committee").open("open-report", as_of=look).says
-    assert "as of 4 Jan 2027, 09:00 UTC" in then and "Randomized 2 of" in then and "Outcomes overdue 0" in then
+    assert "as of 4 Jan 2027. " in then and "Randomized 2 of" in then and "Outcomes overdue 0" in then
     now = as_("coordinator").open("open-report").says
     assert "as of 3 Feb 2027" in now and "Randomized 3 of" in now and "Outcomes overdue 1" in now
     assert [as_("coordinator").open("open-report", as_of=seq).status_code for seq in (look, 999)] == [403, 403]

@@ -1,5 +1,7 @@
 """Uploads: the preview, and what confirming it does."""
 
+from hashlib import sha256
+
 from equipoise.daemon.app import create_app
 from equipoise.daemon.console.pages import uploads
 from equipoise.service.home import open_home
@@ -98,6 +100,16 @@ def test_the_same_draws_with_a_corrected_as_of_are_stored_and_their_age_is_shown
     assert [fact["data_as_of"] for fact in facts(api.home, trial, "DrawsUploaded")] == [1, 2]
     clock.advance(days=40)
     assert "uploaded on 4 Jan 2027, 40 days" in Visitor(api.client.app, "committee").open("results").says
+
+
+def test_the_model_that_made_the_draws_is_kept_through_the_preview(api, as_):
+    trial = api.start("open", allocation=EXTERNAL)
+    files = {"file": ("draws.csv", draws(75, 25)), "model_file": ("model.stan", b"model {}")}
+    preview = as_("statistician").fill("upload/draws", files, software="Stan 2.36", diagnostics="R-hat 1.00")
+    as_("statistician").send(preview)
+    (uploaded,) = map(str, facts(api.home, trial, "DrawsUploaded"))
+    for kept in ("model.stan", sha256(b"model {}").hexdigest(), "Stan 2.36", "R-hat 1.00"):
+        assert kept in uploaded
 
 
 def draws(first_better, second_better):

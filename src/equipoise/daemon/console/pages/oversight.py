@@ -30,7 +30,7 @@ def progress(request: PageRequest) -> Answer:
 def open_report(request: PageRequest) -> Answer:
     """For the open session of a committee's meeting. It is built from blinded data only.
 
-    An unblinded reader can prepare it as of a look. It then gives the look's time, and does not say that it was one.
+    An unblinded reader can prepare it as of a look. It then gives the day, and does not mention the look.
     """
     return View("oversight/open_report.html", "Open report", _progress(request, None, request.number("as_of")))
 

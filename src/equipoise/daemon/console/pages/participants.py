@@ -161,6 +161,7 @@ def record_form(
         intro,
         facts={"Participant": record.participant, "Site": record.site, **(facts or {})},
         basis=record.revision,
+        blocked="The trial is closed, and its data are locked." if request.about.phase == "closed" else None,
         cancel=request.url("participant", id=record.participant),
     )
 

@@ -109,9 +109,24 @@ def replace_kit(request: PageRequest) -> Answer:
         "Replace the kit",
         act,
         "For a kit that was lost or damaged after it was given. The new kit holds the same treatment.",
+        facts=_kit_held(request),
         current=request.url("participants", q=whom) if at_the_site else request.url("look-up", number=whom),
     )
     return form
+
+
+def _kit_held(request: PageRequest) -> dict[str, str]:
+    """The kit of the participant whom the address names, so that the form goes stale if a colleague replaces it."""
+    if not request.query("id"):
+        return {}
+    try:
+        if request.may("SEE_PARTICIPANTS"):
+            kit = request.trial.participant(request.query("id")).kit
+        else:
+            kit = request.trial.look_up(request.query("id"), by_id=True).kit
+    except NotFound:
+        return {}
+    return {f"Kit held by {request.query('id')}": kit or ""}
 
 
 @pages.form("/kits/count", Action.DISPENSE, under="kits")
