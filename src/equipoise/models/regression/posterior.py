@@ -130,7 +130,7 @@ class RegressionPosterior:
         return list(self.batch.done.values())
 
     def _margin(self, margin: Margin) -> tuple[float, bool]:
-        """Its size, and whether it is a difference of the arms' means. If not, it is one of their effects."""
+        """Its size, and whether it applies to the arms' means. If not, it applies to their effects."""
         if margin.is_ratio:
             return math.log(margin.amount), False
         return margin.amount, margin.amount != 0 and self.terms.kind != "continuous"
@@ -177,7 +177,8 @@ class RegressionPosterior:
         rows, among = self.batch_rows, np.broadcast_to(among, (len(self.batch_rows), self._arms))
         if left_out is None:
             left_out = self.batch.left_out(rows, among if scope.concurrent else None)
-        # Allocation and several rules often ask the same, so an answer from all participants is remembered.
+        # Allocation and several rules often ask the same question, so answers are remembered. One that leaves some
+        # participants out is not, since the key does not say who they were.
         shape, everyone = (self.batch.size, self._arms), ~left_out.any(1)
         asked, known = self._answers.setdefault(
             f"{question} {scope.subgroup}", (np.zeros(shape, bool), np.zeros(shape))

@@ -34,7 +34,11 @@ class Waiting(NamedTuple):
 
 
 class Committee:
-    """It treats verdicts as a live trial's `VerdictHistory` does. Times may be on any one scale."""
+    """The rules of a live trial's `VerdictHistory`, for a batch of trials. Times may be on any one scale.
+
+    Both enact a verdict through `ArmStatus`. What waits and what lapses is written in each, so change them together.
+    `tests/simulation/test_engine.py` checks that they agree.
+    """
 
     def __init__(self, design: Design) -> None:
         self.design = design
