@@ -4,6 +4,7 @@ import heapq
 import itertools
 import random
 import secrets
+from collections import Counter
 from dataclasses import replace
 from datetime import timedelta
 
@@ -305,8 +306,17 @@ class Replay:
             self.trial.record_outcomes(f"P{place}", values)
 
 
-def bits(mask):
-    return sum(2**arm for arm in np.flatnonzero(mask).tolist())
+def places(mask):
+    return frozenset(np.flatnonzero(mask).tolist())
+
+
+def by_group(groups, tallies, cells, still_open):
+    """Sums by the open arms that were available, subgroup, arm and cell. No rule compares a closed arm again."""
+    counts, sums = np.array(tallies)[..., cells], Counter()
+    for group, arm, cell in np.argwhere(counts).tolist():
+        available, subgroup = groups[group]
+        sums[available & still_open, subgroup, arm, cell] += counts[group, arm, cell]
+    return dict(sums)
 
 
 @pytest.mark.parametrize("count", [2, pytest.param(15, marks=pytest.mark.campaign)])
@@ -341,14 +351,15 @@ def test_a_simulated_trial_equals_the_live_one(name, count, tmp_path, monkeypatc
             with each.log.current() as state:
                 looks, tallies = state.looks, snapshot(state, clock.now, final=True).tallies
             status = simulated.status
-            found = zip(map(bits, status.open[row]), map(bits, status.won[row]), status.ended[row], strict=True)
+            found = zip(map(places, status.open[row]), map(places, status.won[row]), status.ended[row], strict=True)
             assert list(found) == [subgroup[:3] for subgroup in looks.arms.subgroups]
             assert status.control[row] == looks.arms.control
             assert simulated.looks[row] == len(looks.look_seqs) - 1
             for number, arms in enumerate(simulated.acted[row], 1):
                 given = [verdict.arms for verdict in looks.verdicts if verdict.rule_number == number]
-                assert bits(arms) == np.bitwise_or.reduce([0, *given])
+                assert places(arms) == frozenset().union(*given)
+            groups = list(zip(map(places, simulated.roster.offered), simulated.roster.subgroups.tolist(), strict=True))
             for target, tally in simulated.tallies.items():
                 cells = slice(None if tally.target.categorical or tally.target.time_to_event else 1)
-                found, logged = tally.cells[row].sum(0), np.sum(tallies[target], 0)
-                assert found[: len(logged), cells] == pytest.approx(logged[:, cells])
+                logged = by_group(looks.tallies.groups, tallies[target], cells, looks.open)
+                assert by_group(groups, tally.cells[row], cells, looks.open) == pytest.approx(logged)

@@ -85,7 +85,9 @@ class Sums:
 def _win_figures(trials: Trials, works: Mask) -> dict[str, Numbers]:
     won = trials.status.won
     figures: dict[str, Any] = {"prob_win": won.any((1, 2)), "prob_false_win": (won & ~works).any((1, 2))}
-    return figures | {"power": (won & works).any((1, 2))} if works.any() else figures
+    if works.any():
+        figures["power"] = (won & works).any((1, 2))
+    return figures
 
 
 def summed(case: Case, trials: Trials) -> Sums:

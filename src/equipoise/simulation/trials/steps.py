@@ -105,7 +105,8 @@ class Trials:
         if not self.design.allocation.max_per_arm:
             return self.roster.size
         left = np.array(self.design.max_per_arm) - self._on_arm
-        return np.array(left.min(-1, where=self.open & (left > 0), initial=self.roster.size), np.int64)
+        room: Integers = left.min(-1, where=self.open & (left > 0), initial=self.roster.size).astype(np.int64)
+        return room
 
     def enrol(self, stop: Integers | int) -> None:
         """Draw the arms of the participants up to the place stop[trial], in the trials that are recruiting."""
