@@ -49,9 +49,14 @@ def test_a_form_writes_once_whether_it_is_sent_twice_or_again_after_back(api, tr
     before, given = len(facts(api.home, trial, event)), {"reason": "a reason", "signature": PASSWORD, **fields}
     form = as_(role).open(path, id="P-2", site="leeds", once="0" * 32)
     pages = [as_(role).send(form, **given), as_(role).send(form, **given)]
-    pages.append(as_(role).send(as_(role).open(form.url.raw_path.decode()), **given))
-    assert [page.status_code for page in pages] == [200] * 3, pages[0].says
-    assert ["already sent" in page.says for page in pages] == [False, True, True]
+    assert [page.status_code for page in pages] == [200, 200], pages[0].says
+    assert ["already sent" in page.says for page in pages] == [False, True]
+    back = as_(role).open(form.url.raw_path.decode())
+    if path in ("pause", "close"):  # Back shows that it is done, and offers no form
+        assert f"The trial is {path}d already" in back.says and not back.document.fields
+    else:
+        again = as_(role).send(back, **given)
+        assert again.status_code == 200 and "already sent" in again.says
     assert len(facts(api.home, trial, event)) == before + 1
 
 
