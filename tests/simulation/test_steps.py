@@ -8,7 +8,7 @@ from equipoise.simulation import Scenario
 from equipoise.simulation.cohort import Cohort, random_tickets
 from equipoise.simulation.population import draw_cohort
 from equipoise.simulation.trials import NOBODY, Trials, run_to_end
-from tests.allocation.designs import BEST, KNOWN_SD, design
+from tests.allocation.designs import BEST, BINARY, KNOWN_SD, design
 
 NO_RULES = np.zeros(0, int)
 
@@ -82,3 +82,21 @@ def test_a_trial_can_be_run_on_from_its_middle():
     for place in range(70):
         batch.give(place % 2)
     assert (run_to_end(batch).arms == 0).sum(0).tolist() == [35] * 5
+
+
+def test_a_waiting_verdict_lapses_when_the_same_look_replaces_the_control():
+    """C is worse than A on z, but no worse than B, which the look makes the control."""
+    versus = {"when": "beats_control", "margin": 0}
+    rules = [
+        versus | {"target": "z", "arms": ["C"], "below": 0.1, "then": "drop"},
+        versus | {"above": 0.9, "then": "promote"},
+    ]
+    outcomes = {"y": BINARY, "z": BINARY}
+    made = design(allocation=BEST | {"binding": True}, outcomes=outcomes, control="A", stopping=rules)
+    batch = started(made, "AAABBBCCC")
+    batch.record("y", range(9), [0, 0, 0, 1, 1, 1, 0, 0, 0])
+    batch.record("z", range(9), [1, 1, 1, 0, 0, 0, 0, 0, 0], reported=0.5)
+    batch.look(np.array([0.1 * PPB, 0.9 * PPB], int))
+    batch.decide(1.0)
+    assert batch.acted[:, 0, 2].all()
+    assert (batch.status.control.tolist(), batch.open.tolist()) == ([1] * 3, [[False, True, True]] * 3)

@@ -315,5 +315,7 @@ class Trials:
             if not found.binding:
                 given = replace(given, may_win=found.may_win[stands])
                 self.committee.add(given, self.status.control, decided_at[:, found.rule])
+            elif self.design.stopping[found.rule].then == "promote":  # what waits was judged against the old control
+                self.committee.lapse(np.isin(self.committee.waiting.trial, given.rows))
         self.committee.lapse_overtaken(self.status)
         return np.flatnonzero(judged)
