@@ -103,7 +103,7 @@ class Trials:
     def room(self) -> Integers | int:
         """[trial]: how many participants can surely be enrolled before an arm is full."""
         if not self.design.allocation.max_per_arm:
-            return self.roster.size
+            return int(self.roster.size)
         left = np.array(self.design.max_per_arm) - self._on_arm
         room: Integers = left.min(-1, where=self.open & (left > 0), initial=self.roster.size).astype(np.int64)
         return room
