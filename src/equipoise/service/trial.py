@@ -20,7 +20,7 @@ from equipoise.service.operations import (
     results,
     unblinding,
 )
-from equipoise.service.operations.context import Standing, TrialContext
+from equipoise.service.operations.context import TrialContext, TrialRevision
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -45,13 +45,13 @@ class Trial:
         self._context = context
         self.id, self.caller = context.id, context.caller
 
-    def expecting(self, standing: Standing) -> "Trial":
+    def expecting(self, revision: TrialRevision) -> "Trial":
         """The same trial, whose steering steps are refused under the write lock unless it still stands so."""
-        return Trial(replace(self._context, expected=standing))
+        return Trial(replace(self._context, expected=revision))
 
     may = _method(TrialContext.may)
     log_read = _method(TrialContext.log_read)
-    standing = _method(TrialContext.standing)
+    revision = _method(TrialContext.revision)
 
     randomize = _method(randomizing.randomize)
     enrol = _method(randomizing.enrol)

@@ -20,14 +20,14 @@ from equipoise.trial.state.roster import Participant
 from equipoise.trial.state.trial_state import TrialState
 
 
-class Standing(NamedTuple):
+class TrialRevision(NamedTuple):
     """What the consequences of a steering step depend on. The data matter only to closing, which takes a look."""
 
-    course: object
+    steering: object
     data: object
 
     @classmethod
-    def of(cls, state: TrialState, unblinded: bool) -> "Standing":
+    def of(cls, state: TrialState, unblinded: bool) -> "TrialRevision":
         results = [len(state.looks.designs), *(verdict.fate for verdict in state.looks.verdicts)] if unblinded else None
         data = (state.enrolled, state.outcomes_changed) if unblinded else None
         return cls((state.phase, state.pause, list(state.halts), results), data)
@@ -39,7 +39,7 @@ class TrialContext:
     caller: Caller
     keys: KeyFile
     checkpoints: Path
-    expected: Standing | None = None
+    expected: TrialRevision | None = None
 
     @property
     def id(self) -> str:
@@ -58,18 +58,18 @@ class TrialContext:
 
         def unless_changed(state: TrialState, now: datetime) -> Iterable[Step]:
             if self.expected:
-                found = Standing.of(state, self.may(Action.READ_UNBLINDED))
-                if found.course != self.expected.course or (action is Action.CLOSE and found != self.expected):
+                found = TrialRevision.of(state, self.may(Action.READ_UNBLINDED))
+                if found.steering != self.expected.steering or (action is Action.CLOSE and found != self.expected):
                     raise Conflict("The trial has just changed, so nothing was saved.", code="stale")
             return command(state, now)
 
         return self.log.write(self.caller, action, unless_changed)[0]
 
-    def standing(self) -> Standing:
+    def revision(self) -> TrialRevision:
         """How the trial stands now, to give to `Trial.expecting`."""
         self.require(Action.SEE_TRIAL)
         with self.log.current() as state:
-            return Standing.of(state, self.may(Action.READ_UNBLINDED))
+            return TrialRevision.of(state, self.may(Action.READ_UNBLINDED))
 
     def at_own_sites(self, action: Action) -> Callable[[str], bool]:
         """Check the caller's roles, and return a test of whether they may do this at a site."""

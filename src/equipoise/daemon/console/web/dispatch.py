@@ -135,7 +135,7 @@ def _answer(request: PageRequest, page: Page) -> Response:
         # A tab that is older than the session must still be able to sign out.
         cookies.require_own_form(http, request.csrf, request.sent("csrf"), browsers_word=page.path == SIGN_OUT)
         if page.steers:
-            request.standing, request.overview = request.trial.standing(), request.trial.overview()
+            request.revision, request.overview = request.trial.revision(), request.trial.overview()
     answer = page.handler(request)
     if isinstance(answer, forms.Form):
         answer = forms.answer(request, answer)

@@ -20,7 +20,7 @@ from equipoise.service.accounts import Accounts
 from equipoise.service.accounts.log import Account
 from equipoise.service.blinded import Overview
 from equipoise.service.home import Home
-from equipoise.service.operations.context import Standing
+from equipoise.service.operations.context import TrialRevision
 from equipoise.service.permissions import Action, Caller, Role
 from equipoise.service.trial import Trial
 
@@ -47,7 +47,7 @@ class Page:
     """`under` is the menu entry that the page belongs to, and `pool` names the threads that answer it.
 
     `files` is how many files its form may carry. If its form `steers`, the write is refused under the trial's lock
-    when the trial's course has changed since the form was checked.
+    when the trial has changed since the form was checked.
     """
 
     path: str
@@ -99,7 +99,7 @@ class PageRequest:
     account: Account | None = None
     overview: Overview | None = None
     posted: FormData | None = None
-    standing: Standing | None = None
+    revision: TrialRevision | None = None
     csrf: str = ""
 
     @cached_property
@@ -125,7 +125,7 @@ class PageRequest:
     @property
     def trial(self) -> Trial:
         trial = self.home.trial(self.http.path_params["trial"], self.caller)
-        return trial.expecting(self.standing) if self.standing else trial
+        return trial.expecting(self.revision) if self.revision else trial
 
     @property
     def about(self) -> Overview:
