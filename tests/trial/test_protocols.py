@@ -134,6 +134,20 @@ def test_a_waiting_verdict_can_hold_its_arm_or_the_whole_trial(home):
     assert_clean(trial), assert_clean(ending)
 
 
+def test_an_assignment_by_hand_is_not_concurrent_with_an_arm_that_was_held(home, clock):
+    trial = start(home, DROP, allocation={"binding": False, "while_waiting": "hold", "update_every": 100})
+    import_counts(trial, {"A": (15, 20), "B": (15, 20), "C": (1, 20)})
+    trial.look("Review")
+    clock.advance(days=1)
+    outage = clock()
+    clock.advance(days=1)
+    trial.decide(1, accept=False, reason="Too early")
+    trial.enter_manual("M", "main", "A", randomized_at=outage, reason="Outage")
+    trial.look("Review")
+    assert ["A", "B"] in facts(home, trial, "LookTaken")[-1]["groups"]
+    assert_clean(trial)
+
+
 def test_an_arm_closes_when_it_is_full_and_is_still_judged(home):
     trial = start(
         home, BETTER | {"then": "win", "at": "final"}, control="A", allocation={"max_per_arm": {"B": 6, "C": 9}}

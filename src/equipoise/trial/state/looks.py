@@ -41,6 +41,14 @@ class RuleLook(NamedTuple):
     seen: Mapping[Counter, int]
 
 
+class Offer(NamedTuple):
+    """`drawable` has the arms for each level of the subgroups' `factor`, without any that are held."""
+
+    anywhere: ArmSet
+    factor: str | None
+    drawable: Mapping[str | None, ArmSet]
+
+
 class Looks:
     """`TrialState` keeps this up to date through the methods from `enrolled` onwards."""
 
@@ -65,7 +73,7 @@ class Looks:
         self.journal: list[tuple[int, datetime, Participant]] = []
         """For a slow model: each change to a record since the standing look's data, with the record as it had been."""
         self._assigned = [0] * len(design.arms)
-        self._offered_since: list[tuple[datetime, ArmSet]] = []
+        self._offered_since: list[tuple[datetime, Offer]] = []
         first = TrialArms.at_start(design)
         self._set_history(VerdictHistory(first, first), LONG_AGO)
 
@@ -121,8 +129,10 @@ class Looks:
                 raise CannotRandomize(f"Recruitment has ended{where}.", code="recruitment_ended")
             raise CannotRandomize(f"Recruitment is on hold{where} until a waiting verdict is decided.", code="on_hold")
 
-    def open_at(self, time: datetime) -> ArmSet:
-        return next(arms for since, arms in reversed(self._offered_since) if since <= time)
+    def offered_at(self, time: datetime, strata: Mapping[str, str]) -> ArmSet:
+        """The arms that a draw could then have given to someone in these strata."""
+        offer = next(offer for since, offer in reversed(self._offered_since) if since <= time)
+        return offer.drawable.get(strata.get(offer.factor or "")) or offer.anywhere
 
     def analysis(self, state: "TrialState") -> AnalysisPlan:
         return self.cache.analysis(state.algorithm, self.upload, self.open)
@@ -220,7 +230,7 @@ class Looks:
         self.rule_looks = self.rule_looks[: len(self.rule_looks) - len(voided)]
         self.tallies = Tallies(self.design, state.roster)
         self._start_afresh(voided[0].seen if voided else self.schedule.seen)
-        self._offered_since = [(min(since, state.timeline.at(state.seq)), arms) for since, arms in self._offered_since]
+        self._offered_since = [(min(since, state.timeline.at(state.seq)), each) for since, each in self._offered_since]
         self._set_history(self.history.taking_back("voided", lambda each: each.seq >= first), state.last_event_at)
 
     def reopened(self, state: "TrialState") -> None:
@@ -280,13 +290,15 @@ class Looks:
         self.open: ArmSet = history.arms.open
         """The arms that are open in any subgroup. Rules judge these, even once they are full."""
         self.offered: ArmSet = self.open - self._full
-        self._has_limits = bool(self.design.allocation.max_per_arm)
+        self._has_limits: bool = bool(self.design.allocation.max_per_arm)
         self.concluded = history.arms.concluded
         self.drawable = history.drawable(self._full)
         self.recruitment_over = all(len(arms) < 2 for arms in history.drawable(self._full, hold=False))
         self._open_by_subgroup = tuple(each.open for each in history.arms.subgroups)
-        if not self._offered_since or self.offered != self._offered_since[-1][1]:
-            self._offered_since.append((at, self.offered))
+        by_level = dict(zip(self.design.subgroups, self.drawable, strict=True))
+        offer = Offer(self.offered, self.design.subgroup_factor, by_level)
+        if not self._offered_since or offer != self._offered_since[-1][1]:
+            self._offered_since.append((at, offer))
 
     def _counts(self, now: datetime) -> dict[Counter, int]:
         return {counter: self.tallies.reached(counter, now) for counter in self.schedule.seen}

@@ -44,9 +44,10 @@ def _enrol(state: "TrialState", fact: ev.ParticipantRandomized, at: datetime) ->
     arm = design.arms.index(fact.arm)
     eligible = None if fact.eligible is None else arm_set(design, fact.eligible)
     since = at if fact.draw else fact.randomized_at or LONG_AGO
-    offered = state.looks.open_at(since) if fact.source == "manual" else state.looks.offered
-    if fact.source != "manual":  # an arm may be held, or closed in this participant's subgroup alone
-        offered = state.looks.available(fact.strata, None) or offered
+    if fact.source == "manual":
+        offered = state.looks.offered_at(since, fact.strata)
+    else:
+        offered = state.looks.available(fact.strata, None) or state.looks.offered
     available = offered if eligible is None and arm in offered else shared((offered & (eligible or offered)) | {arm})
     site = state.sites[fact.site.casefold()]
     levels = tuple(map(fact.strata.__getitem__, design.strata))
