@@ -55,6 +55,7 @@ def status_page(found: "Status") -> Page:
     if found.halted:
         page.paragraph(f"Halted. {found.halted}", BAD)
     page.heading(f"Target: {found.target} ({found.better} is better), on the outcomes that count. Unblinded.")
+    _say_scale(page, found, found.target)
     _add_arms(page, found, found.arms)
     for level, arms in (found.subgroups or {}).items():
         _add_arms(page.heading(f"Where {found.subgroup_factor} is {level}"), found, arms)
@@ -75,11 +76,17 @@ def status_page(found: "Status") -> Page:
     if found.model:
         add_model(page.heading("The model"), found.model)
     for name, summaries in found.others.items():
-        add_counts(page.heading(f"Outcome: {name}"), summaries)
+        _say_scale(page.heading(f"Outcome: {name}"), found, name)
+        add_counts(page, summaries)
         add_posteriors(page.line(), summaries, {})
     if found.rules:
         _add_rules(page.heading("Stopping rules, on the outcomes that count"), found.rules)
     return add_verdicts(page.heading("Verdicts"), found.verdicts) if found.verdicts else page
+
+
+def _say_scale(page: Page, found: "Status", name: str) -> None:
+    if (target := found.targets[name]).unit:
+        page.paragraph(f"The posterior is of the {target.in_words}, in {target.unit}.")
 
 
 def _add_arms(page: Page, found: "Status", by_name: "Mapping[str, ArmReport]") -> None:
