@@ -7,7 +7,7 @@ the same whatever the arms.
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -82,7 +82,7 @@ def script_of(history: History) -> Script:
     rule_lists += (design.stopping for design in usable.values() if design.stopping not in rule_lists)
     rules = [rule for each in rule_lists for rule in each]
     subsets = list(dict.fromkeys(each.eligible for each in history.participants if each.eligible))
-    common = _changed(last, stopping=rules, eligibility=[arm_names(last, each) for each in subsets])
+    common = last.model_copy(update={"stopping": rules, "eligibility": [arm_names(last, each) for each in subsets]})
 
     steps: list[Step] = []
     stages, first_rule, in_force = {}, {}, history.amendments[0]
@@ -125,7 +125,7 @@ def _same_question(old: Design, new: Design) -> bool:
     """Whether the outcomes, priors and target are the same, but for what an added arm brings with it."""
     if old.target.name != new.target.name:
         return False
-    with_old_rules = _changed(new, allocation=old.allocation, stopping=old.stopping)
+    with_old_rules = new.model_copy(update={"allocation": old.allocation, "stopping": old.stopping})
     return all(".arm_effects" in change for change in changes_science(old, with_old_rules))
 
 
@@ -141,12 +141,7 @@ def _with_allocation(common: Design, own: Design) -> Design:
         "max_per_arm": [*own.max_per_arm, *[own.max_participants] * later] if own.allocation.max_per_arm else None,
     }
     allocation = own.allocation.model_copy(update=by_arm)
-    return _changed(common, allocation=allocation, max_participants=own.max_participants)
-
-
-def _changed(design: Design, **changes: Any) -> Design:
-    """Unchecked, and unlike `model_copy` it keeps none of the design's cached properties."""
-    return Design.model_construct(**{name: getattr(design, name) for name in Design.model_fields} | changes)
+    return common.model_copy(update={"allocation": allocation, "max_participants": own.max_participants})
 
 
 def _cohort(history: History, design: Design, subsets: list[ArmSet]) -> Cohort:

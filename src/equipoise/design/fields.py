@@ -1,6 +1,7 @@
 """The kinds of value that a design file is made of."""
 
-from typing import Annotated, TypeVar
+from collections.abc import Mapping
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
@@ -22,3 +23,10 @@ class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
     )
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Unlike pydantic's own, it keeps no cached property, which the update could outdate."""
+        twin = super().model_copy(update=update, deep=deep)
+        for name in vars(twin).keys() - type(self).model_fields.keys():
+            del vars(twin)[name]
+        return twin
