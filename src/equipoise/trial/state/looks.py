@@ -42,11 +42,14 @@ class RuleLook(NamedTuple):
 
 
 class Offer(NamedTuple):
-    """`drawable` has the arms for each level of the subgroups' `factor`, without any that are held."""
+    """`drawable` has the arms for each level of the subgroups' `factor`, without any that are held.
+
+    A design without subgroups has the empty name for both.
+    """
 
     anywhere: ArmSet
-    factor: str | None
-    drawable: Mapping[str | None, ArmSet]
+    factor: str
+    drawable: Mapping[str, ArmSet]
 
 
 class Looks:
@@ -132,7 +135,7 @@ class Looks:
     def offered_at(self, time: datetime, strata: Mapping[str, str]) -> ArmSet:
         """The arms that a draw could then have given to someone in these strata."""
         offer = next(offer for since, offer in reversed(self._offered_since) if since <= time)
-        return offer.drawable.get(strata.get(offer.factor or "")) or offer.anywhere
+        return offer.drawable.get(strata.get(offer.factor, "")) or offer.anywhere
 
     def analysis(self, state: "TrialState") -> AnalysisPlan:
         return self.cache.analysis(state.algorithm, self.upload, self.open)
@@ -295,8 +298,8 @@ class Looks:
         self.drawable = history.drawable(self._full)
         self.recruitment_over = all(len(arms) < 2 for arms in history.drawable(self._full, hold=False))
         self._open_by_subgroup = tuple(each.open for each in history.arms.subgroups)
-        by_level = dict(zip(self.design.subgroups, self.drawable, strict=True))
-        offer = Offer(self.offered, self.design.subgroup_factor, by_level)
+        by_level = {level or "": arms for level, arms in zip(self.design.subgroups, self.drawable, strict=True)}
+        offer = Offer(self.offered, self.design.subgroup_factor or "", by_level)
         if not self._offered_since or offer != self._offered_since[-1][1]:
             self._offered_since.append((at, offer))
 
