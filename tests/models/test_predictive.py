@@ -45,7 +45,8 @@ def test_three_arms_agree_with_enumeration_from_no_data_to_rare_events(seed):
     sizes, to_come = rng.integers(0, [1, 10, 60][seed % 3], 3), rng.integers(0, 22, 3)
     events = rng.binomial(sizes, [[0.05, 0.1, 0.2], [0.3, 0.5, 0.6]][seed % 2])
     tally = np.stack([sizes - events, events], -1)
-    assert predicted(tally, to_come, BEST) == approx(
+    horizon = "max" if to_come.all() else "now"  # an arm with nobody to recruit is full, which ends the comparison
+    assert predicted(tally, to_come, BEST, horizon=horizon) == approx(
         enumerated(tally, to_come, lambda post: stats.prob_best(post) > 0.9), abs=0.005
     )
     value = {"when": "beats_value", "value": 0.7, "above": 0.9, "then": "win"}

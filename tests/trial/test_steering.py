@@ -74,7 +74,7 @@ def test_raising_the_sample_size_starts_a_new_chain_when_the_old_one_runs_out(ho
         run(trial, 1, start=4)
     trial.amend(design(max_participants=6), reason="More power")
     run(trial, 3, responds, start=4)
-    assert [headline.kind for headline in assert_sound(home, trial).headlines] == ["chain"]
+    assert [headline.kind for headline in assert_sound(home, trial).headlines] == ["amendment", "chain"]
 
 
 def test_too_few_arms_relax_the_maximum_and_the_draw_says_so(home):
