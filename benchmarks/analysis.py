@@ -20,7 +20,9 @@ def designs(size):
     adaptive = large_design(size, update_every=max(size // 100, 30))
     yield "adaptive", adaptive
     for rule in ("fixed", "blocks"):
-        allocation = {"rule": rule, "ratio": [1] * len(adaptive.arms)}
+        allocation = {"rule": rule, "ratio": [1] * len(adaptive.arms)} | (
+            {"block_sizes": [8]} if rule == "blocks" else {}
+        )
         yield rule, checked_design(adaptive.document() | {"id": rule, "allocation": allocation})
 
 

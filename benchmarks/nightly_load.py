@@ -52,6 +52,7 @@ def prepared(folder):
     with equipoise.open_home(folder) as home:
         if not home.trial_ids():
             large_trial(home, PARTICIPANTS, large_design(2 * PARTICIPANTS))
+        home.log("four-arm").past.update()  # as a daemon that had been running would have
         accounts, name = Accounts(home), f"site-{secrets.token_hex(4)}"
         accounts.add_user(home.owner, name, [Grant("site", "four-arm", ("main",))])
         return accounts.create_token(home.owner, name).token

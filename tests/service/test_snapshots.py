@@ -81,5 +81,6 @@ def test_a_file_that_the_home_did_not_write_is_never_unpickled(home, trial):
     before = trial.replay("P6")
     for path in stored(home):
         path.write_bytes(path.read_bytes()[:32] + gzip.compress(pickle.dumps(Trap())))
-    assert trial.replay("P6") == before
+    with equipoise.open_home(home.path, clock=home.clock) as later:
+        assert later.trial(trial.id).replay("P6") == before
     assert stored(home) == []

@@ -9,6 +9,7 @@ from equipoise.trial.state.projection import Projection, stream_of
 
 SHORTEST_INTERVAL = 2048
 MOST_SNAPSHOTS = 16
+LONGEST_KEPT_IN_MEMORY = 65_536
 
 
 class SnapshotCache:
@@ -23,18 +24,25 @@ class SnapshotCache:
         self._failed_at: int | None = None
         """A snapshot that could not be made, because the log is damaged before it or the disk is full."""
         self._lock = threading.Lock()
+        self._last_used: Projection | None = None
+        """A copy of it is made in a fraction of the time that its file takes to load."""
 
     def at(self, seq: int) -> Projection:
         """The trial just after this event. Returns a copy, which the caller may advance."""
-        projection = self.nearest(seq)
+        last = self._last_used
+        if last and last.head.seq == self._latest_seq(seq) and self._log_leads_to(last.head):
+            projection = last.copy()
+        else:
+            projection = self.nearest(seq)
+            if 0 < projection.head.seq <= LONGEST_KEPT_IN_MEMORY:
+                self._last_used = projection.copy()
         projection.follow(self._ledger.read(self._stream, projection.head.seq, seq))
         return projection
 
     def nearest(self, seq: int) -> Projection:
         """The latest snapshot at or before this event, or else a projection of no events."""
-        stored = self._files.seqs()
-        if usable := [at for at in stored if at <= seq]:
-            snapshot = self._files.load(usable[-1])
+        if latest := self._latest_seq(seq):
+            snapshot = self._files.load(latest)
             if snapshot and self._log_leads_to(snapshot.head):
                 return snapshot
             self.clear()
@@ -59,7 +67,11 @@ class SnapshotCache:
             self._files.keep_only(wanted)
 
     def clear(self) -> None:
+        self._last_used = None
         self._files.keep_only([])
+
+    def _latest_seq(self, seq: int) -> int:
+        return max((at for at in self._files.seqs() if at <= seq), default=0)
 
     def _log_leads_to(self, head: Head) -> bool:
         last: tuple[int, str] = origin(self._stream)
