@@ -64,12 +64,12 @@ class Names(dict[str, Named]):
         name, by_key, near = folded(name), self._by_key, False
         if name in self:
             raise ValueError(f"{name!r} was there before")
-        self[name] = thing
+        self[name], alone = thing, (name,)
         for key in _keys(name):
             if key in by_key:
                 by_key[key], near = (*by_key[key], name), True
             else:
-                by_key[key] = (name,)
+                by_key[key] = alone
         return near
 
     def remove(self, name: str) -> None:
