@@ -6,6 +6,7 @@ import re
 import typing
 from collections import defaultdict
 from contextlib import suppress
+from copy import deepcopy
 from fnmatch import fnmatchcase
 from unittest.mock import patch
 
@@ -92,6 +93,13 @@ def test_a_mutant_of_each_kind_fails_or_is_listed(logs):
     sample = {re.sub(r":\w+\.", ".", mutant.label): (trial, mutant) for trial, mutant in every}
     assert len(sample) > 300
     assert unlisted_survivors(logs, sample.values()) == {}
+
+
+def test_a_look_cannot_carry_the_signature_that_starts_a_trial(logs):
+    events, uploads = deepcopy(logs["threshold"])
+    look = next(event for event in events if event["data"]["type"] == "LookTaken")
+    look["actor"]["signature"] = events[0]["actor"]["signature"] | {"at": look["at"]}
+    assert not passes("threshold", events[: events.index(look) + 1], uploads)
 
 
 @pytest.mark.campaign

@@ -279,7 +279,7 @@ def _fits_format_1(data: ev.TrialFact) -> bool:
 def _shares_a_signature(state: TrialState, data: ev.TrialFact, meaning: str) -> bool:
     """Whether an event that needs no signature can be part of a write that does."""
     if isinstance(data, ev.LookTaken):
-        return meaning in list(Meaning)
+        return meaning in list(Meaning) and meaning != Meaning.START
     if isinstance(data, ev.DrawsUploaded):
         return meaning == Meaning.ENACT_VERDICT
     recovers = isinstance(data, ev.ParticipantRandomized | ev.OutcomesRecorded) and "restore" in state.halts
