@@ -70,7 +70,7 @@ def run_trial(home, clock, made, rng):
             upload_as_previewed(trial, rng)
         if number % 4 == 0 and (waiting := [each.id for each in trial.status().verdicts if each.fate == "waiting"]):
             decide_as_previewed(trial, waiting[0], rng.random() < 0.5)
-        if number == 15:
+        if number == 15 and trial.status().control != "C":
             with suppress(Conflict):
                 trial.amend(close_arms=["C"], reason="Withdrawn")
     clock.advance(days=1)
