@@ -200,6 +200,8 @@ class Accidents(RuleBasedStateMachine):
         self.home.log("thompson").check()
         logged = list(self.home.ledger.read(STREAM))
         kept = max(logged[-1][0] - events, *(seq for seq, body, _ in logged if '"KitsAdded"' in body))
+        while any(part in logged[kept - 1][1] for part in ('"source":"manual"', '"TrialRecovered"')):
+            kept -= 1  # a recovery is one transaction, so it is lost whole
         if kept < logged[-1][0]:
             self.abandoned = f"{logged[-1][0]}:{logged[-1][2]}:{len(self.people)}"
             self._tamper(f"DELETE FROM events WHERE stream = '{STREAM}' AND seq > {kept}")
