@@ -193,7 +193,7 @@ class Looks:
 
     def enrolled(self, participant: Participant) -> None:
         self.tallies.enrol(participant)
-        if self._has_limits:
+        if self.design.allocation.max_per_arm:
             self._count_assigned(participant, max(participant.since, self._offered_since[-1][0]))
 
     def record_changing(self, participant: Participant, state: "TrialState") -> None:
@@ -202,13 +202,13 @@ class Looks:
             self.journal.append((state.seq, state.last_event_at, copy(participant)))
         if participant.values or participant.flags:
             self.tallies.count(participant, -1)
-        if self._has_limits:
+        if self.design.allocation.max_per_arm:
             self._assigned[participant.arm] -= participant.counts
             self._changed_at = state.last_event_at
 
     def record_changed(self, participant: Participant) -> None:
         self.tallies.count(participant, 1)
-        if self._has_limits:
+        if self.design.allocation.max_per_arm:
             self._count_assigned(participant, self._changed_at)
 
     def amended(self, state: "TrialState", fact: ev.DesignAmended) -> None:
@@ -293,7 +293,6 @@ class Looks:
         self.open: ArmSet = history.arms.open
         """The arms that are open in any subgroup. Rules judge these, even once they are full."""
         self.offered: ArmSet = self.open - self._full
-        self._has_limits: bool = bool(self.design.allocation.max_per_arm)
         self.concluded = history.arms.concluded
         self.drawable = history.drawable(self._full)
         self.recruitment_over = all(len(arms) < 2 for arms in history.drawable(self._full, hold=False))
