@@ -32,25 +32,30 @@ def accounts_stream(trial: str) -> str:
     return f"accounts/{trial}"
 
 
-def account_history(trial: str, system: Iterable[Record]) -> Iterator[Record]:
-    """The events about each account that has held a role in the trial, less those that concern another trial.
+def account_events(trial: str, system: Iterable[Record]) -> Iterator[Record]:
+    """The system stream's events about each account that has held a role in the trial, except those of other trials.
 
-    An account's earlier events join the chain when it is first given such a role.
+    An account's earlier events are yielded when it is first given such a role, so the seqs are not always in order.
     """
-    seq, digest = origin(accounts_stream(trial))
     members: set[str] = set()
-    waiting: defaultdict[str, list[str]] = defaultdict(list)
-    for _, body, _ in system:
-        change = read_change(body)
+    waiting: defaultdict[str, list[Record]] = defaultdict(list)
+    for record in system:
+        change = read_change(record[1])
         if change is None or change.details.get("trial") not in (None, trial):
             continue
-        waiting[change.account].append(body)
+        waiting[change.account].append(record)
         if change.type == "RoleGranted" and change.details.get("trial") == trial:
             members.add(change.account)
         if change.account in members:
-            for joining in waiting.pop(change.account):
-                seq, digest = seq + 1, next_hash(digest, joining)
-                yield seq, joining, digest
+            yield from waiting.pop(change.account)
+
+
+def account_history(trial: str, system: Iterable[Record]) -> Iterator[Record]:
+    """The trial's `account_events`, numbered from 1 and hashed into a chain of their own."""
+    seq, digest = origin(accounts_stream(trial))
+    for _, body, _ in account_events(trial, system):
+        seq, digest = seq + 1, next_hash(digest, body)
+        yield seq, body, digest
 
 
 def read_change(body: str) -> AccountChange | None:
