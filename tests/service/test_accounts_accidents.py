@@ -12,7 +12,7 @@ from equipoise.ledger.copying import copy
 from equipoise.ledger.envelope import EventData
 from equipoise.ledger.store import Ledger
 from equipoise.service.accounts import Accounts
-from equipoise.service.accounts.history import mark_backup
+from equipoise.service.accounts.recovery import mark_backup
 from equipoise.service.permissions import Action, Grant
 from equipoise.service.store import system_log
 from tests.service.test_accounts import LEEDS, STATISTICIAN, cause

@@ -12,8 +12,7 @@ from sqlalchemy import Connection, select
 from equipoise.errors import Unauthenticated, Unavailable
 from equipoise.service.accounts.events import AttemptFailed, LockedOut, Purpose, SignedIn
 from equipoise.service.accounts.store import AccountStore
-from equipoise.service.accounts.tables import attempts
-from equipoise.service.accounts.tokens import digest_of
+from equipoise.service.accounts.tables import attempts, digest_of
 from equipoise.service.permissions import Caller
 from equipoise.service.store import system_log
 from equipoise.service.store.pending_write import SYSTEM
@@ -22,7 +21,7 @@ from equipoise.trial.text import folded
 ATTEMPTS = 5
 LOCK_OUT = timedelta(minutes=15)
 
-# A hash takes 64 MB and a core, so a flood of sign-ins must crowd out neither randomization nor signatures.
+# A hash takes 64 MB and a core. This limit keeps a flood of sign-ins from holding up randomization or signatures.
 _waiting = {purpose: threading.Semaphore(8) for purpose in get_args(Purpose)}
 
 
@@ -36,7 +35,10 @@ class Throttled(Unauthenticated):
 
 @dataclass(frozen=True, eq=False)
 class Attempt:
-    """`account` is None for an unknown name. That is never logged, since it may be a misplaced password."""
+    """One use of a password or a code.
+
+    `account` is None for an unknown name. Such a name is never logged, since it may be a password in the wrong field.
+    """
 
     key: str
     account: str | None
@@ -47,9 +49,10 @@ class Attempt:
 
 
 class Attempts:
-    """Each purpose has its own count, so a stranger at the sign-in page cannot stop a doctor from signing.
+    """Counts wrong attempts for each name, and locks a name out after too many in a row.
 
-    An attempt that the database cannot store is counted in this process, and stored as soon as that is possible.
+    Each purpose has its own count, so a stranger at the sign-in page cannot stop a doctor from signing. An attempt
+    that the database cannot store is counted in this process, and stored as soon as that is possible.
     """
 
     def __init__(self, store: AccountStore) -> None:
@@ -57,17 +60,17 @@ class Attempts:
         self._unstored: list[Attempt] = []
         self._lock_outs: list[LockedOut] = []
         self._lock, self._flushing = threading.Lock(), threading.Lock()
-        self._turns: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        self._name_locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
 
     def check(self, name: str, account: str | None, interface: str, purpose: Purpose, test: Callable[[], bool]) -> bool:
-        """Run the test unless the name is locked out. A name's attempts take turns, so that each one counts."""
+        """Run the test and count its result, unless the name is locked out. One name's attempts run one at a time."""
         key = _key(name, purpose)
         with self._lock:
-            turn = self._turns.setdefault(key, threading.Lock())
+            name_lock = self._name_locks.setdefault(key, threading.Lock())
         if not _waiting[purpose].acquire(blocking=False):
             raise Unavailable("Too many passwords are being checked. Send the request again shortly.", code="busy")
         try:
-            with turn:
+            with name_lock:
                 now = self._store.clock()
                 count, until = self._counts([key], now).get(key, (0, now))
                 if count >= ATTEMPTS:
@@ -94,7 +97,7 @@ class Attempts:
         return {name: until for until, name in locks}
 
     def lift_lock_out(self, connection: Connection, account: str) -> None:
-        """Wrong codes still count, or an administrator could guess at a second factor without limit."""
+        """Forget wrong passwords. Wrong codes still count, or an administrator could guess them without limit."""
         keys = [_key(account, "sign-in"), _key(account, "signature")]
         connection.execute(attempts.delete().where(attempts.c.digest.in_(keys)))
 
@@ -105,14 +108,16 @@ class Attempts:
         try:
             while batch := self._unstored[:]:
                 with self._store.ledger.writing(system_log.SIGN_INS) as transaction:
-                    fifth = [each for each in batch if _store_count(transaction.connection, each) == ATTEMPTS]
+                    locking = [each for each in batch if _store_count(transaction.connection, each) == ATTEMPTS]
                     for each in batch:
                         if each.account and not (each.passed and each.purpose == "signature"):
                             event = (SignedIn if each.passed else AttemptFailed)(each.account, each.purpose)
                             system_log.append(transaction, Caller(each.account, each.interface, ()), each.at, event)
                 with self._lock:
                     del self._unstored[: len(batch)]
-                self._lock_outs += [LockedOut(a.account, a.purpose, a.at + LOCK_OUT) for a in fifth if a.account]
+                self._lock_outs += [
+                    LockedOut(each.account, each.purpose, each.at + LOCK_OUT) for each in locking if each.account
+                ]
             if self._lock_outs:
                 self._store.write(SYSTEM, lambda *_: self._lock_outs)
                 self._lock_outs = []
@@ -124,7 +129,7 @@ class Attempts:
             self._flushing.release()
 
     def _counts(self, keys: list[str] | None, now: datetime) -> dict[str, tuple[int, datetime]]:
-        """Wrong attempts in a row, and when they are forgotten. With no `keys`, for every name that has any."""
+        """Each key's number of wrong attempts in a row, and when they expire. With no `keys`, it covers every key."""
         unstored = self._unstored[:]
         query = select(attempts) if keys is None else select(attempts).where(attempts.c.digest.in_(keys))
         with self._store.ledger.connected() as connection:
@@ -132,13 +137,16 @@ class Attempts:
         counts = {key: (count, datetime.fromtimestamp(last_at, UTC) + LOCK_OUT) for key, count, last_at in rows}
         for each in unstored:
             count, until = counts.get(each.key, (0, each.at))
-            counts[each.key] = 0 if each.passed else (count if each.at < until else 0) + 1, each.at + LOCK_OUT
+            earlier = count if each.at < until else 0
+            counts[each.key] = (0 if each.passed else earlier + 1), each.at + LOCK_OUT
         # A count from the future was made under a wrong clock, and must not lock anyone out until then.
         return {key: (count, until) for key, (count, until) in counts.items() if now < until <= now + 2 * LOCK_OUT}
 
 
 def _store_count(connection: Connection, attempt: Attempt) -> int:
-    at, span, this = attempt.at.timestamp(), LOCK_OUT.total_seconds(), attempts.c.digest == attempt.key
+    """Add the attempt to its key's stored count, and return the new count. Expired counts are deleted first."""
+    at, span = attempt.at.timestamp(), LOCK_OUT.total_seconds()
+    this = attempts.c.digest == attempt.key
     connection.execute(attempts.delete().where((attempts.c.last_at <= at - span) | (attempts.c.last_at > at + span)))
     count: int = 0 if attempt.passed else (connection.scalar(select(attempts.c["count"]).where(this)) or 0) + 1
     connection.execute(attempts.delete().where(this))
@@ -148,5 +156,5 @@ def _store_count(connection: Connection, attempt: Attempt) -> int:
 
 
 def _key(name: str, purpose: Purpose) -> str:
-    """A digest, because people type passwords into the field for their name."""
+    """The key under which a name's attempts are counted. It is a digest, since people type passwords as their name."""
     return digest_of(f"{purpose} {folded(name)}")

@@ -1,23 +1,26 @@
-"""From a token, a password or a console session to a Caller."""
+"""Authentication: finding the `Caller` that a token, a password or a console session stands for."""
 
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
+from sqlalchemy import select
+
 from equipoise.errors import Conflict, Forbidden, Unauthenticated
-from equipoise.service.accounts import passwords, second_factor, sessions, tokens
+from equipoise.service.accounts import passwords, second_factor, sessions
 from equipoise.service.accounts.attempts import Attempts
+from equipoise.service.accounts.directory import Account, Directory
 from equipoise.service.accounts.journal import Journal
-from equipoise.service.accounts.log import Account, Directory
 from equipoise.service.accounts.second_factor import Enrolment, WrongCode
 from equipoise.service.accounts.sessions import Session, Sessions
 from equipoise.service.accounts.store import AccountStore
+from equipoise.service.accounts.tables import digest_of, tokens
 from equipoise.service.home import Home
 from equipoise.service.permissions import Caller
 
 
 class Credentials:
-    """Tokens, passwords, sessions and signatures are all checked even while the database cannot be written."""
+    """Checks tokens, passwords, sessions and signatures. It can do so even while the database cannot be written."""
 
     def __init__(self, home: Home, idle: timedelta = sessions.IDLE) -> None:
         """A console session ends once it has not been used for `idle`."""
@@ -30,11 +33,7 @@ class Credentials:
 
     def authenticate(self, token: str) -> Caller:
         """The token's account, with the roles that it holds at this moment."""
-        digest = tokens.digest_of(token)
-        if digest not in self._token_ids:
-            self._store.catch_up()  # This puts the token back if a rollback lost it.
-        if token_id := self._token_ids.get(digest) or tokens.token_id(self._home.ledger, digest):
-            self._token_ids[digest] = token_id
+        if token_id := self._token_id(digest_of(token)):
             with self._store.current() as directory:
                 found = directory.tokens.get(token_id)
                 if found and not found.revoked and self._home.clock() < found.expires_at:
@@ -59,20 +58,20 @@ class Credentials:
         return self._sessions.start(account.name, epoch)
 
     def session(self, secret: str) -> Caller:
-        """The session's account. Each use puts off the idle time-out."""
+        """The caller whose console session this is. Each use restarts the idle time-out."""
         return self._session(secret)[2]
 
     def sign_out(self, secret: str) -> None:
         self._sessions.end(secret)
 
     def sign(self, caller: Caller, password: str) -> Caller:
-        """The caller, able to sign for this one request."""
+        """Check the caller's password again, and return a caller who can sign for this one request."""
         return _signing(caller, self._confirmed(caller, password))
 
     def by_password(self, name: str, password: str, code: str | None = None) -> Caller:
-        """For one request from someone who has no token yet. They can sign, unless the password is temporary.
+        """Authenticate one request from someone who has no token yet. They can sign, unless the password is temporary.
 
-        An account that has a second factor is limited without its `code`, as a console session is.
+        Without its `code`, an account that has a second factor lacks the roles that need one, as in the console.
         """
         account, _ = self._signed_in(name, password, "api")
         if account.has_second_factor and code:
@@ -84,7 +83,7 @@ class Credentials:
         return caller if account.must_change_password else _signing(caller, account)
 
     def begin_enrolment(self, secret: str) -> Enrolment:
-        """What the session's user must give to their authenticator app. It is the same until they enrol."""
+        """The secret for the user to give to their authenticator app. It stays the same until they enrol."""
         session, account, _ = self._enrolling(secret)
         if (shown := session.enrolment) is None:
             shown = second_factor.new_secret(self._home.keys)
@@ -111,6 +110,14 @@ class Credentials:
         if not session.verified:
             self._spend_code(account.name, "console", code)
             self._sessions.update(session, verified=True, enrolment=None)
+
+    def _token_id(self, digest: str) -> str | None:
+        if digest not in self._token_ids:
+            self._store.catch_up()  # This puts the token back if a rollback lost it.
+            with self._home.ledger.connected() as connection:
+                if found := connection.scalar(select(tokens.c.id).where(tokens.c.digest == digest)):
+                    self._token_ids[digest] = found
+        return self._token_ids.get(digest)
 
     def _caller(self, directory: Directory, account: Account, interface: str) -> Caller:
         return Caller(
@@ -156,7 +163,8 @@ class Credentials:
             raise WrongCode
 
     def _signed_in(self, name: str, password: str, interface: str) -> tuple[Account, str]:
-        # The epoch is read first, so that a password which is changed meanwhile starts a dead session.
+        """Check a sign-in, and return the account and its epoch."""
+        # The epoch is read first, so that the session is not valid if the password is changed meanwhile.
         with self._store.current() as directory:
             account = directory.find(name)
             epoch = directory.epochs.get(account.name, "") if account else ""
@@ -166,6 +174,7 @@ class Credentials:
         return account, epoch
 
     def _confirmed(self, caller: Caller, password: str) -> Account:
+        """Check the password of a caller who is signed in already, and return their account."""
         with self._store.current() as directory:
             account = directory.known(caller.name)
         if not account.has_password:
@@ -184,7 +193,7 @@ def _needs_second_factor(caller: Caller, account: Account) -> bool:
 
 
 def _before_second_factor(caller: Caller, account: Account) -> Caller:
-    """Blinded roles are kept, so a second factor never holds up an emergency unblinding."""
+    """The caller without the roles that need a second factor. An emergency unblinding never needs one."""
     kept = tuple(grant for grant in caller.grants or () if grant.role not in second_factor.ROLES)
     return replace(caller, grants=kept, second_factor_due="code" if account.has_second_factor else "enrol")
 

@@ -109,7 +109,7 @@ AccountEvent = (
 
 
 class BackupTaken(EventData, frozen=True):
-    """Written only to the copy, so a database that holds it has been restored."""
+    """This event is written only to a backup's copy, so a database that holds it has been restored."""
 
 
 class AccountsRestored(EventData, frozen=True):

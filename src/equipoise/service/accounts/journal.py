@@ -13,7 +13,7 @@ import msgspec
 
 from equipoise.ledger.chain import Record, content_hash
 from equipoise.service.accounts import events as ev
-from equipoise.service.accounts.log import Directory, Logged
+from equipoise.service.accounts.directory import Directory, Logged
 from equipoise.service.accounts.tables import Credential
 from equipoise.trial.text import folded
 
@@ -21,7 +21,10 @@ REVOCATIONS = (ev.AccountDisabled, ev.RoleRevoked, ev.TokenRevoked)
 
 
 class Entry(msgspec.Struct, frozen=True):
-    """`origin` is the id of the database's first account event. A home may have served several databases."""
+    """One line of the journal: an event, and the credential that it set.
+
+    A home may have served several databases, so `origin` names the database by the id of its first account event.
+    """
 
     origin: str
     id: str
@@ -30,6 +33,8 @@ class Entry(msgspec.Struct, frozen=True):
 
 
 class Lost(NamedTuple):
+    """A change that the journal has and the database lacks."""
+
     logged: Logged
     credential: Credential | None
 
@@ -45,7 +50,7 @@ class Journal:
         self._size = 0
 
     def entries(self) -> dict[tuple[str, str], Entry]:
-        """Oldest first, by origin and id. The same object is returned until the file grows."""
+        """The entries by origin and id, oldest first. The same object is returned until the file grows."""
         with self._lock, suppress(OSError):
             if self._path.stat().st_size != self._size:
                 with self._path.open("rb") as file:
@@ -59,7 +64,7 @@ class Journal:
             fcntl.flock(file, fcntl.LOCK_EX)
             self._read(file)
             new = (entry for entry in entries if (entry.origin, entry.id) not in self._entries)
-            # Each entry starts its own line, so that one which a crash cut short spoils no other.
+            # Each entry starts its own line, so that a line which a crash cut short does not spoil the next.
             file.write(b"".join(b"\n" + msgspec.json.encode(entry) for entry in new))
             file.flush()
             os.fsync(file.fileno())
@@ -70,7 +75,7 @@ class Journal:
             yield seq, self._bodies.get(digest, body), digest
 
     def _read(self, file: IO[bytes]) -> None:
-        """A file that has shrunk was replaced, and is read from its start."""
+        """Read the lines that are new. A file that has shrunk was replaced, and is read from its start."""
         replaced = os.fstat(file.fileno()).st_size < self._size
         file.seek(0 if replaced else self._size)
         entries = {} if replaced else dict(self._entries)
@@ -94,31 +99,31 @@ def lost_changes(directory: Directory, entries: dict[tuple[str, str], Entry]) ->
     unless the lost one was a revocation.
     """
     origin = origin_of(directory)
-    noted = [entry for entry in entries.values() if entry.origin == origin]
-    missing = list(takewhile(lambda entry: entry.id not in directory.logged, reversed(noted)))
+    journalled = [entry for entry in entries.values() if entry.origin == origin]
+    missing = list(takewhile(lambda entry: entry.id not in directory.logged, reversed(journalled)))
     if not missing and not (directory.from_backup and _has_all_of_the_backup(directory, entries)):
         return None
     since = (logged.event.data for key, logged in directory.logged.items() if (origin, key) not in entries)
-    settled = {_subject(data) for data in since if isinstance(data, ev.AccountEvent)}
+    changed_since = {_subject(data) for data in since if isinstance(data, ev.AccountEvent)}
     lost = []
     for entry in reversed(missing):
         event = directory.reader.decode(entry.record[1])
         if event and isinstance(event.data, ev.AccountEvent):
-            name_reused = (folded(event.data.account), "name") in settled
-            if not name_reused and (isinstance(event.data, REVOCATIONS) or _subject(event.data) not in settled):
+            name_reused = (folded(event.data.account), "name") in changed_since
+            if not name_reused and (isinstance(event.data, REVOCATIONS) or _subject(event.data) not in changed_since):
                 lost.append(Lost(Logged(entry.record, event), entry.credential))
     return lost
 
 
 def _has_all_of_the_backup(directory: Directory, entries: dict[tuple[str, str], Entry]) -> bool:
-    """A journal that is older than the backup is a restored copy too, so it cannot vouch for what came later."""
+    """Whether the journal has every event of the restored backup. If not, it may lack later changes too."""
     origin, events = origin_of(directory), list(directory.logged.items())
     taken = max(place for place, (_, logged) in enumerate(events) if isinstance(logged.event.data, ev.BackupTaken))
     return all((origin, key) in entries for key, _ in events[:taken])
 
 
 def _subject(data: ev.AccountEvent) -> tuple[str, object]:
-    """Two events with the same subject can contradict each other."""
+    """What the event is about. Only two events with the same subject can contradict each other."""
     account = folded(data.account)
     match data:
         case ev.AccountAdded():

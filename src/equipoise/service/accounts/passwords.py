@@ -19,7 +19,7 @@ _hashing = threading.Semaphore(2)  # Each hash takes 64 MB and a core.
 
 
 def hash_new(name: str, password: str, field: str) -> str:
-    """Refuse a weak password as the fault of `field`, or return its hash."""
+    """Return the hash of a new password. A weak one is refused, and the refusal names `field`."""
     if not SHORTEST <= len(password) <= LONGEST:
         raise Refused(f"A password must have {SHORTEST} to {LONGEST:,} characters.", code="weak_password", field=field)
     if len(set(password)) < 5 or folded(password) == folded(name):
@@ -31,7 +31,7 @@ def hash_new(name: str, password: str, field: str) -> str:
 
 
 def matches(store: AccountStore, name: str, password: str) -> bool:
-    """Whether this is the password of an enabled account. An unknown name costs the same work."""
+    """Whether this is the password of an enabled account. An unknown name takes as long, so timing does not show it."""
     with store.current() as directory:
         account = directory.find(name)
         stored_as = account.name if account and account.has_password and not account.disabled else ""

@@ -1,4 +1,4 @@
-"""What a grant must say, the events that give or take one, and who holds the roles that staff turn to."""
+"""The rules for roles: checking a grant, the events that give or revoke one, and roles that may not be combined."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -7,8 +7,8 @@ from datetime import datetime
 from msgspec import Struct
 
 from equipoise.errors import Conflict, NotFound, Refused
+from equipoise.service.accounts.directory import Account
 from equipoise.service.accounts.events import RoleGranted, RoleRevoked
-from equipoise.service.accounts.log import Account
 from equipoise.service.home import Home
 from equipoise.service.permissions import BLINDED_ROLES, ROLES, SITE_ROLES, UNBLINDED_ROLES, Grant, Role
 from equipoise.trial.text import clean_name, folded
@@ -59,7 +59,7 @@ def checked_grant(home: Home, grant: Grant, *, before_start: bool) -> Grant:
 
 
 def granting(account: Account, grants: Iterable[Grant], now: datetime, reason: str | None) -> Iterator[RoleGranted]:
-    """Events for what the account lacks, or holds with another end date."""
+    """The events that give the account whichever of these roles and sites it lacks, or holds with another end date."""
     grants = list(dict.fromkeys(grants))
     for trial in mixed_trials([*account.grants_at(now), *grants]):
         if any(grant.trial == trial for grant in grants):
@@ -77,11 +77,13 @@ def granting(account: Account, grants: Iterable[Grant], now: datetime, reason: s
 
 
 def revoking(account: Account, grant: Grant) -> RoleRevoked:
-    """What is not held is refused, so that a typing mistake cannot pass for a revocation."""
+    """The event that takes a role away. A role that is not held is refused, so that a typing mistake is noticed."""
     trial = None if grant.role == "admin" else grant.trial
     held = account.sites(grant.role, trial)
     if held is None:
-        where = f" in {trial!r:.70}" if trial else "" if grant.role == "admin" else " without a trial"
+        where = ""
+        if grant.role != "admin":
+            where = f" in {trial!r:.70}" if trial else " without a trial"
         raise NotFound(f"{account.name} does not have the role {grant.role}{where}.", code="not_held", field="role")
     spelled = {folded(site): site for site in held}
     for site in grant.sites:
@@ -105,7 +107,7 @@ def mixed_trials(grants: Iterable[Grant]) -> list[str]:
 
 
 def contacts(accounts: Iterable[Account], trial: str, now: datetime) -> list[Contact]:
-    """Disabled accounts are left out, and so are programs, which have no password."""
+    """The holders of the CONTACT_ROLES. Disabled accounts are left out, and so are programs, which have no password."""
     people = [account for account in accounts if account.has_password and not account.disabled]
     return [
         Contact(role, account.full_name or account.name, account.contact)

@@ -14,9 +14,8 @@ from sqlalchemy import Connection
 
 from equipoise.errors import CannotRandomize, Conflict, Forbidden
 from equipoise.service.accounts import events as ev
-from equipoise.service.accounts.log import Account, Directory
-from equipoise.service.accounts.tables import credential_of, store_credential
-from equipoise.service.accounts.tokens import digest_of
+from equipoise.service.accounts.directory import Account, Directory
+from equipoise.service.accounts.tables import credential_of, digest_of, store_credential
 from equipoise.service.permissions import UNBLINDED_ROLES, Caller
 from equipoise.service.store.key_file import KeyFile
 
@@ -39,7 +38,7 @@ class WrongCode(Forbidden):
 
 
 def new_secret(keys: KeyFile) -> str:
-    """Secrets are stored encrypted under the home folder's key, so a copy of the database gives no codes."""
+    """A new secret, encrypted under the home folder's key, so that a copy of the database gives no codes."""
     return _cipher(keys).encrypt(pyotp.random_base32().encode()).decode()
 
 
@@ -49,7 +48,7 @@ def enrolment(keys: KeyFile, account: str, encrypted: str) -> Enrolment:
 
 
 def new_recovery_codes() -> list[str]:
-    """Each has 80 random bits, so a plain SHA-256 protects it."""
+    """Make recovery codes. Each has 80 random bits, so it is safe to store as a plain SHA-256."""
     return ["-".join(secrets.token_hex(2) for _ in range(5)) for _ in range(RECOVERY_CODES)]
 
 
@@ -58,7 +57,8 @@ def enrol(
 ) -> Iterator[ev.SecondFactorEnrolled]:
     if (step := _step_of(_decrypted(keys, secret), code, now)) is None:
         raise WrongCode
-    event, digests = ev.SecondFactorEnrolled(account), " ".join(digest_of(_plain(each)) for each in recovery)
+    event = ev.SecondFactorEnrolled(account)
+    digests = " ".join(digest_of(_plain(each)) for each in recovery)
     row = {"account": account, "secret": secret, "last_step": step, "recovery_codes": digests}
     store_credential(connection, event, row)
     yield event
@@ -67,7 +67,7 @@ def enrol(
 def spend_code(
     connection: Connection, keys: KeyFile, account: str, code: str, now: datetime
 ) -> Iterator[ev.RecoveryCodeUsed]:
-    """Accept a code from the app, or a recovery code, which needs no key. Neither works twice."""
+    """Accept a code from the app, or a recovery code, which works even without the home's key. Neither works twice."""
     event = ev.RecoveryCodeUsed(account)
     if (row := credential_of(connection, event)) is None:
         raise WrongCode
@@ -85,7 +85,7 @@ def spend_code(
 
 
 def reset(directory: Directory, connection: Connection, caller: Caller, account: Account) -> Iterator[ev.AccountEvent]:
-    """One administrator asks for a reset and another completes it. The home folder resets at once."""
+    """The events of a reset. One administrator asks and another completes it; the home folder's user acts alone."""
     if not account.has_second_factor:
         raise Conflict(f"{account.name} has no second factor.", code="no_second_factor")
     if caller.grants is not None:
@@ -98,7 +98,8 @@ def reset(directory: Directory, connection: Connection, caller: Caller, account:
                 "folder, or by an administrator who owes neither role nor password to them.",
                 code="needs_second_administrator",
             )
-    yield (event := ev.SecondFactorReset(account.name))
+    event = ev.SecondFactorReset(account.name)
+    yield event
     store_credential(connection, event, None)
 
 
@@ -124,7 +125,7 @@ def _could_be_one_person(directory: Directory, first: str, second: str) -> bool:
 
 
 def _cipher(keys: KeyFile) -> MultiFernet:
-    """It encrypts with the present key, and decrypts with earlier ones too."""
+    """A cipher that encrypts with the home's present key, and decrypts with its earlier ones too."""
     derived = (hmac.digest(key, b"second factor", "sha256") for key in reversed(keys.keyring().keys))
     return MultiFernet([Fernet(urlsafe_b64encode(key)) for key in derived])
 

@@ -10,8 +10,7 @@ from sqlalchemy import Connection, or_, select
 
 from equipoise.errors import Unavailable
 from equipoise.ledger.store import Ledger
-from equipoise.service.accounts.tables import sessions
-from equipoise.service.accounts.tokens import digest_of
+from equipoise.service.accounts.tables import digest_of, sessions
 
 IDLE = timedelta(minutes=15)
 LIFETIME = timedelta(hours=12)
@@ -23,7 +22,11 @@ Step = Literal["started", "used", "ended"]
 
 @dataclass(frozen=True)
 class Session:
-    """`verified` says that it has given a second factor. `enrolment` is the encrypted secret that it is shown."""
+    """One console session.
+
+    `verified` says that a second factor has been given in it. `enrolment` is the encrypted secret of an enrolment
+    that is under way. It is valid only while `epoch` is the account's epoch in the directory.
+    """
 
     digest: str
     account: str
@@ -35,20 +38,20 @@ class Session:
 
 
 class Sessions:
-    """A step that the database cannot store is kept in this process, so that a doctor can still sign in."""
+    """Stores the sessions. A step that the database cannot store is kept in memory, so that doctors can sign in."""
 
     def __init__(self, ledger: Ledger, clock: Callable[[], datetime], idle: timedelta) -> None:
         self._ledger, self._clock, self._idle = ledger, clock, idle
         self._unstored: dict[str, tuple[Step, Session]] = {}
 
     def start(self, account: str, epoch: str) -> str:
-        """Returns the new session's secret."""
+        """Start a session, and return its secret."""
         secret, now = secrets.token_urlsafe(32), self._clock().timestamp()
         self._save("started", Session(digest_of(secret), account, epoch, now, now))
         return secret
 
     def use(self, secret: str) -> Session | None:
-        """Returns the session unless it has ended or timed out, and puts off its idle time-out."""
+        """Return the session unless it has ended or timed out, and restart its idle time-out."""
         step, session = self._find(secret)
         started_after, seen_after = self._limits()
         if session is None or step == "ended" or session.started_at <= started_after or session.seen_at <= seen_after:
@@ -62,7 +65,7 @@ class Sessions:
             self._save("ended", session)
 
     def update(self, session: Session, *, verified: bool, enrolment: str | None) -> None:
-        """Refused if the database cannot be written."""
+        """Store the state of the session's second factor. This is refused if the database cannot be written."""
         self.flush()
         with self._ledger.writing("sessions") as transaction:
             this = sessions.update().where(sessions.c.digest == session.digest)
@@ -86,17 +89,25 @@ class Sessions:
         return "used", replace(Session(**row._asdict()), seen_at=max(row.seen_at, kept.seen_at if kept else 0))
 
     def _save(self, step: Step, session: Session) -> bool:
-        """Waits only briefly for the write lock, since the next page may be an emergency unblinding."""
+        """Store the step, or else keep it in memory and return False.
+
+        It waits only briefly for the write lock, since the next page may be an emergency unblinding.
+        """
         try:
             with self._ledger.emergency(), self._ledger.writing("sessions") as transaction:
                 self._write(transaction.connection, step, session)
         except Unavailable:
-            if self._unstored.get(session.digest, ("used",))[0] != "ended":
+            if not self._awaits_ending(session):
                 self._unstored[session.digest] = step, session
             return False
-        if step == "ended" or self._unstored.get(session.digest, ("used",))[0] != "ended":
+        if step == "ended" or not self._awaits_ending(session):
             self._unstored.pop(session.digest, None)
         return True
+
+    def _awaits_ending(self, session: Session) -> bool:
+        """Whether the session was ended, and that is not stored yet. No later step may replace that one."""
+        step, _ = self._unstored.get(session.digest) or (None, None)
+        return step == "ended"
 
     def _write(self, connection: Connection, step: Step, session: Session) -> None:
         this = sessions.c.digest == session.digest

@@ -1,4 +1,7 @@
-"""The directory of accounts: cached in this process, and checked at every use against the log and the journal."""
+"""Reading and writing the accounts' events.
+
+The directory is cached in this process, and is checked against the log and the journal at every use.
+"""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -8,21 +11,22 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from equipoise.errors import Conflict, Unavailable
+from equipoise.errors import Unavailable
 from equipoise.ledger.chain import Head
 from equipoise.ledger.store import Ledger
 from equipoise.service.accounts import events as ev
+from equipoise.service.accounts.directory import Account, Directory
 from equipoise.service.accounts.journal import Entry, Journal, Lost, lost_changes, origin_of
-from equipoise.service.accounts.log import Account, Directory
 from equipoise.service.accounts.tables import credential_of, store_credential
 from equipoise.service.alerts import Alert, enqueue
 from equipoise.service.permissions import Action, Caller
 from equipoise.service.store import system_log
 from equipoise.service.store.catch_up import Read, records_after
 from equipoise.service.store.group_commit import GroupCommit
-from equipoise.service.store.pending_write import SYSTEM
+from equipoise.service.store.pending_write import SYSTEM, key_reused
 from equipoise.service.store.system_log import STREAM
 
+Events = Iterator[ev.AccountEvent]
 Command = Callable[[Directory, Connection, datetime], Iterable[ev.AccountEvent | ev.AccountsConfirmed]]
 """Returns the events to log, and writes credentials through the connection, in the same transaction."""
 
@@ -35,14 +39,15 @@ class AccountStore:
         self._lock = threading.Lock()
         self._directory = Directory()
         self._head: GroupCommit[None, Head] = GroupCommit(lambda calls: [ledger.head(STREAM)] * len(calls))
+        """Reads the log's head, with one query for all the threads that ask at once."""
         self._in_step: tuple[Head, int] | None = None
         """The log's head and the journal's length when the two were last found to agree."""
 
     @contextmanager
     def current(self) -> Iterator[Directory]:
-        """Costs one query while nothing has changed, so a change on any node holds here at once.
+        """The directory as it is now, so a change on any node applies here at once. It usually costs one query.
 
-        Changes that a rollback lost are put back first. They hold even while the database cannot be written.
+        Changes that a rollback lost are put back first. They apply even while the database cannot be written.
         """
         with self._compared() as (directory, lost):
             if lost is None:
@@ -55,14 +60,14 @@ class AccountStore:
             yield directory if lost is None else _with_lost(directory, lost)
 
     def write(self, caller: Caller, command: Command, signed_as: Action | None = None) -> bool:
-        """Returns False, and does not run the command, if the caller's idempotency key has been used for it."""
+        """Run the command and store its events. If the same request was sent before, do nothing and return False."""
         self.catch_up()
         with self.ledger.writing(STREAM) as transaction:
             with self._lock:
                 directory, now = self._caught_up(transaction.head, transaction.read), self.clock()
                 if caller.request and (first := directory.requests.get((caller.name, caller.request[0]))):
                     if first != caller.request[1]:
-                        raise Conflict("That idempotency key was used for another request.", code="key_reused")
+                        raise key_reused()
                     return False
                 events = list(command(directory, transaction.connection, now))
                 changes = (data for data in events if isinstance(data, ev.AccountEvent))
@@ -78,7 +83,10 @@ class AccountStore:
 
     @contextmanager
     def _compared(self) -> Iterator[tuple[Directory, list[Lost] | None]]:
-        """The stored directory, and what the journal says that it has lost. If nothing, the journal is extended."""
+        """The stored directory, and the changes that the journal shows it to have lost.
+
+        If there was no rollback, those are None, and the journal is extended with any new events.
+        """
         # An entry is written after its commit. So the journal is read first, or a new change would look lost.
         entries = self._journal.entries()
         head = self.ledger.head(STREAM) if self.ledger.in_emergency else self._head(None)
@@ -86,17 +94,18 @@ class AccountStore:
             directory, lost = self._caught_up(head, partial(self.ledger.read, STREAM)), None
             if self._in_step != (position := (directory.reader.head, len(entries))):
                 lost = lost_changes(directory, entries)
-                if lost is None and not directory.from_backup and self._note(directory, entries):
+                if lost is None and not directory.from_backup and self._extend_journal(directory, entries):
                     self._in_step = position
             yield directory, lost
 
-    def _note(self, directory: Directory, entries: dict[tuple[str, str], Entry]) -> bool:
+    def _extend_journal(self, directory: Directory, entries: dict[tuple[str, str], Entry]) -> bool:
+        """Add the events that the journal lacks. Returns False if it cannot be written."""
         origin = origin_of(directory)
-        if unnoted := {key: logged for key, logged in directory.logged.items() if (origin, key) not in entries}:
+        if absent := {key: logged for key, logged in directory.logged.items() if (origin, key) not in entries}:
             with self.ledger.connected() as connection:
                 new = [
                     Entry(origin, key, record, credential_of(connection, event.data))
-                    for key, (record, event) in unnoted.items()
+                    for key, (record, event) in absent.items()
                 ]
             try:
                 self._journal.add(new)
@@ -107,6 +116,7 @@ class AccountStore:
         return True
 
     def _put_back(self) -> None:
+        """Append the changes that a rollback lost to the log again, with their credentials, and alert the operators."""
         with self.ledger.writing(STREAM) as transaction:
             entries, now = self._journal.entries(), self.clock()
             with self._lock:
@@ -127,7 +137,7 @@ class AccountStore:
         directory = self._directory
         if directory.reader.head == head:
             return directory
-        self._directory = Directory()  # A failure below must not leave a half-followed cache.
+        self._directory = Directory()  # A failure below must not leave a cache that is only partly updated.
         if (records := records_after(directory.reader.head, read)) is None:
             directory, records = Directory(), iter(read(0))
         directory.follow(self._journal.mended(records))
@@ -141,7 +151,7 @@ def _with_lost(directory: Directory, lost: list[Lost]) -> Directory:
 
 
 def _alerts(caller: Caller, before: Account | None, data: ev.AccountEvent) -> Iterator[Alert]:
-    """Lock-outs, and each step by which one person could come to act as another."""
+    """The alerts for an event: for a lock-out, and for any change that could let one person act as another."""
     name, trials = data.account, {grant.trial for grant in before.grants} if before else set()
     by_another = caller.grants is None or caller.name != name
     match data:
@@ -150,23 +160,23 @@ def _alerts(caller: Caller, before: Account | None, data: ev.AccountEvent) -> It
             yield Alert("lock-out", "operators", f"Too many wrong {wrong} were given for {name}, at {data.purpose}.")
             return
         case ev.RoleGranted():
-            deed, trials = f"gave {name} the role {data.role}", {data.trial}
+            step, trials = f"gave {name} the role {data.role}", {data.trial}
         case ev.PasswordSet() if by_another:
-            deed = f"set the password of {name}"
+            step = f"set the password of {name}"
         case ev.TokenIssued() if by_another:
-            deed = f"issued a token for {name}"
+            step = f"issued a token for {name}"
         case ev.AccountEnabled():
-            deed = f"enabled the account {name}"
+            step = f"enabled the account {name}"
         case ev.DetailsChanged() if before and before.full_name != data.full_name:
-            deed = f"set the full name of {name}"
+            step = f"set the full name of {name}"
         case ev.SecondFactorEnrolled():
-            deed = "enrolled a second factor"
+            step = "enrolled a second factor"
         case ev.SecondFactorResetRequested():
-            deed = f"asked to reset the second factor of {name}"
+            step = f"asked to reset the second factor of {name}"
         case ev.SecondFactorReset():
-            deed = f"reset the second factor of {name}"
+            step = f"reset the second factor of {name}"
         case _:
             return
     who = "The home folder's user" if caller.grants is None else "The administrator" if by_another else "The account"
     for trial in trials:
-        yield Alert("access", "operators", f"{who} {caller.name} {deed}.", trial)
+        yield Alert("access", "operators", f"{who} {caller.name} {step}.", trial)

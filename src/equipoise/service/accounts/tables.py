@@ -1,5 +1,6 @@
 """The tables that hold credentials, which stay out of the log."""
 
+from hashlib import sha256
 from typing import Any
 
 from sqlalchemy import Boolean, ColumnElement, Connection, TableClause, column, select, table
@@ -18,25 +19,32 @@ sessions = table(
 )
 
 Credential = dict[str, Any]
+"""One row of `passwords`, `tokens` or `second_factors`."""
+
+
+def digest_of(secret: str) -> str:
+    return sha256(secret.encode(errors="surrogatepass")).hexdigest()
 
 
 def credential_of(connection: Connection, data: EventData) -> Credential | None:
     """The stored row that an event set or changed, if it is about a credential."""
-    if place := _place(data):
-        row = connection.execute(select(place[0]).where(place[1])).mappings().first()
-        return dict(row) if row else None
-    return None
+    if (found := _table_and_row(data)) is None:
+        return None
+    stored_in, is_the_row = found
+    row = connection.execute(select(stored_in).where(is_the_row)).mappings().first()
+    return dict(row) if row else None
 
 
 def store_credential(connection: Connection, data: EventData, credential: Credential | None) -> None:
     """Replace the row that an event is about. With no `credential`, delete it."""
-    if place := _place(data):
-        connection.execute(place[0].delete().where(place[1]))
+    if found := _table_and_row(data):
+        stored_in, is_the_row = found
+        connection.execute(stored_in.delete().where(is_the_row))
         if credential:
-            connection.execute(place[0].insert().values(credential))
+            connection.execute(stored_in.insert().values(credential))
 
 
-def _place(data: EventData) -> tuple[TableClause, ColumnElement[bool]] | None:
+def _table_and_row(data: EventData) -> tuple[TableClause, ColumnElement[bool]] | None:
     match data:
         case ev.PasswordSet():
             return passwords, passwords.c.account == data.account

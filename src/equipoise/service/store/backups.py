@@ -7,7 +7,7 @@ from equipoise.ledger import schema
 from equipoise.ledger.copying import copy
 from equipoise.ledger.envelope import encode, new_event
 from equipoise.ledger.store import Ledger
-from equipoise.service.accounts.history import mark_backup
+from equipoise.service.accounts.recovery import mark_backup
 from equipoise.service.home import Home
 from equipoise.trial.commands.recovery import backup_halt
 from equipoise.trial.state.projection import stream_of
