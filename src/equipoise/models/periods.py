@@ -1,53 +1,89 @@
 """Checks that imported history can be put in the periods of a model that adjusts for time.
 
-Periods follow the log. One import is logged in order of `randomized_at`, and otherwise in the order of its file.
-A file is often sorted by arm or by outcome, and the time term would then absorb the arms' effects.
+Periods follow the log. An import is logged in order of `randomized_at`, and otherwise in the order of its file.
+If that file is sorted by arm or by outcome, the time term absorbs the arms' effects.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from itertools import accumulate
+from itertools import accumulate, pairwise
+from statistics import median
+from typing import NamedTuple
 
-from equipoise.design import Design
+from equipoise.design import Design, Target, Value
 from equipoise.errors import Refused
 
 UNDATED = datetime.min.replace(tzinfo=UTC)
+FEWEST_EXPECTED_CHANGES = 12
+"""A column that would change value less often than this in a random order is too short to be called sorted."""
 
 
-def require_known_periods(design: Design, times: Sequence[datetime | None], before: Design | None = None) -> None:
-    """Refuse history whose periods would depend on how its files were sorted or split.
+class ImportedParticipant(NamedTuple):
+    randomized_at: datetime | None
+    arm: str
+    values: Mapping[str, Value | None]
 
-    `times` has each imported participant's `randomized_at`, in the order of the log. For an amendment, give the design
-    `before` it. A model whose periods it leaves unchanged is not checked, so that the trial can still be amended.
+
+def require_known_periods(design: Design, history: Sequence[ImportedParticipant], before: Design | None = None) -> None:
+    """Refuse history, given in the order of the log, whose periods would come from how its files were sorted.
+
+    For an amendment, give the design `before` it. A model whose periods stay the same is then not checked, so that a
+    trial which already holds such history can still be amended.
     """
-    earlier = _periods(before) if before else {}
-    for name, (participants, days) in _periods(design).items():
+    earlier = _period_lengths(before) if before else {}
+    dates = [each.randomized_at for each in history if each.randomized_at]
+    for name, (participants, days) in _period_lengths(design).items():
         if earlier.get(name) == (participants, days):
             continue
-        if participants and not _in_order(times, participants):
+        unordered = participants and not _is_dated_in_order(history, participants)
+        if unordered and (column := _sorted_column(design.targets[name], history)):
             raise Refused(
-                f"The model of {name} adjusts for time in periods of {participants:,} participants, and the imported "
-                "history does not show in which order they were randomized. Import it as one file with a randomized_at "
-                f"column, with the time of day if over {participants:,} share a date. Or give the model periods of "
-                "days, in which undated history belongs to the first period.",
-                code="unknown_order",
+                f"The imported history is sorted by {column}, and the model of {name} would take that for a change "
+                "over time. Import it as one file, in order of randomization or with each participant's own time in "
+                "randomized_at. If the order is not known, give the model periods of days.",
+                code="sorted_history",
             )
-        dated = [at for at in times if at]
-        if days and dated and dated[0] - min(dated) >= timedelta(days=days):
+        if days and dates and dates[0] - min(dates) >= timedelta(days=days):
             raise Refused(
-                f"The model of {name} counts its periods from the first imported participant, on {dated[0].date()}, "
-                f"and the history goes back to {min(dated).date()}. Import it as one file, or the earliest file first.",
-                code="unknown_order",
+                f"The model of {name} counts its periods from the first imported participant, on {dates[0].date()}, "
+                f"but the history goes back to {min(dates).date()}. Import it as one file, or the earliest file first.",
+                code="sorted_history",
             )
 
 
-def _periods(design: Design) -> dict[str, tuple[int | None, float | None]]:
-    """The length of a period, in participants or in days, for each target whose model adjusts for time."""
+def _period_lengths(design: Design) -> dict[str, tuple[int | None, float | None]]:
+    """(participants, days) for each target whose model adjusts for time. One of the two is None."""
     trends = {name: target.regression.time for name, target in design.targets.items() if target.regression}
     return {name: (trend.participants, trend.days) for name, trend in trends.items() if trend}
 
 
-def _in_order(times: Sequence[datetime | None], period: int) -> bool:
-    """Whether everyone was randomized after all those who are logged a whole period or more before them."""
-    known = [at or UNDATED for at in times]
-    return all(latest < at for latest, at in zip(accumulate(known, max), known[period:], strict=False))
+def _is_dated_in_order(history: Sequence[ImportedParticipant], period: int) -> bool:
+    """Whether everyone is dated after all those who are logged a whole period or more before them."""
+    times = [each.randomized_at or UNDATED for each in history]
+    return all(latest < at for latest, at in zip(accumulate(times, max), times[period:], strict=False))
+
+
+def _sorted_column(target: Target, history: Sequence[ImportedParticipant]) -> str | None:
+    """The name of the column that the history is sorted by, if it is the arm or one of the target's values."""
+    if _is_sorted([each.arm for each in history]):
+        return "arm"
+    for name, outcome in target.components.items():
+        for field, kind in outcome.fields(name).items():
+            values = [value for each in history if (value := each.values.get(field)) is not None]
+            if kind.type == "continuous" and values:
+                middle = median(map(float, values))
+                values = [float(value) > middle for value in values]
+            if _is_sorted(values):
+                return field
+    return None
+
+
+def _is_sorted(column: Sequence[Hashable]) -> bool:
+    """Whether neighbours differ less than a third as often as they would in a random order.
+
+    This also finds a column that is sorted within another, such as the arms within each site.
+    """
+    expected = len(column) - sum(count**2 / len(column) for count in Counter(column).values())
+    changes = sum(first != second for first, second in pairwise(column))
+    return expected >= FEWEST_EXPECTED_CHANGES and changes < expected / 3
