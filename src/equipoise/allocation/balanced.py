@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from equipoise.allocation.ppb import Floats, Integers, Mask
+from equipoise.arrays import Floats, Integers, Mask
 from equipoise.design import Design
 
 
@@ -26,23 +26,35 @@ def block_places(design: Design, left: Integers, available: Mask, size_tickets: 
 
 
 def minimization_shares(design: Design, alike: Integers, available: Mask) -> Floats:
-    """Pocock-Simon, from alike[B, factor, arm]: earlier participants who share each level with this one.
+    """Pocock-Simon minimization. alike[B, factor, arm] counts the earlier participants at this one's levels."""
+    return shares_favouring(design, preferred_arms(design, alike, available), available)
 
-    The preferred arm adds least to the variance of the counts, weighted by the ratio r: it has the least
-    sum over factors of (2 * count + 1) / r. Its chance is p when r is the smallest, and rises with r, as
-    1 - (1 - p) * (R - r) / (R - min r) where R = sum r, so that any ratio is kept. The other arms share
-    the rest by ratio, and so do arms that tie.
+
+def preferred_arms(design: Design, alike: Integers, available: Mask) -> Mask:
+    """The available arms that would add least to the variance of the counts, weighted by the ratio r.
+
+    These have the least sum over factors of (2 * count + 1) / r.
     """
-    assert design.allocation.p is not None
-    ratio = fixed_shares(design, available)
     # Python's integers, because the common multiple of twenty ratios can outgrow 64 bits.
     common = math.lcm(*design.ratio)
     inverse = np.array([common // r for r in design.ratio], np.int64 if common < 2**30 else object)
-    imbalance = (2 * alike + 1).sum(1) * inverse
+    imbalance = (2 * alike.sum(1) + alike.shape[1]) * inverse
     least = np.where(available, imbalance, imbalance.max(-1, keepdims=True)).min(-1, keepdims=True)
-    preferred = ratio * (imbalance == least)
+    preferred: Mask = available & (imbalance == least)
+    return preferred
+
+
+def shares_favouring(design: Design, preferred: Mask, available: Mask) -> Floats:
+    """The shares of a biased coin that keeps to the design's ratio r.
+
+    A preferred arm's chance is 1 - (1 - p) * (R - r) / (R - min r), where R = sum r. That is p for the arm with the
+    smallest ratio. The other arms share the rest by ratio, and so do preferred arms that tie.
+    """
+    assert design.allocation.p is not None
+    ratio = fixed_shares(design, available)
+    favoured = ratio * preferred
     total = ratio.sum(-1, keepdims=True)
     smallest = np.where(available, ratio, total).min(-1, keepdims=True)
     by_ratio = np.minimum((1 - design.allocation.p) * total / np.maximum(total - smallest, 1), 1)
-    shares: Floats = by_ratio * ratio / total + (1 - by_ratio) * preferred / preferred.sum(-1, keepdims=True)
+    shares: Floats = by_ratio * ratio / total + (1 - by_ratio) * favoured / favoured.sum(-1, keepdims=True)
     return shares
