@@ -13,6 +13,7 @@ from equipoise.files import write_whole
 from equipoise.service.operations import unblinding
 from equipoise.service.permissions import Caller, Grant
 from equipoise.service.store import late_records, trial_log
+from equipoise.service.store.assignment_search import assignment_of
 from equipoise.service.upkeep import run_upkeep
 from tests.service.test_faults import no_room_past
 from tests.trials import assert_sound, behind_the_guards, csv, design, facts, refusal, run
@@ -305,3 +306,13 @@ def test_a_site_gets_its_own_arms_only_once_the_trial_is_closed(home):
     with pytest.raises(Forbidden):
         trial.site_arms("york")
     assert len(list(home.ledger.read("access/thompson"))) == 1
+
+
+def test_an_assignment_is_found_in_the_events_by_its_exact_id_alone(home):
+    trial = home.start_trial(design())
+    trial.randomize("P1", "main")
+    receipt = trial.randomize("P12", "main").receipt
+    stream = home.log(trial.id).stream
+    assert assignment_of(home.ledger, stream, "P12").record[2] == receipt
+    for other in ("p12", "P_2", "P", "P\udc80", "1" * 100_000):
+        assert assignment_of(home.ledger, stream, other) is None

@@ -46,7 +46,7 @@ class Trial:
         self.id, self.caller = context.id, context.caller
 
     def expecting(self, revision: TrialRevision) -> "Trial":
-        """The same trial, whose steering steps are refused under the write lock unless it still stands so."""
+        """The same trial, but its writes are refused if its phase, halts or verdicts have changed since `revision`."""
         return Trial(replace(self._context, expected=revision))
 
     may = _method(TrialContext.may)
