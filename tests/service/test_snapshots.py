@@ -72,6 +72,38 @@ def test_a_snapshot_does_not_hide_a_later_change_to_the_events_before_it(home, t
     assert trial.replay("P6") == before
 
 
+@pytest.mark.parametrize(
+    "statements",
+    [
+        ["UPDATE events SET body = body || char(0) || 'x' WHERE seq = 4"],
+        ["UPDATE events SET hash = upper(hash) WHERE seq = 9"],
+        ["DELETE FROM events WHERE seq = 7"],
+        ["INSERT INTO events SELECT stream, -3, body, hash FROM events WHERE seq = 2"],
+        [  # The joined text of the page stays the same.
+            "UPDATE events SET body = body || (SELECT char(30) || seq || char(30) || hash || char(30) || body"
+            " FROM events AS next WHERE next.stream = events.stream AND next.seq = 4) WHERE seq = 3",
+            "DELETE FROM events WHERE seq = 4",
+        ],
+    ],
+    ids=["hidden text", "hash", "gap", "row below the first", "two rows as one"],
+)
+def test_no_snapshot_is_used_over_changed_events(home, trial, statements):
+    log = home.log(trial.id)
+    assert log.past.at(12).faults == [] and log.past.nearest(12).head.seq == 10
+    for statement in statements:
+        behind_the_guards(home.path / "ledger.db", f"{statement} AND stream = 'trial/thompson'")
+    assert log.past.at(12).faults == log.rebuilt(12).faults != []
+
+
+def test_snapshots_are_made_and_used_on_postgresql(tmp_path, postgres_url, clock):
+    with equipoise.open_home(tmp_path / "home", database=postgres_url, clock=clock) as home:
+        run(home.start_trial(design()), 6, lambda number, arm: {"response": 1})
+        log = home.log("thompson")
+        log.past.update()
+        assert log.past.nearest(17).head.seq == 15
+        assert encoded_parts(log.past.at(17), clock()) == encoded_parts(log.rebuilt(17), clock())
+
+
 class Trap:
     def __reduce__(self):
         return pytest.fail, ("A file that the home did not write was unpickled.",)

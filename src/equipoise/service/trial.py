@@ -117,6 +117,7 @@ class Trial:
     design = _method(results.design)
     status = _method(results.status)
     rule_history = _method(results.rule_history)
+    status_with_history = _method(results.status_with_history)
     replay = _method(results.replay)
     replay_corrected = _method(results.replay_corrected)
 

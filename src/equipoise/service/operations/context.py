@@ -21,7 +21,11 @@ from equipoise.trial.state.trial_state import TrialState
 
 
 class TrialRevision(NamedTuple):
-    """What the consequences of a steering step depend on. The data matter only to closing, which takes a look."""
+    """How a trial stood when someone previewed a step, so that the step can be refused if the trial has changed.
+
+    `steering` covers the phase, halts, amendments and verdicts. `data` covers the participants and outcomes. Both
+    are only ever compared, and hold nothing unblinded for a blinded caller.
+    """
 
     steering: object
     data: object
@@ -59,7 +63,8 @@ class TrialContext:
         def unless_changed(state: TrialState, now: datetime) -> Iterable[Step]:
             if self.expected:
                 found = TrialRevision.of(state, self.may(Action.READ_UNBLINDED))
-                if found.steering != self.expected.steering or (action is Action.CLOSE and found != self.expected):
+                new_data = action is Action.CLOSE and found.data != self.expected.data  # only closing takes a look
+                if new_data or found.steering != self.expected.steering:
                     raise Conflict("The trial has just changed, so nothing was saved.", code="stale")
             return command(state, now)
 

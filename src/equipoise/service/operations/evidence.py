@@ -10,7 +10,6 @@ from equipoise.audit.bundle_format import write_bundle
 from equipoise.audit.export import Exported, write_csv
 from equipoise.audit.log import Log, stored_log
 from equipoise.audit.seals import Anchors
-from equipoise.audit.stan import stan_export
 from equipoise.audit.verify import Audit
 from equipoise.errors import Refused
 from equipoise.files import output_file
@@ -74,6 +73,8 @@ def export_stan(
 
     `target` names the outcome, and is by default the allocation's. A look's seq gives the data that the look used.
     """
+    from equipoise.audit.stan import stan_export
+
     trial.require(Action.EXPORT)
     files, exported = stan_export(open_log(trial, "Stan export", as_of), None if as_of else trial.log.clock(), target)
     try:

@@ -19,8 +19,6 @@ from equipoise.trial.names import search_key
 from equipoise.trial.state.roster import Participant
 from equipoise.trial.state.trial_state import TrialState
 
-SEE = Action.SEE_PARTICIPANTS
-
 
 def overview(trial: TrialContext) -> Overview:
     """The trial's phase, the caller's sites, and what a form needs to know of the design."""
@@ -60,16 +58,16 @@ def already_sent(trial: TrialContext) -> bool:
 
 
 def participant(trial: TrialContext, participant: str) -> ParticipantRecord:
-    trial.require(SEE)
+    trial.require(Action.SEE_PARTICIPANTS)
     with trial.log.current() as state:
-        return _records(trial, state, [trial.participant(state, SEE, participant)])[0]
+        return _records(trial, state, [trial.participant(state, Action.SEE_PARTICIPANTS, participant)])[0]
 
 
 def find_participants(trial: TrialContext, text: str) -> list[ParticipantRecord]:
     """Everyone whose id, randomization number or kit code this is. That is usually one person, and never none."""
-    trial.require(SEE)
+    trial.require(Action.SEE_PARTICIPANTS)
     with trial.log.current() as state:
-        return _records(trial, state, trial.matches(state, SEE, text).values())
+        return _records(trial, state, trial.matches(state, Action.SEE_PARTICIPANTS, text).values())
 
 
 def participants(
@@ -84,15 +82,12 @@ def participants(
 
     With `outstanding`, it lists those who have such outcomes, the earliest first. Due includes overdue.
     """
-    own, key = trial.at_own_sites(SEE), search_key(search)
+    own, key = trial.at_own_sites(Action.SEE_PARTICIPANTS), search_key(search)
     with trial.log.current() as state:
-        sites = {trial.site(state, SEE, site)} if site else set(filter(own, state.sites.values()))
-        found = [p for p in state.roster if p.site in sites]
+        sites = {trial.site(state, Action.SEE_PARTICIPANTS, site)} if site else set(filter(own, state.sites.values()))
+        found = [participant for participant in state.roster if participant.site in sites]
         if key:
-            holders = {holder for code, holder in state.stock.holders.values() if key in search_key(code)}
-            found = [
-                p for p in found if key in search_key(p.id) or p.id in holders or key in search_key(p.number or "")
-            ]
+            found = _matching(state, found, key)
         if outstanding:
             clock = blinded.OutcomeClock(state.design, trial.log.clock())
             states: set[OutcomeState] = {outstanding, "overdue"}
@@ -104,9 +99,9 @@ def participants(
 
 def participant_history(trial: TrialContext, participant: str) -> list[HistoryEntry]:
     """Each change to a participant's record since their assignment, the oldest first."""
-    trial.require(SEE)
+    trial.require(Action.SEE_PARTICIPANTS)
     with trial.log.current() as state:
-        found = trial.participant(state, SEE, participant)
+        found = trial.participant(state, Action.SEE_PARTICIPANTS, participant)
         times = {seq: state.timeline.at(seq) for seq in found.history}
     entries = []
     for seq, at in times.items():
@@ -119,10 +114,24 @@ def participant_history(trial: TrialContext, participant: str) -> list[HistoryEn
             may_know = trial.may(Action.UNBLIND, found.site) or trial.may(Action.READ_UNBLINDED)
             data = data if may_know else replace(data, reason="")
         elif isinstance(data, ev.ParticipantFlagged) and data.same_as:  # who may be at another site
-            data = data if trial.may(SEE, state.roster[data.same_as].site) else replace(data, same_as=None)
+            data = (
+                data
+                if trial.may(Action.SEE_PARTICIPANTS, state.roster[data.same_as].site)
+                else replace(data, same_as=None)
+            )
         if isinstance(data, ev.RecordEvent | ev.KitReplaced):
             entries.append(HistoryEntry(at, event.actor.name, event.actor.signature, data))
     return entries
+
+
+def _matching(state: TrialState, among: list[Participant], key: str) -> list[Participant]:
+    """Those whose id, randomization number or kit code contains the search key."""
+    by_kit = {holder for code, holder in state.stock.holders.values() if key in search_key(code)}
+    return [
+        each
+        for each in among
+        if key in search_key(each.id) or each.id in by_kit or key in search_key(each.number or "")
+    ]
 
 
 def _records(trial: TrialContext, state: TrialState, found: Iterable[Participant]) -> list[ParticipantRecord]:

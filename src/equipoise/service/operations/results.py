@@ -1,6 +1,7 @@
 """A trial's unblinded results: its design, its status, and the replay of a decision. Each read is logged."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 
 from msgspec import structs
@@ -16,6 +17,7 @@ from equipoise.service.permissions import Action
 from equipoise.service.store.trial_log import state_of
 from equipoise.trial import events as ev
 from equipoise.trial.commands.clock import SKEW
+from equipoise.trial.state.projection import Projection
 from equipoise.trial.state.trial_state import TrialState
 from equipoise.trial.views import rules
 from equipoise.trial.views.rules import RuleHistory
@@ -34,11 +36,8 @@ def design(trial: TrialContext, as_of: int | None = None) -> Design:
 def rule_history(trial: TrialContext, as_of: int | None = None) -> list[RuleHistory]:
     """Each stopping rule's probability against its bound, at every look up to now or to the event `as_of`."""
     trial.require(Action.READ_UNBLINDED)
-    if as_of is None:
-        with trial.log.current() as state:
-            found = rules.rule_history(state)
-    else:
-        found = rules.rule_history(state_of(trial.log.past.at(trial.existing_seq(as_of))))
+    with _projection(trial, as_of) as (projection, _):
+        found = rules.rule_history(state_of(projection))
     trial.log_read("history of the stopping rules")
     return found
 
@@ -51,24 +50,21 @@ def status(
     `curves` adds the target's posterior densities, for a plot.
     """
     trial.require(Action.READ_UNBLINDED)
-    with ExitStack() as lock:
-        if as_of is None:
-            projection, now = lock.enter_context(trial.log.projection()), trial.log.clock()
-            if what_if or state_of(projection).looks.cache.slow:  # a model may have to be fitted
-                projection = projection.copy()
-                lock.close()
-        else:
-            projection = trial.log.past.at(trial.existing_seq(as_of))
-            now = state_of(projection).last_event_at
-        found = status_of(state_of(projection), now, what_if, curves=curves)
-        if damaged := projection.unacknowledged:  # shown even before a write has halted the trial
-            found = structs.replace(
-                found, halted=f"The log is damaged at event {damaged[0].seq}. Run `equipoise audit`."
-            )
-        elif as_of is None and not found.halted:
-            found = structs.replace(found, halted=_misdated(state_of(projection), now))
+    with _projection(trial, as_of, may_fit=what_if is not None) as (projection, now):
+        found = _status(projection, now, what_if, curves=curves, is_past=as_of is not None)
     trial.log_read("what-if status" if what_if else "status")
     return found
+
+
+def status_with_history(trial: TrialContext, as_of: int | None = None) -> tuple[Status, list[RuleHistory]]:
+    """What `status` with its curves and `rule_history` give, from one reading of the log."""
+    trial.require(Action.READ_UNBLINDED)
+    with _projection(trial, as_of) as (projection, now):
+        found = _status(projection, now, None, curves=True, is_past=as_of is not None)
+        history = rules.rule_history(state_of(projection))
+    trial.log_read("status")
+    trial.log_read("history of the stopping rules")
+    return found, history
 
 
 def replay(trial: TrialContext, participant: str) -> Replay:
@@ -87,6 +83,36 @@ def replay_corrected(trial: TrialContext, participant: str) -> CorrectedReplay:
     """As `replay`, with what the decision would have been had later corrections been known."""
     found = replay(trial, participant)
     return corrected.replay_corrected(open_log(trial, "corrected replay"), found)
+
+
+@contextmanager
+def _projection(
+    trial: TrialContext, as_of: int | None, *, may_fit: bool = False
+) -> Iterator[tuple[Projection, datetime]]:
+    """The trial and the time, now or just after the event `as_of`.
+
+    The present is read under the trial's lock, unless a slow model may have to be fitted. Then it is a copy.
+    """
+    if as_of is not None:
+        past = trial.log.past.at(trial.existing_seq(as_of))
+        yield past, state_of(past).last_event_at
+        return
+    with trial.log.projection() as present:
+        now = trial.log.clock()
+        if not (may_fit or state_of(present).looks.cache.slow):
+            yield present, now
+            return
+        copy = present.copy()
+    yield copy, now
+
+
+def _status(projection: Projection, now: datetime, what_if: Design | None, *, curves: bool, is_past: bool) -> Status:
+    """Damage and misdated events are shown as a halt, even before a write has halted the trial."""
+    state = state_of(projection)
+    found = status_of(state, now, what_if, curves=curves)
+    if damaged := projection.unacknowledged:
+        return structs.replace(found, halted=f"The log is damaged at event {damaged[0].seq}. Run `equipoise audit`.")
+    return found if is_past or found.halted else structs.replace(found, halted=_misdated(state, now))
 
 
 def _misdated(state: TrialState, now: datetime) -> str | None:

@@ -11,8 +11,10 @@ Read = Callable[[int], Iterable[Record]]
 def records_after(cached: Head, read: Read) -> Iterator[Record] | None:
     """The records that follow `cached`, or None if the stream no longer holds that event, as after a restore."""
     records = iter(read(max(cached.seq - 1, 0)))
-    if cached.seq and next(records, (0, "", ""))[::2] != cached:
-        return None
+    if cached.seq:
+        seq, _, digest = next(records, (0, "", ""))
+        if Head(seq, digest) != cached:
+            return None
     return records
 
 

@@ -13,7 +13,7 @@ from functools import cache
 from hashlib import sha256
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import equipoise
 from equipoise.errors import Refused
@@ -26,8 +26,15 @@ from equipoise.trial.state.projection import Projection
 MAC_BYTES = 32
 
 
+class StoredState(NamedTuple):
+    """One snapshot, with the fingerprint of the stored events that it was made from."""
+
+    projection: Projection
+    fingerprint: bytes
+
+
 class SnapshotFiles:
-    """Any of them may be deleted at any time. Without the home's key, or room on its disk, there are none."""
+    """The files may be deleted at any time. None is written if the home lacks its key or its disk is full."""
 
     def __init__(self, folder: Path, keys: KeyFile, ledger: Ledger) -> None:
         self._folder, self._keys, self._ledger = folder, keys, ledger
@@ -39,7 +46,8 @@ class SnapshotFiles:
                 return sorted(int(path.stem) for path in self._folder.glob(f"*.{self._suffix()}"))
         return []
 
-    def save(self, projection: Projection) -> bool:
+    def save(self, projection: Projection, fingerprint: bytes) -> bool:
+        """Returns whether the file could be written."""
         content = BytesIO()
         with gzip.open(content, "wb", compresslevel=1) as file:
             pickler = pickle.Pickler(file, pickle.HIGHEST_PROTOCOL)
@@ -47,7 +55,7 @@ class SnapshotFiles:
                 Ledger: lambda _: (Ledger, ()),
                 LookCache: lambda cache: (LookCache, (cache.design, self._ledger.upload)),  # stored empty
             }
-            pickler.dump(projection)
+            pickler.dump(StoredState(projection, fingerprint))
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             write_whole(self._path(projection.head.seq), self._mac(content.getvalue()) + content.getvalue())
@@ -55,7 +63,7 @@ class SnapshotFiles:
             return False
         return True
 
-    def load(self, seq: int) -> Projection | None:
+    def load(self, seq: int) -> StoredState | None:
         try:
             stored = self._path(seq).read_bytes()
             if not hmac.compare_digest(stored[:MAC_BYTES], self._mac(content := stored[MAC_BYTES:])):
@@ -65,8 +73,8 @@ class SnapshotFiles:
         with gzip.open(BytesIO(content)) as file:
             unpickler = _Unpickler(file)
             unpickler.ledger = self._ledger
-            projection: Projection = unpickler.load()
-        return projection
+            snapshot: StoredState = unpickler.load()
+        return snapshot
 
     def keep_only(self, seqs: list[int]) -> None:
         """Delete the rest, including those of another key or release."""

@@ -2,20 +2,20 @@
 
 import threading
 
-from equipoise.ledger.chain import Head, link_fault, origin
 from equipoise.ledger.store import Ledger
-from equipoise.service.store.snapshot_files import SnapshotFiles
+from equipoise.service.store.snapshot_files import SnapshotFiles, StoredState
+from equipoise.service.store.snapshot_fingerprint import fingerprint
 from equipoise.trial.state.projection import Projection, stream_of
 
 SHORTEST_INTERVAL = 2048
 MOST_SNAPSHOTS = 16
-LONGEST_KEPT_IN_MEMORY = 65_536
+MOST_EVENTS_KEPT_IN_MEMORY = 262_144
 
 
 class SnapshotCache:
     """Keeps snapshots at even intervals, which double as the log grows.
 
-    A snapshot is used only if the stored events still hash to it, so every answer is that of a full rebuild.
+    A snapshot is used only if the stored events up to it are unchanged, so every answer is that of a full rebuild.
     The audit never uses one.
     """
 
@@ -24,29 +24,21 @@ class SnapshotCache:
         self._failed_at: int | None = None
         """A snapshot that could not be made, because the log is damaged before it or the disk is full."""
         self._lock = threading.Lock()
-        self._last_used: Projection | None = None
+        self._last_used: StoredState | None = None
         """A copy of it is made in a fraction of the time that its file takes to load."""
 
     def at(self, seq: int) -> Projection:
         """The trial just after this event. Returns a copy, which the caller may advance."""
-        last = self._last_used
-        if last and last.head.seq == self._latest_seq(seq) and self._log_leads_to(last.head):
-            projection = last.copy()
-        else:
-            projection = self.nearest(seq)
-            if 0 < projection.head.seq <= LONGEST_KEPT_IN_MEMORY:
-                self._last_used = projection.copy()
+        snapshot = self._latest(seq, self._last_used)
+        projection = snapshot.projection
+        if 0 < projection.head.seq <= MOST_EVENTS_KEPT_IN_MEMORY:
+            self._last_used, projection = snapshot, projection.copy()
         projection.follow(self._ledger.read(self._stream, projection.head.seq, seq))
         return projection
 
     def nearest(self, seq: int) -> Projection:
         """The latest snapshot at or before this event, or else a projection of no events."""
-        if latest := self._latest_seq(seq):
-            snapshot = self._files.load(latest)
-            if snapshot and self._log_leads_to(snapshot.head):
-                return snapshot
-            self.clear()
-        return Projection(self._trial, self._ledger.upload)
+        return self._latest(seq).projection
 
     def update(self) -> None:
         """Make the snapshots that the log's present length calls for, and delete the others."""
@@ -58,10 +50,12 @@ class SnapshotCache:
             missing = sorted(set(wanted) - set(self._files.seqs()))
             if not missing or missing[0] == self._failed_at:
                 return
-            projection = self.nearest(missing[0])
+            projection, digest = self._latest(missing[0])
             for seq in (seq for seq in wanted if seq > projection.head.seq):
+                # The fingerprint comes first, so that damage done meanwhile cannot become part of it unnoticed.
+                digest = fingerprint(self._ledger, self._stream, seq, SHORTEST_INTERVAL, (projection.head.seq, digest))
                 projection.follow(self._ledger.read(self._stream, projection.head.seq, seq))
-                if projection.faults or projection.head.seq != seq or not self._files.save(projection):
+                if projection.faults or projection.head.seq != seq or not self._files.save(projection, digest):
                     self._failed_at = seq
                     break
             self._files.keep_only(wanted)
@@ -70,13 +64,11 @@ class SnapshotCache:
         self._last_used = None
         self._files.keep_only([])
 
-    def _latest_seq(self, seq: int) -> int:
-        return max((at for at in self._files.seqs() if at <= seq), default=0)
-
-    def _log_leads_to(self, head: Head) -> bool:
-        last: tuple[int, str] = origin(self._stream)
-        for record in self._ledger.read(self._stream, upto=head.seq):
-            if link_fault(last, record):
-                return False
-            last = record[0], record[2]
-        return last == head
+    def _latest(self, seq: int, at_hand: StoredState | None = None) -> StoredState:
+        """The latest snapshot at or before this event. If the events under it have changed, all are deleted."""
+        if latest := max((at for at in self._files.seqs() if at <= seq), default=0):
+            snapshot = at_hand if at_hand and at_hand.projection.head.seq == latest else self._files.load(latest)
+            if snapshot and snapshot.fingerprint == fingerprint(self._ledger, self._stream, latest, SHORTEST_INTERVAL):
+                return snapshot
+            self.clear()
+        return StoredState(Projection(self._trial, self._ledger.upload), b"")

@@ -92,12 +92,12 @@ def _analysis(request: PageRequest) -> Analysis:
 
 def _results(request: PageRequest) -> dict[str, Any]:
     as_of = request.number("as_of")
-    status = request.trial.status(as_of, curves=True)
+    status, histories = request.trial.status_with_history(as_of)
     plots = regression_plots(status.model) if status.model else []
     return {
         "status": status,
         "as_of": as_of,
-        "histories": request.trial.rule_history(as_of),
+        "histories": histories,
         "plots": [(caption, _data_url(plot)) for caption, plot in plots],
     }
 

@@ -1,0 +1,36 @@
+"""A quick way to tell that the stored events under a snapshot are still those that it was made from.
+
+The database joins each page of events into one text. Hashing that is much faster than following the hash chain.
+"""
+
+from hashlib import sha256
+
+from sqlalchemy import Text, bindparam, cast, func, select
+
+from equipoise.ledger.statements import events
+from equipoise.ledger.store import Ledger
+
+_LOWEST_SEQ = -(2**63)
+_SEPARATOR = "\x1e"
+"""JSON never holds this character unescaped, so the number of rows and their joined text fix every row."""
+
+_row = cast(events.c.seq, Text) + _SEPARATOR + cast(events.c.hash, Text) + _SEPARATOR + cast(events.c.body, Text)
+_in_page = events.c.stream == bindparam("stream"), events.c.seq.between(bindparam("first"), bindparam("last"))
+_rows = select(func.coalesce(_row, "").label("text")).where(*_in_page).order_by(events.c.seq).subquery()
+_PAGE = select(func.count(), func.aggregate_strings(_rows.c.text, _SEPARATOR))
+
+
+def fingerprint(ledger: Ledger, stream: str, upto: int, page: int, earlier: tuple[int, bytes] = (0, b"")) -> bytes:
+    """A digest of every stored row up to this seq, which is a multiple of `page`.
+
+    `earlier` is a lower multiple and its fingerprint, to go on from. The first page takes in any row below seq 1.
+    """
+    start, digest = earlier
+    for after in range(start, upto, page):
+        bounds = {"stream": stream, "first": after + 1 if after else _LOWEST_SEQ, "last": after + page}
+        with ledger.connected() as connection:
+            count, text = connection.execute(_PAGE, bounds).one()
+        hasher = sha256(digest + f"{count} ".encode())
+        hasher.update((text or "").encode())
+        digest = hasher.digest()
+    return digest
