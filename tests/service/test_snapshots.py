@@ -96,7 +96,7 @@ def test_no_snapshot_is_used_over_changed_events(home, trial, statements):
 
 
 def test_snapshots_are_made_and_used_on_postgresql(tmp_path, postgres_url, clock):
-    with equipoise.open_home(tmp_path / "home", database=postgres_url, clock=clock) as home:
+    with equipoise.open_home(tmp_path / "home", database_url=postgres_url, clock=clock) as home:
         run(home.start_trial(design()), 6, lambda number, arm: {"response": 1})
         log = home.log("thompson")
         log.past.update()
