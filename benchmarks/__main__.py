@@ -12,6 +12,7 @@ NAMES = [
     "http_randomize",
     "cli_start",
     "features",
+    "past_looks",
     "console_pages",
     "nightly_load",
     "redcap",

@@ -14,6 +14,7 @@ from equipoise.design import Design
 from equipoise.service.operations.context import TrialContext
 from equipoise.service.operations.evidence import open_log
 from equipoise.service.permissions import Action
+from equipoise.service.store.assignment_search import assignment_of
 from equipoise.service.store.trial_log import state_of
 from equipoise.trial import events as ev
 from equipoise.trial.commands.clock import SKEW
@@ -70,19 +71,28 @@ def status_with_history(trial: TrialContext, as_of: int | None = None) -> tuple[
 def replay(trial: TrialContext, participant: str) -> Replay:
     """Explain and verify one decision, from the stored events up to it and nothing else."""
     trial.require(Action.READ_UNBLINDED)
-    with trial.log.current() as state:
-        found = state.roster.known(participant)
-    fact = ev.decode(trial.log.record(found.seq)[1]).data
+    logged_id, seq = _find_assignment(trial, participant)
+    fact = ev.decode(trial.log.record(seq)[1]).data
     look = fact.draw.look if isinstance(fact, ev.ParticipantRandomized) and fact.draw else None
-    trial.log_read("replay", found.id)
-    before = trial.log.past.at(min(max(look or found.seq, 1), found.seq) - 1)
-    return replay_decision(before, trial.log.ledger.read(trial.log.stream, before.head.seq, found.seq), found.seq, look)
+    trial.log_read("replay", logged_id)
+    first_checked = min(max(look or seq, 1), seq)  # a forged draw can cite any look
+    before = trial.log.past.at(first_checked - 1)
+    return replay_decision(before, trial.log.ledger.read(trial.log.stream, before.head.seq, seq), seq, look)
 
 
 def replay_corrected(trial: TrialContext, participant: str) -> CorrectedReplay:
     """As `replay`, with what the decision would have been had later corrections been known."""
     found = replay(trial, participant)
     return corrected.replay_corrected(open_log(trial, "corrected replay"), found)
+
+
+def _find_assignment(trial: TrialContext, participant: str) -> tuple[str, int]:
+    """The participant's id as logged, and the seq of their assignment. A search is quicker than loading the trial."""
+    if not trial.log.is_loaded and (stored := assignment_of(trial.log.ledger, trial.log.stream, participant)):
+        return stored.data.participant, stored.record[0]
+    with trial.log.current() as state:
+        found = state.roster.known(participant)
+    return found.id, found.seq
 
 
 @contextmanager

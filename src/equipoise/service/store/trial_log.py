@@ -67,6 +67,11 @@ class TrialLog:
         self._group_commit = GroupCommit(self._commit)
         self._cache: Projection | None = None
 
+    @property
+    def is_loaded(self) -> bool:
+        """Whether this process has the trial's state in memory."""
+        return self._cache is not None
+
     @contextmanager
     def projection(self) -> Iterator[Projection]:
         """The cache, caught up with the log. Nothing in this process changes it while the block lasts."""
