@@ -89,7 +89,8 @@ def test_a_snapshot_does_not_hide_a_later_change_to_the_events_before_it(home, t
 )
 def test_no_snapshot_is_used_over_changed_events(home, trial, statements):
     log = home.log(trial.id)
-    assert log.past.at(12).faults == [] and log.past.nearest(12).head.seq == 10
+    assert log.past.at(12).faults == log.past.at(12).faults == []  # the second is kept in memory
+    assert log.past.nearest(12).head.seq == 10
     for statement in statements:
         behind_the_guards(home.path / "ledger.db", f"{statement} AND stream = 'trial/thompson'")
     assert log.past.at(12).faults == log.rebuilt(12).faults != []
@@ -102,6 +103,14 @@ def test_snapshots_are_made_and_used_on_postgresql(tmp_path, postgres_url, clock
         log.past.update()
         assert log.past.nearest(17).head.seq == 15
         assert encoded_parts(log.past.at(17), clock()) == encoded_parts(log.rebuilt(17), clock())
+
+
+@pytest.mark.parametrize(("typed", "loads_the_trial"), [("P5", False), ("p 5", True)])
+def test_a_new_process_replays_a_decision_as_an_old_one_does(home, trial, typed, loads_the_trial):
+    with equipoise.open_home(home.path, clock=home.clock) as later:
+        found = later.trial(trial.id).replay(typed)
+        assert later.log(trial.id).is_loaded == loads_the_trial
+    assert found == trial.replay("P5") and found.verified
 
 
 class Trap:

@@ -26,13 +26,16 @@ class SnapshotCache:
         self._lock = threading.Lock()
         self._last_used: StoredState | None = None
         """A copy of it is made in a fraction of the time that its file takes to load."""
+        self._asked_before = False
+        """A process that asks only once, as a command does, is spared that copy."""
 
     def at(self, seq: int) -> Projection:
         """The trial just after this event. Returns a copy, which the caller may advance."""
         snapshot = self._latest(seq, self._last_used)
         projection = snapshot.projection
-        if 0 < projection.head.seq <= MOST_EVENTS_KEPT_IN_MEMORY:
+        if self._asked_before and 0 < projection.head.seq <= MOST_EVENTS_KEPT_IN_MEMORY:
             self._last_used, projection = snapshot, projection.copy()
+        self._asked_before = True
         projection.follow(self._ledger.read(self._stream, projection.head.seq, seq))
         return projection
 
