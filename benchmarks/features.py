@@ -1,8 +1,9 @@
-"""Each feature through Python, the command line and HTTP, on a small and a large trial of examples/utility.toml.
+"""Each feature through Python, the command line and HTTP, on trials of a usual size and of ten times that.
 
     python -m benchmarks.features [PARTICIPANTS...]
 
-Python and HTTP are warm, and the better of two calls. The command line starts cold, as it always does.
+Python and HTTP are warm, and a quick call is timed twice for the better time. The command line starts cold, as it
+always does. A signed request over HTTP includes the check of its password. The trials are in features_trials.py.
 """
 
 import subprocess
@@ -10,81 +11,87 @@ import sys
 import tempfile
 import time
 from datetime import UTC, datetime, timedelta
-from functools import partial
+from functools import cache, partial
+from itertools import count
 from pathlib import Path
 
 import equipoise
-from benchmarks.trials import enrol, large_design
+from benchmarks.features_trials import SCENARIOS
 from equipoise.service.accounts import Accounts
-from equipoise.service.permissions import Grant
-from tests.daemon.serving import Daemon, eventually
-from tests.trials import Clock, csv
+from tests.daemon.serving import Daemon, add_account, eventually
+from tests.trials import Clock
+
+SIZES = (1_000, 10_000)
+QUICK_SECONDS = 0.3
 
 
-def seconds(action, times):
-    taken = []
-    for _ in range(times):
-        started = time.perf_counter()
-        action()
-        taken.append(time.perf_counter() - started)
-    return min(taken)
+def seconds(action):
+    started = time.perf_counter()
+    action()
+    return time.perf_counter() - started
 
 
-def features(trial, size, folder):
-    """Each name, with the call in Python, the command's arguments, and the request."""
-    last, out, file = f"P-{size:07d}", folder / "out", folder / "outcomes.csv"
-    file.write_bytes(csv(("participant", "response"), *((f"P-{n:07d}", n % 2) for n in range(1, size + 1))))
-    preview = {"params": {"dry_run": True, "reason": "A check"}, "content": file.read_bytes()}
-    return {
-        "status": (trial.status, ["status", trial.id], ("GET", "status", {})),
-        "replay": (lambda: trial.replay(last), ["replay", trial.id, last], ("GET", f"decisions/{last}", {})),
-        "replay --corrected": (
-            lambda: trial.replay_corrected(last),
-            ["replay", trial.id, last, "--corrected"],
-            ("GET", f"corrected-decisions/{last}", {}),
-        ),
-        "import outcomes --dry-run": (
-            lambda: trial.import_outcomes(file, reason="A check", dry_run=True),
-            ["import", "outcomes", trial.id, file, "--dry-run", "--reason", "A check"],
-            ("POST", "imports/outcomes", preview),
-        ),
-        "audit": (trial.audit, ["audit", trial.id], ("GET", "audit", {})),
-        "audit --report": (trial.audit_report, ["audit", trial.id, "--report", out], ("GET", "audit/report", {})),
-        "export --csv": (lambda: trial.export_csv(out), ["export", trial.id, "--csv", out], ("GET", "exports/csv", {})),
-        "export --bundle": (
-            lambda: trial.export_bundle(out),
-            ["export", trial.id, "--bundle", out],
-            ("GET", "exports/bundle", {}),
-        ),
-        "analyze": (trial.analyze, ["analyze", trial.id], ("GET", "analysis", {})),
-    }
+def build(size, folder):
+    """Build every scenario's trial in one home. Each recruits over a year that ended some weeks ago."""
+    for build_trial, _ in SCENARIOS:
+        clock = Clock(datetime.now(UTC) - timedelta(days=400))
+        with equipoise.open_home(folder / "home", clock=clock) as home:
+            build_trial(home, clock, size)
+
+
+class Timer:
+    """Times a feature through each interface. Every call gets a new turn, so no write is a repeat."""
+
+    def __init__(self, home, client):
+        self._home, self._client = home, client
+        self._accounts, self._turns = Accounts(home), count(1)
+        self._token = cache(self._new_token)
+
+    def row(self, feature):
+        return [self._warm(self._python, feature), self._command(feature), self._warm(self._http, feature)]
+
+    def _warm(self, timing, feature):
+        first = timing(feature)
+        return min(first, timing(feature)) if first and first < QUICK_SECONDS else first
+
+    def _python(self, feature):
+        return seconds(feature(next(self._turns)).python)
+
+    def _command(self, feature):
+        arguments = map(str, feature(next(self._turns)).command)
+        command = [sys.executable, "-m", "equipoise", "--home", self._home.path, *arguments]
+        return seconds(partial(subprocess.run, command, check=True, stdout=subprocess.DEVNULL))
+
+    def _http(self, feature):
+        if (request := feature(next(self._turns)).request) is None:
+            return None
+        headers = {"Authorization": f"Bearer {self._token(request.role, request.trial, request.site)}"}
+
+        def send():
+            url = f"/v1/trials/{request.trial}/{request.path}"
+            response = self._client.request(request.method, url, headers=headers, **request.options)
+            assert response.is_success, response.text
+
+        return seconds(send)
+
+    def _new_token(self, role, trial, site):
+        return add_account(self._accounts, self._home, f"{role}-{next(self._turns)}", role, trial, site)
 
 
 def measure(size, folder):
-    clock = Clock(datetime.now(UTC) - timedelta(days=400))
-    with equipoise.open_home(folder / "home", clock=clock) as home:
-        trial = home.start_trial(large_design(size, "utility", update_every=max(size // 100, 30)))
-        for week in range(50):
-            enrol(home, trial, size // 50, seed=week)
-            clock.advance(weeks=1)
-    with equipoise.open_home(folder / "home") as home, Daemon(home.path) as daemon:
-        accounts, trial = Accounts(home), home.trial("utility")
-        accounts.add_user(home.owner, "statistician", [Grant("statistician", trial.id)])
-        client = daemon.wait().client(accounts.create_token(home.owner, "statistician").token)
+    build(size, folder)
+    with equipoise.open_home(folder / "home") as home, Daemon(home.path) as daemon, daemon.wait().client() as client:
         eventually(lambda: any(line["event"] == "nightly check" for line in daemon.log))
-        print(f"\n{size:,} participants, seconds{'Python':>12}{'CLI':>8}{'HTTP':>8}")
-        for name, (call, arguments, (method, path, options)) in features(trial, size, folder).items():
-            command = [sys.executable, "-m", "equipoise", "--home", home.path, *arguments]
-            url, times = f"/v1/trials/{trial.id}/{path}", 1 if name == "analyze" else 2
-            taken = [
-                seconds(call, times),
-                seconds(partial(subprocess.run, command, check=True, stdout=subprocess.DEVNULL), 1),
-                seconds(lambda m=method, u=url, o=options: client.request(m, u, **o).raise_for_status(), times),
-            ]
-            print(f"  {name:<30}" + "".join(f"{each:8.2f}" for each in taken), flush=True)
+        timer = Timer(home, client)
+        print(f"\n{f'{size:,} participants, seconds':<48}{'Python':>8}{'CLI':>8}{'HTTP':>8}")
+        for _, features in SCENARIOS:
+            print(features.__doc__)
+            for name, feature in features(home, size, folder).items():
+                cells = ("-" if taken is None else f"{taken:.3f}" for taken in timer.row(feature))
+                print(f"  {name:<46}" + "".join(f"{cell:>8}" for cell in cells), flush=True)
 
 
 if __name__ == "__main__":
-    for size in map(int, sys.argv[1:] or (300, 30_000)):
+    for size in map(int, sys.argv[1:] or SIZES):
         with tempfile.TemporaryDirectory() as scratch:
             measure(size, Path(scratch))
