@@ -1,6 +1,7 @@
 """`equipoise serve`: the web application and the scheduler, in one process, until SIGTERM or SIGINT."""
 
 import errno
+import gc
 import signal
 import socket
 import sys
@@ -25,14 +26,17 @@ BACKLOG = 2048
 GRACE_SECONDS = 20
 SLOW_GRACE_SECONDS = 3
 SWITCH_SECONDS = 0.001
-"""A randomization gives up the interpreter at each call to the database. At Python's own 5 ms, it would
-wait that long each time for a nightly check or an audit to give it back."""
+"""How long a busy thread keeps the interpreter's lock while another waits for it.
+
+A randomization releases the lock at each of its calls to the database. At the default of 5 ms, it would wait that
+long after each call whenever an audit or a nightly check is running.
+"""
 
 log = structlog.get_logger()
 
 
 def serve(home: Home, host: str = "127.0.0.1", port: int = 8000) -> None:
-    """Requests that are under way at the signal are answered first, except for slow ones. Port 0 takes any free one."""
+    """Serve until a signal comes, then finish the requests under way, except slow ones. Port 0 means any free port."""
     settings = load_settings(home.path)
     with _listening(host, port) as listener, logging_to_stderr():
         app = create_app(home, settings)
@@ -79,7 +83,7 @@ def _listening(host: str, port: int) -> socket.socket:
 
 @contextmanager
 def _stopped_by_signals(server: uvicorn.Server) -> Iterator[None]:
-    """Uvicorn raises the signal again once it has stopped, which would kill the scheduler's jobs."""
+    """Uvicorn raises the signal again once it has stopped. Catching it lets the scheduler's jobs end cleanly."""
 
     def stop(*_: object) -> None:
         server.should_exit = True
@@ -102,6 +106,10 @@ def _warm(app: FastAPI, home: Home) -> None:
             except Exception:
                 log.exception("trial not loaded", trial=trial)
         console.warm()
+        # A full garbage collection stops every request while it walks all objects. Most of them are the libraries,
+        # the routes and the trials that are loaded by now, so later collections are told to pass over those.
+        gc.collect()
+        gc.freeze()
     except Exception:
         log.exception("caches not warmed")
     finally:
