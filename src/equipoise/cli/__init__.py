@@ -1,5 +1,7 @@
 """The command line: parsing and printing. Each command imports what it needs, so that all of them start fast."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -17,7 +19,7 @@ DONE, FAULT, REFUSED, BUG, INTERRUPTED = 0, 1, 2, 70, 130
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     if arguments is None:
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are small, and threads only slow them
+        _tune_process()
     given, invocation = list(sys.argv[1:] if arguments is None else arguments), Invocation()
     try:
         return FAULT if _run(given, invocation).fault else DONE
@@ -33,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:
         status, failure = REFUSED, Refused(f"{error.filename or 'The system refused'}: {error.strerror or error}.")
     except (KeyboardInterrupt, typer.Abort):
-        status, failure = INTERRUPTED, Refused("Interrupted. Nothing is stored by halves, and it is safe to repeat.")
+        status, failure = INTERRUPTED, Refused("Interrupted. Nothing is half stored, so the command can be repeated.")
     except Exception as error:
         if os.environ.get("EQUIPOISE_TRACEBACK"):
             raise
@@ -41,6 +43,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
         status, failure = BUG, Refused(f"This is a fault in Equipoise: {error!r:.300}. {advice}")
     complain(failure, as_json=invocation.json)
     return status
+
+
+def _tune_process() -> None:
+    """Make the settings that suit a process of its own, and that a program which calls `main` may not want."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are small, and threads only slow them
+    # Loading the libraries makes many objects and little garbage. Collecting less often, and not at all at the exit,
+    # saves about a third of a short command's time.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
 
 
 def _run(given: list[str], invocation: Invocation) -> Answer:

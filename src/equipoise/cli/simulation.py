@@ -1,7 +1,6 @@
 """A design's operating characteristics, and the threshold that gives a type I error."""
 
 from collections.abc import Mapping
-from concurrent.futures import Executor
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +11,8 @@ from equipoise.cli.printing import BAD, GOOD, NOTE, Answer, Page, cell, counted,
 from equipoise.errors import Refused
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     from equipoise.design import Design
     from equipoise.simulation import Calibration, Result
     from equipoise.simulation.results import SubgroupArm
@@ -120,7 +121,7 @@ def _named_design(file: Path) -> "Design":
         raise Refused(f"{file}: {refusal.message}", refusal.problems) if refusal.problems else refusal from None
 
 
-def _cluster(context: Context, address: str | None) -> Executor | None:
+def _cluster(context: Context, address: str | None) -> "Executor | None":
     from equipoise.simulation import cluster_executor
 
     return None if address is None else context.with_resource(cluster_executor(address))
