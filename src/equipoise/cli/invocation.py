@@ -22,6 +22,9 @@ Timezone = Annotated[str, Option(metavar="ZONE", help="Of a time that has no off
 Report = Annotated[Path | None, Option("--report", metavar="FILE", help="Also write a report in HTML.")]
 AsOf = Annotated[int | None, Option("--as-of", metavar="SEQ", help="As things stood just after this event.")]
 
+HOME_FILES = ("key", "ledger.db", "ledger.db-journal", "settings.toml", "accounts.jsonl")
+HOME_FOLDERS = ("heads", "checkpoints", "snapshots", "unblindings", "look-ups")
+
 
 @dataclass
 class Invocation:
@@ -72,9 +75,16 @@ def check_output(output: Path | None, *inputs: Path | None) -> None:
     target = output.resolve()
     if target.is_dir() or not (output.exists() or target.parent.is_dir()):
         raise Refused(f"Cannot write {output}: {'it is a folder' if target.is_dir() else 'there is no such folder'}.")
-    of_a_home = target.name in ("key", "ledger.db", "settings.toml") and (target.parent / "heads").is_dir()
-    if of_a_home or any(path and path.resolve() == target for path in inputs):
+    if _belongs_to_a_home(target) or any(path and path.resolve() == target for path in inputs):
         raise Refused(f"{output} is in use, and is left as it is. Choose another name.")
+
+
+def _belongs_to_a_home(target: Path) -> bool:
+    """Whether it is one of a home's own files, or lies in one of its own folders. Every home has a folder `heads`."""
+    return any(
+        path.name in HOME_FILES + HOME_FOLDERS and (path.parent / "heads").is_dir()
+        for path in (target, *target.parents)
+    )
 
 
 def write_report(path: Path, html: str) -> None:
