@@ -289,3 +289,9 @@ def test_a_site_gets_its_time_zone_when_it_is_added_or_later(api):
     answer(api.post("coordinator", "sites", site="oslo", zone="Europe/Oslo"))
     answer(api.post("coordinator", "sites/zone", site="leeds", zone="Europe/London"))
     assert answer(api.get("coordinator", TRIAL))["zones"] == {"oslo": "Europe/Oslo", "leeds": "Europe/London"}
+
+
+def test_a_read_refuses_a_query_that_it_would_ignore(api):
+    api.start()
+    assert "no query parameters" in answer(api.get("statistician", "audit", as_of=1), 422)["detail"]
+    assert api.get(None, "/healthz", probe=1).is_success

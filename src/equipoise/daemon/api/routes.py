@@ -68,9 +68,12 @@ class QuickRoute(APIRoute):
         return handle
 
     def _check_query(self, request: Request) -> None:
-        """FastAPI would ignore a `dry_run` that the route does not have, and all but the last of a repeated one."""
+        """Refuse what FastAPI would ignore: a parameter on a route that has none, and one that is given twice.
+
+        The monitoring routes are outside /v1, and accept whatever a probe adds.
+        """
         if "query" not in self.hints:
-            if request.method == "POST":
+            if self.path.startswith("/v1/"):
                 raise Refused("This route takes no query parameters.")
             return
         fields = get_args(self.hints["query"])[0].model_fields
