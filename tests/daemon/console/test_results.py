@@ -94,7 +94,10 @@ def test_a_survival_model_is_entered_by_its_two_values_and_shown_by_subgroup(api
     nurse = as_("site")
     half = nurse.fill("participant/outcomes?id=P-0", **{"values.death": "1"})
     assert half.document.invalid == {"values.death_days"}
-    assert "Death Yes Death_days 45 days" in nurse.send(half, **{"values.death_days": "45"}).says
+    record = nurse.send(half, **{"values.death_days": "45"})
+    assert "Death Yes Death (days observed) 45 days" in record.says
+    for page in (half, record, nurse.open("participants")):
+        assert "Death (days observed)" in page.says and "Death_days" not in page.says
     trial.record_outcomes("P-3", {"death": 0, "death_days": 60})
     page = as_("committee").open("results")
     assert "Death the target; a longer time to it is better" in page.says

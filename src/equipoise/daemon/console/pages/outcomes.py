@@ -4,10 +4,9 @@ from equipoise.daemon.console.pages.enrolment import measurement
 from equipoise.daemon.console.pages.participants import record_form, record_of
 from equipoise.daemon.console.web.fields import Field, Values, reason, under
 from equipoise.daemon.console.web.routing import Answer, PageRequest, Pages
-from equipoise.daemon.console.web.text import codes_of, day, in_words, label, outcome_text
+from equipoise.daemon.console.web.text import codes_of, day, days_fields, label, outcome_label, outcome_text
 from equipoise.design import Value
 from equipoise.design.outcomes import YES_NO, label_of
-from equipoise.design.outcomes.time_to_event import days_field
 from equipoise.service.blinded import OutcomeEntry, OutcomeField, ParticipantRecord
 from equipoise.service.permissions import Action
 from equipoise.service.store.pending_write import Stored
@@ -64,7 +63,7 @@ def _outcome_choice(request: PageRequest, record: ParticipantRecord) -> Field:
     options = {
         name: f"{label(name)}. {_recorded(entry, request.about.outcomes[name]) or 'Nothing is recorded.'}"
         for name, entry in record.outcomes.items()
-        if name not in _days_fields(request)
+        if name not in days_fields(request.about.outcomes)
     }
     return Field("outcome", "Outcome", "choice", choices=options)
 
@@ -73,20 +72,14 @@ def _recorded(entry: OutcomeEntry, outcome: OutcomeField) -> str:
     return f"Recorded: {outcome_text(entry.value, outcome)}." if entry.state in KNOWN else ""
 
 
-def _days_fields(request: PageRequest) -> set[str]:
-    """A time to event is two fields: whether the event happened, and these days."""
-    return {days_field(name) for name, outcome in request.about.outcomes.items() if outcome.type == "time_to_event"}
-
-
 def _value_field(request: PageRequest, name: str, entry: OutcomeEntry, zone: str | None) -> Field:
     outcome = request.about.outcomes[name]
     key, recorded = f"values.{name}", _recorded(entry, outcome)
     hint = recorded or (f"Due on {day(entry.due_at, zone)}." if entry.due_at else "")
-    if name in _days_fields(request):
+    if name in days_fields(request.about.outcomes):
         days = "Days from randomization to the event, or to when they were last seen free of it."
-        return Field(
-            key, in_words(name), "decimal", f"{days} Give it with the answer above. {recorded}", required=False
-        )
+        hint = f"{days} Give it with the answer above. {recorded}"
+        return Field(key, outcome_label(name, request.about.outcomes), "decimal", hint, required=False)
     if outcome.range:
         return measurement(key, name, outcome.range, outcome.unit, hint)
     values = outcome.levels or (1, 0)

@@ -113,6 +113,7 @@ def _environment() -> Environment:
         text.day,
         text.figure,
         text.outcome_text,
+        text.outcome_label,
         text.in_words,
         text.label,
         text.padded,

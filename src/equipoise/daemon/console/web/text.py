@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from datetime import UTC, date, datetime
 from zoneinfo import ZoneInfo
 
@@ -9,6 +10,7 @@ from markupsafe import Markup, escape
 
 from equipoise.design import Value
 from equipoise.design.outcomes import YES_NO, label_of
+from equipoise.design.outcomes.time_to_event import days_field
 from equipoise.reports.pages import NOTHING
 from equipoise.service.blinded import OutcomeField
 from equipoise.trial.text import LONGEST_NAME
@@ -64,6 +66,16 @@ def codes_of(value: Value, outcome: OutcomeField) -> list[str]:
 def label(name: str) -> str:
     """The name with a capital, and the rest as the design spells it."""
     return name[:1].upper() + name[1:]
+
+
+def days_fields(outcomes: Mapping[str, OutcomeField]) -> dict[str, str]:
+    """A time to event is two fields: whether it happened, and the days. Maps each field of days to its outcome."""
+    return {days_field(name): name for name, outcome in outcomes.items() if outcome.type == "time_to_event"}
+
+
+def outcome_label(name: str, outcomes: Mapping[str, OutcomeField]) -> str:
+    event = days_fields(outcomes).get(name)
+    return f"{label(event)} (days observed)" if event else label(name)
 
 
 def in_words(name: str) -> str:
