@@ -4,6 +4,7 @@ import re
 from datetime import date
 
 import pyotp
+import pytest
 
 from equipoise.service.permissions import Grant
 from tests.daemon.console.visitors import TRIAL, Visitor
@@ -60,6 +61,13 @@ def test_a_programs_token_is_shown_once_and_can_be_revoked(api, trial, as_):
     assert api.get(token, "participants").is_success
     admin.fill(f"/account/revoke-token?id={issued.id}")
     assert api.get(token, "participants").status_code == 401
+
+
+@pytest.mark.parametrize(("ticked", "status"), [({}, 401), ({"keep_tokens": "yes"}, 200)])
+def test_a_change_of_password_revokes_ones_tokens_unless_they_are_kept(api, as_, ticked, status):
+    new = {"new_password": "my very own words", "again": "my very own words"}
+    assert "password is changed" in as_("site").fill("/account/password", password=PASSWORD, **new, **ticked).says
+    assert api.get("site", "/v1/me").status_code == status
 
 
 def test_a_locked_out_account_says_so_until_the_lock_is_lifted(api, as_):

@@ -3,6 +3,8 @@
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from equipoise.errors import Unavailable
 from equipoise.service.trial import Trial
 from tests.daemon.console.visitors import Visitor
@@ -95,6 +97,19 @@ def test_the_redcap_page_lists_problem_records_and_notices_silence(api, study, c
     assert problem.message.replace("`", "") in says and "has not been read" not in says
     clock.advance(minutes=11)
     assert "REDCap has not been read since" in Visitor(api.client.app, "manager").open(path).says
+
+
+def test_the_redcap_page_says_why_the_connector_has_stopped_until_it_runs_again(api, study):
+    api.add("manager", "coordinator", trial=study.trial.id)
+    manager, path = Visitor(api.client.app, "manager"), f"/trials/{study.trial.id}/redcap"
+    token, study.server.token = study.server.token, "another"
+    with pytest.raises(Unavailable):
+        study.poll()
+    says = manager.open(path).says
+    assert "The connector has stopped." in says and "refused the token" in says and token not in says
+    study.server.token = token
+    study.poll()
+    assert "has stopped" not in manager.open(path).says
 
 
 def test_a_count_with_no_codes_empties_the_shelf_only_when_that_is_confirmed(api, trial, as_):

@@ -13,6 +13,7 @@ from tests.daemon.serving import PASSWORD, enrolment
 from tests.trials import EXAMPLES, behind_the_guards, csv, facts
 
 DROP = [{"when": "best", "below": 0.2, "then": "drop"}]
+WIN = [{"when": "best", "above": 0.99, "then": "win"}]
 
 
 def with_verdicts(api, counts, stopping=DROP):
@@ -57,6 +58,30 @@ def test_a_full_trial_cannot_be_restarted_and_no_signature_is_logged(api, as_):
     assert "Restart" not in statistician.open("progress").says
     assert "cannot be restarted" in statistician.send(form, reason="again", signature=PASSWORD).says
     assert len(facts(api.home, trial, "TrialResumed")) == 1
+
+
+def test_a_trial_that_a_verdict_concluded_cannot_be_restarted(api, as_):
+    trial, statistician = with_verdicts(api, {"A": (9, 10), "B": (1, 10)}, WIN), as_("statistician")
+    trial.end_recruitment("a win is waiting")
+    form = statistician.open("restart")
+    trial.decide(1, accept=True, reason="convincing")
+    assert "Restart" not in statistician.open("progress").says
+    assert "cannot be restarted" in statistician.send(form, reason="more data", signature=PASSWORD).says
+    assert facts(api.home, trial, "TrialResumed") == [] and trial.status().phase == "follow-up"
+
+
+def test_reopening_names_the_verdicts_of_the_last_closing_that_will_lapse(api, as_):
+    trial, statistician = (
+        with_verdicts(api, {"A": (9, 10), "B": (1, 10)}, [WIN[0] | {"at": "final"}]),
+        as_("statistician"),
+    )
+    for number in (1, 2):
+        trial.close("complete")
+        form = statistician.open("reopen")
+        assert f"Verdict {number} lapses, and its effect is undone: Declare a win for A." in form.says
+        assert form.says.count("lapses") == 1
+        statistician.send(form, reason="a late outcome", signature=PASSWORD)
+        assert [verdict.fate for verdict in trial.status().verdicts] == ["lapsed"] * number
 
 
 def halt(api, trial):

@@ -93,14 +93,17 @@ def close(request: PageRequest) -> Answer:
     return with_consequences(replace(form, warnings=concerns, blocked=blocked), request.trial.preview_close)
 
 
-@pages.form("/reopen", Action.REOPEN, under="progress", steers=True)
+@pages.form("/reopen", Action.REOPEN, under="progress", pool="slow", steers=True)
 def reopen(request: PageRequest) -> Answer:
-    intro = "The trial goes back into follow-up. The final look stays in the log, and its verdicts lapse."
+    intro = "The trial goes back into follow-up. The final look stays in the log, and its verdicts no longer hold."
     form = _step(request, "Reopen the trial", intro, Action.REOPEN, lambda given: request.trial.reopen(given))
-    return form if request.about.phase == "closed" else replace(form, blocked="The trial is not closed.")
+    if request.about.phase != "closed":
+        return replace(form, blocked="The trial is not closed.")
+    lapses = [each for each in request.trial.status().verdicts if each.final and each.fate not in ("lapsed", "voided")]
+    return replace(form, basis=[each.id for each in lapses], template="results/reopen.html", context={"lapses": lapses})
 
 
-@pages.form("/correct-times", Action.CORRECT_CLOCK, under="log")
+@pages.form("/correct-times", Action.CORRECT_CLOCK, under="log", pool="slow")
 def correct_times(request: PageRequest) -> Answer:
     def act(values: Values) -> Response:
         first, last = (whole_number(values[name]) if values[name] else None for name in ("first", "last"))
