@@ -82,7 +82,8 @@ def test_a_year_with_outages_and_two_nodes_has_one_check_for_each_day_that_eithe
                     earliest[begins.date()] = min(max(up, begins), earliest.get(begins.date(), end))
         for clock.now, job in sorted(firings, key=lambda firing: firing[0]):
             job.func(*job.args)
-    checks = [(event.data.day, event.at) for event in system_log.read(home.ledger, NightlyChecked)]
+    logged = system_log.Reader(NightlyChecked).follow(home.ledger.read("system"))
+    checks = [(event.data.day, event.at) for _, event in logged]
     assert checks == sorted(earliest.items())
     assert 300 < len(checks) < 365
     assert {date(2027, 3, 28), date(2027, 10, 31)} <= earliest.keys()

@@ -13,8 +13,7 @@ from equipoise.cli.printing import GOOD, NOTE, Answer, Page, cell
 from equipoise.errors import Refused
 
 if TYPE_CHECKING:
-    from equipoise.service.accounts import Accounts
-    from equipoise.service.accounts.log import Account, Change
+    from equipoise.service.accounts import Account, Accounts, Change
     from equipoise.service.permissions import Caller, Grant
 
 ROLE_HELP = "site, pharmacist, coordinator, statistician, committee, auditor, safety or admin."

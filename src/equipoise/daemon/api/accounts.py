@@ -11,8 +11,7 @@ from equipoise.daemon.admission import Audience
 from equipoise.daemon.api.dependencies import Call, needs
 from equipoise.daemon.api.inputs import Input, Name, Signed
 from equipoise.daemon.api.routes import QuickRoute
-from equipoise.service.accounts import NewToken
-from equipoise.service.accounts.log import Account, Change, Token
+from equipoise.service.accounts import Account, Change, NewToken, Token
 from equipoise.service.accounts.roles import Contact
 from equipoise.service.accounts.tokens import DEFAULT_DAYS
 from equipoise.service.permissions import Action, Grant, Role

@@ -20,7 +20,7 @@ from equipoise.daemon.api.inputs import (
 )
 from equipoise.daemon.api.previews import Amendment, VerdictChoice
 from equipoise.daemon.api.routes import QuickRoute, SlowRoute
-from equipoise.service.accounts.log import Change
+from equipoise.service.accounts import Change
 from equipoise.service.blinded import Overview, Progress
 from equipoise.service.permissions import Action
 from equipoise.service.store.pending_write import Stored

@@ -11,7 +11,7 @@ from equipoise.daemon.console.web.forms import Form
 from equipoise.daemon.console.web.paging import paged
 from equipoise.daemon.console.web.routing import Answer, PageRequest, Pages, View, whole_number
 from equipoise.errors import NotFound
-from equipoise.service.accounts.log import Account
+from equipoise.service.accounts import Account
 from equipoise.service.accounts.tokens import DEFAULT_DAYS
 from equipoise.service.permissions import Caller
 

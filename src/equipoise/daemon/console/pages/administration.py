@@ -22,7 +22,7 @@ from equipoise.daemon.console.web.forms import Form
 from equipoise.daemon.console.web.paging import matches, paged
 from equipoise.daemon.console.web.routing import Answer, PageRequest, Pages, View
 from equipoise.errors import NotFound, Refused
-from equipoise.service.accounts.log import Account
+from equipoise.service.accounts import Account
 from equipoise.service.permissions import SITE_ROLES, Action, Grant, Role
 
 pages = Pages("/accounts")

@@ -16,8 +16,7 @@ from equipoise.daemon.admission import NOBODY, Permission, is_concealed
 from equipoise.daemon.console.web import cookies
 from equipoise.daemon.console.web.fields import is_whole_number
 from equipoise.errors import Refused
-from equipoise.service.accounts import Accounts
-from equipoise.service.accounts.log import Account
+from equipoise.service.accounts import Account, Accounts
 from equipoise.service.blinded import Overview
 from equipoise.service.home import Home
 from equipoise.service.operations.context import TrialRevision
