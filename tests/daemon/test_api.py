@@ -295,3 +295,13 @@ def test_a_read_refuses_a_query_that_it_would_ignore(api):
     api.start()
     assert "no query parameters" in answer(api.get("statistician", "audit", as_of=1), 422)["detail"]
     assert api.get(None, "/healthz", probe=1).is_success
+
+
+def test_the_openapi_document_describes_health_and_kept_checkpoints_and_names_only_accounts_roles(api):
+    document = answer(api.get(None, "/openapi.json"))
+    schemas, paths = document["components"]["schemas"], document["paths"]
+    health = paths["/healthz"]["get"]["responses"]["200"]["content"]["application/json"]["schema"]
+    assert schemas[health["$ref"].rpartition("/")[2]]["required"] == ["status"]
+    kept = schemas["Kept"]["properties"]["checkpoints"]["items"]
+    assert set(kept["required"]) == {"stream", "length", "head", "at", "public_key", "signature"}
+    assert paths["/v1/trials/{trial}/randomizations"]["post"]["description"].endswith("For: site.")

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import msgspec
 from fastapi import APIRouter, Query
-from pydantic import Field
+from pydantic import Field, WithJsonSchema
 from starlette.responses import Response
 
 from equipoise.analysis import DEFAULT_REPS, Analysis
@@ -27,6 +27,8 @@ from equipoise.trial.views.status import Status
 router = APIRouter(prefix=TRIAL, tags=["evidence"], route_class=SlowRoute)
 
 MOST_REPS = 20_000
+_, _SCHEMAS = msgspec.json.schema_components([Checkpoint])
+KeptCheckpoint = Annotated[dict[str, Any], WithJsonSchema(_SCHEMAS["Checkpoint"])]
 
 
 class AsOf(Input):
@@ -62,7 +64,7 @@ class AnalysisOptions(Input):
 class Kept(Input):
     """What an inspector kept outside the installation."""
 
-    checkpoints: list[dict[str, Any]] = Field([], description="Each as `POST /checkpoints` gave it.")
+    checkpoints: list[KeptCheckpoint] = Field([], description="Each as `POST /checkpoints` gave it.")
     fingerprints: list[str] = []
     receipts: list[str] = []
 

@@ -26,6 +26,9 @@ class Health(Struct, frozen=True):
     status: str
 
 
+_HEALTH = {"content": {"application/json": {"schema": {"$ref": "#/components/schemas/Health"}}}}
+
+
 class NightlyNotice(Struct, frozen=True):
     kind: str
     count: int
@@ -52,7 +55,7 @@ class RecentRuns(Input):
     limit: Annotated[int, Field(ge=1, le=1000)] = 14
 
 
-@router.get("/healthz")
+@router.get("/healthz", responses={200: _HEALTH})
 async def health(call: Annotated[Call, needs(Audience.ANYONE)]) -> Response:
     """The process is alive. It asks nothing of the database, and needs no thread."""
     return Json(Health("ok"))

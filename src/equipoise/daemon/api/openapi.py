@@ -10,6 +10,7 @@ from equipoise.daemon import problems
 from equipoise.daemon.admission import Audience
 from equipoise.daemon.api.dependencies import LONGEST_KEY
 from equipoise.daemon.api.routes import QuickRoute
+from equipoise.service.permissions import ROLES
 
 _TRIAL = {"name": "trial", "in": "path", "required": True, "schema": {"type": "string"}}
 _KEY = {
@@ -42,7 +43,10 @@ def document(app: FastAPI, routes: Sequence[QuickRoute]) -> dict[str, Any]:
 
 def _complete(operation: dict[str, Any], route: QuickRoute, answer: dict[str, Any]) -> None:
     permission = route.permission
-    allowed = permission.value if isinstance(permission, Audience) else ", ".join(permission.roles)
+    if isinstance(permission, Audience):
+        allowed = permission.value
+    else:
+        allowed = ", ".join(role for role in permission.roles if role in ROLES)
     operation["description"] = f"{route.description}\n\nFor: {allowed}.".strip()
     operation["x-permission"] = permission.name
     if permission is Audience.ANYONE:
