@@ -26,6 +26,7 @@ from equipoise.intake.draws import require_enough_draws
 from equipoise.intake.reading import MAX_BYTES, ProgressCallback, Source
 from equipoise.intake.rows import FileRows
 from equipoise.service.operations.context import TrialContext
+from equipoise.service.operations.history_order import check_imported_order
 from equipoise.service.permissions import Action
 from equipoise.trial import events as ev
 from equipoise.trial.commands import history, looks, outcomes, supply
@@ -104,7 +105,9 @@ def import_history(
     rows = _read(trial, Action.STEER, read_history, source, reading, progress)
 
     def planner(state: TrialState, now: datetime) -> Sequence[ev.TrialFact]:
-        return history.planned_history(state, now, rows)
+        planned = history.planned_history(state, now, rows)
+        check_imported_order(state, planned)
+        return planned
 
     if dry_run:
         return _preview(trial, rows, planner, preview_offset, preview_limit)

@@ -9,6 +9,7 @@ from pathlib import Path
 from equipoise.design import Design, checked_design
 from equipoise.errors import Conflict, NotFound, Refused
 from equipoise.service.operations.context import TrialContext
+from equipoise.service.operations.history_order import checking_periods
 from equipoise.service.operations.recovery import checkpoint
 from equipoise.service.permissions import Action
 from equipoise.service.store.pending_write import Stored
@@ -87,12 +88,11 @@ def amend(
     """
     trial.require(Action.AMEND)
     checked, hashes = design and checked_design(design.document()), document_hashes(documents)
-    return trial.write(
-        Action.AMEND,
-        lambda state, _: steering.amend(
-            state, checked, close_arms, reason, hashes, upgrade_algorithm=upgrade_algorithm
-        ),
-    )
+
+    def command(state: TrialState, _: datetime) -> Iterator[Step]:
+        return steering.amend(state, checked, close_arms, reason, hashes, upgrade_algorithm=upgrade_algorithm)
+
+    return trial.write(Action.AMEND, checking_periods(checked, command))
 
 
 def look(trial: TrialContext, reason: str) -> Stored:

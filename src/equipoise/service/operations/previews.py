@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from equipoise.design import Design, checked_design
 from equipoise.service.operations.context import TrialContext
+from equipoise.service.operations.history_order import checking_periods
 from equipoise.service.permissions import Action
 from equipoise.trial.commands import steering
 from equipoise.trial.commands.running import Command
@@ -47,12 +48,11 @@ def preview_amendment(
 ) -> Consequences:
     trial.require(Action.AMEND)
     checked = design and checked_design(design.document())
-    return _preview(
-        trial,
-        Action.AMEND,
-        "an amendment",
+    command = checking_periods(
+        checked,
         lambda state, _: steering.amend(state, checked, close_arms, REASON, {}, upgrade_algorithm=upgrade_algorithm),
     )
+    return _preview(trial, Action.AMEND, "an amendment", command)
 
 
 def _preview(trial: TrialContext, action: Action, what: str, command: Command) -> Consequences:
