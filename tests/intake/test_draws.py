@@ -1,8 +1,7 @@
 import pytest
 
 from equipoise.errors import Refused, TooLarge
-from equipoise.intake import read_draws
-from equipoise.intake.draws import require_enough_draws
+from equipoise.intake.draws import read_draws, require_enough_draws
 from tests.intake.files import DESIGN, design_with, workbook
 
 

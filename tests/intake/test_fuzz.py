@@ -9,7 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from equipoise.errors import Refused
-from equipoise.intake import Reading, read_draws, read_history, read_kits, read_outcomes
+from equipoise.intake import Reading
+from equipoise.intake.draws import read_draws
+from equipoise.intake.rows import read_history, read_kits, read_outcomes
 from tests.intake.files import DESIGN, workbook
 
 pytestmark = pytest.mark.usefixtures("capped")

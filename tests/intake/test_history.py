@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from equipoise.errors import Refused
-from equipoise.intake import Reading, read_history, read_kits
+from equipoise.intake import Reading
+from equipoise.intake.rows import read_history, read_kits
 from equipoise.trial.requests import HistoryRow, KitRow
 from tests.intake.files import DESIGN, design_with
 

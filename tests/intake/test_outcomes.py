@@ -1,7 +1,8 @@
 import pytest
 
 from equipoise.errors import NotFound, Refused, TooLarge
-from equipoise.intake import Reading, read_outcomes
+from equipoise.intake import Reading
+from equipoise.intake.rows import read_outcomes
 from tests.intake.files import DESIGN, IMPORTS, design_with, outcomes_in
 
 CLEAN = (IMPORTS / "clean.csv").read_text(encoding="utf-8")

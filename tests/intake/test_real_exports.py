@@ -5,8 +5,9 @@ from datetime import date
 import pytest
 
 from equipoise.errors import Refused
-from equipoise.intake import Reading, read_history, read_kits, read_outcomes
+from equipoise.intake import Reading
 from equipoise.intake.options import reading_from
+from equipoise.intake.rows import read_history, read_kits, read_outcomes
 from tests.intake.files import DESIGN, design_with, outcomes_in
 
 DAY_28 = design_with(outcomes={"response": DESIGN.document()["outcomes"]["response"] | {"follow_up_days": 28}})

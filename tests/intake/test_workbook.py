@@ -7,9 +7,10 @@ import openpyxl
 import pytest
 
 from equipoise.errors import Refused, TooLarge
-from equipoise.intake import Reading, read_history, read_outcomes
+from equipoise.intake import Reading
 from equipoise.intake import workbook as reader
 from equipoise.intake.headers import Wanted
+from equipoise.intake.rows import read_history, read_outcomes
 from tests.intake.files import DESIGN, design_with, outcomes_in, saved, workbook
 
 HEADER = ["Participant", "Response", "Change"]

@@ -7,13 +7,12 @@ import pytest
 
 import equipoise
 from equipoise.errors import CannotRandomize, Conflict, Unavailable
-from equipoise.service.operations import unblinding
 from tests.databases import PostgresServer
 from tests.trials import csv, design, facts
 
 
 def test_a_standby_unblinds_and_after_the_failover_a_node_that_wrote_nothing_halts(postgres, tmp_path, monkeypatch):
-    monkeypatch.setattr(unblinding, "send_directly", lambda *_: None)
+    monkeypatch.setattr("equipoise.service.alerts.delivery.send_directly", lambda *_: None)
     with PostgresServer() as server:
         url, data, replica = server.new_database(), server.folder / "data", server.folder / "replica"
         with equipoise.open_home(tmp_path / "one", database_url=url) as one:

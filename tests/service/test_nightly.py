@@ -69,7 +69,7 @@ def test_a_clean_run_is_logged_once_a_day_and_signs_a_checkpoint(any_home, clock
     assert run_nightly(any_home, force=True).ok
     clock.advance(minutes=1)
     assert run_nightly(any_home).ok
-    logged = [event.data for event in system_log.read(any_home.ledger, NightlyChecked)]
+    logged = [event.data for _, event in system_log.Reader(NightlyChecked).follow(any_home.ledger.read("system"))]
     assert [each.day for each in logged] == [date(2027, 1, 4), date(2027, 1, 4), date(2027, 1, 5)]
     assert [each.started_at for each in recent_runs(any_home)] == [each.started_at for each in logged[::-1]]
 

@@ -25,7 +25,9 @@ ELSEWHERE = Caller("other", "http", (Grant("site", "thompson", ("york",)),), sig
 @pytest.fixture
 def direct_alerts(monkeypatch):
     sent = []
-    monkeypatch.setattr(unblinding, "send_directly", lambda folder, alert, now: sent.append(alert))
+    monkeypatch.setattr(
+        "equipoise.service.alerts.delivery.send_directly", lambda folder, alert, now: sent.append(alert)
+    )
     return sent
 
 

@@ -27,7 +27,7 @@ Cell = str | float | Formatted
 
 
 def text_of(cell: Cell) -> str:
-    """A number that is too long for a workbook to have kept its digits keeps its exponent."""
+    """A cell as text. A number with more digits than a workbook keeps is written with an exponent."""
     if isinstance(cell, str):
         return cell.strip()
     if isinstance(cell, Formatted):
@@ -40,7 +40,11 @@ def text_of(cell: Cell) -> str:
 def formatted(number: float, number_format: str) -> Cell:
     """Apply an Excel number format. One that rounds, or that is not understood, gives a cell that is not exact."""
     sections = _sections(number_format)
-    index = 1 if number < 0 and len(sections) > 1 else 2 if number == 0 and len(sections) > 2 else 0
+    index = 0
+    if number < 0 and len(sections) > 1:
+        index = 1
+    elif number == 0 and len(sections) > 2:
+        index = 2
     tokens = sections[index]
     if "%" in tokens:
         return Formatted(f"{number * 100:.15g}%", None)
@@ -68,9 +72,10 @@ def _sections(number_format: str) -> list[list[str]]:
 
 
 def _shown(number: float, tokens: list[str]) -> str | None:
-    if {"E", "e"} & set(tokens) and {"+", "-"} & set(tokens):
+    """The text that a format's tokens give for a number that is not negative, or None if it would not be exact."""
+    if {"E", "e"} & set(tokens) and {"+", "-"} & set(tokens):  # scientific notation
         return None
-    if "?" in tokens and "/" in tokens:
+    if "?" in tokens and "/" in tokens:  # a fraction
         return None
     point = tokens.index(".") if "." in tokens else len(tokens)
     if not any(token in PLACEHOLDERS for token in tokens):

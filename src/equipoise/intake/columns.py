@@ -1,4 +1,4 @@
-"""Each kind of column as clean text, with what spreadsheets do to it undone or refused."""
+"""Reading each kind of column as clean text. Damage that spreadsheets do to it is undone, or else refused."""
 
 import re
 import unicodedata
@@ -20,13 +20,14 @@ from equipoise.trial.text import folded
 ByRow = list[dict[str, str]]
 
 NOT_AVAILABLE = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "."})
-"""Not "none" or "-", which in an outcome's column can as well mean "no" or zero."""
+"""These leave a cell empty. "none" and "-" do not, because in an outcome's column they can mean "no" or zero."""
 
 MANGLED = re.compile(
     r"^(?:\d(?:[.,]\d+)?[eE]\+\d\d+|\d\d?-(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
     r"|#(?:REF!|NAME\?|VALUE!|DIV/0!|NUM!|N/A|#+))$",
     re.MULTILINE,
 )
+"""What a spreadsheet makes of an id or a code: a number with an exponent, a date such as 3-Mar, or an error."""
 AS_DATE = re.compile(r"^(?:19|20)\d\d-\d\d-\d\d(?: \d\d:.*)?$", re.MULTILINE)
 AS_FORMULA = re.compile(r'="(.*)"')
 LEADING_ZEROS = re.compile(r"(?<![0-9])(?<![0-9][.,])0+(?=[0-9])")
@@ -34,7 +35,7 @@ AS_FLOAT = re.compile(r"\d+\.0")
 
 
 def names(table: Table, field: str, known: Collection[str] = ()) -> list[str]:
-    """Ids, codes, sites, arms or levels. `known` are the design's own, which are taken as they stand."""
+    """A column of ids, codes, sites, arms or levels. Any of the design's `known` names is taken as it stands."""
     texts = list(map(text_of, table.columns[field]))
     if '="' in "".join(texts):
         texts = [found[1].strip() if (found := AS_FORMULA.fullmatch(text)) else text for text in texts]
@@ -51,16 +52,18 @@ def names(table: Table, field: str, known: Collection[str] = ()) -> list[str]:
 
 
 def refuse_misspelt_sites(table: Table, sites: Sequence[str], known: Collection[str]) -> None:
-    """History may name new sites, so a typing slip or a lost leading zero would otherwise split a site in two."""
+    """Refuse a site that is spelt almost as another is. History may add sites, so it would become a new one."""
     usual: dict[str, str] = {}
-    slips = {}
+    misspelt = {}
     for site in (*known, *(site for site, _ in Counter(sites).most_common())):
         plain = " ".join(unicodedata.normalize("NFKC", site).casefold().split()).rstrip(".,;:")
         first = usual.setdefault(LEADING_ZEROS.sub("", plain), site)
         if site not in known and folded(first) != folded(site):
-            slips[site] = f"site: {shown(site)} is very like {shown(first)}; correct it, or use --recode"
-    if slips:
-        table.problems += [(line, slips[site]) for line, site in zip(table.lines, sites, strict=True) if site in slips]
+            misspelt[site] = f"site: {shown(site)} is very like {shown(first)}; correct it, or use --recode"
+    if misspelt:
+        table.problems += [
+            (line, misspelt[site]) for line, site in zip(table.lines, sites, strict=True) if site in misspelt
+        ]
 
 
 def optional_names(table: Table, field: str) -> list[str | None]:
@@ -95,9 +98,9 @@ def reported_values(table: Table, design: Design, reading: Reading) -> tuple[ByR
         levels = outcome.levels if outcome.type == "ordinal" else ()
         labels = {label_of(label) for label in (*outcome.codes, *outcome.missing, *levels)}
         spell = partial(_measurement, decimals, outcome.unit) if outcome.type == "continuous" else text_of
-        columns[name] = table.convert(name, partial(_outcome, labels, spell))
+        columns[name] = table.convert(name, partial(_value, labels, spell))
     numbers = {
-        name: table.convert(name, partial(_outcome, set(), partial(_measurement, decimals, covariate.unit)))
+        name: table.convert(name, partial(_value, set(), partial(_measurement, decimals, covariate.unit)))
         for name, covariate in covariates.items()
     }
     return by_row(columns, len(table.lines)), by_row(numbers, len(table.lines))
@@ -113,14 +116,15 @@ def by_row(columns: Mapping[str, Sequence[str | None]], count: int) -> ByRow:
 
 
 def _measurement(decimals: Decimals, unit: str, cell: Cell) -> str:
-    """55% is 55 where the unit is a percentage. Anywhere else it keeps its sign, and is refused as no number."""
+    """A number as plain text. 55% is 55 if the unit is a percentage. Otherwise it keeps its sign, and is refused."""
     text = text_of(cell)
     if text.endswith("%") and unit.strip().casefold().startswith(("%", "percent", "per cent")):
         return decimals.plain(text[:-1]) if isinstance(cell, str) else text[:-1]
     return decimals.plain(cell)
 
 
-def _outcome(labels: set[str], spell: Callable[[Cell], str], cell: Cell) -> str | None:
+def _value(labels: set[str], spell: Callable[[Cell], str], cell: Cell) -> str | None:
+    """An outcome or covariate as text, or None if it is empty. One of the design's own `labels` is never empty."""
     text = text_of(cell)
     if labels and label_of(text) in labels:
         return text

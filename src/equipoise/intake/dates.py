@@ -26,7 +26,7 @@ EXCEL_EPOCH = datetime.combine(date(1899, 12, 30), time())
 
 
 def moment_of(text: str, order: str | None, zone: tzinfo) -> datetime:
-    """In UTC. A time with no offset of its own is in `zone`, and a date alone is the start of that day."""
+    """A date or time, in UTC. A time with no offset is in `zone`, and a date alone is the start of that day."""
     moment = _parsed(text, order)
     if moment.tzinfo is None:
         moment = moment.replace(tzinfo=zone)
@@ -85,7 +85,7 @@ def _day(text: str, order: str | None) -> date:
 
 
 def _zone(name: str | None, offset: int | None) -> tzinfo | None:
-    """An abbreviation such as CST names several zones, so it is refused."""
+    """The time zone of an offset. An abbreviation such as CST can name several zones, so it is refused."""
     if offset is None and name:
         raise ValueError
     return None if offset is None else timezone(timedelta(seconds=offset))

@@ -57,10 +57,11 @@ def find_header(lines: list[str], wanted: Wanted) -> tuple[Header, str]:
 
 
 def refuse_row_names(header: Header, lines: list[str], separator: str) -> None:
-    """R's write.table starts each row with a name that has no header, which shifts every column by one.
+    """Refuse a file from R's write.table, whose rows start with a name that has no header.
 
-    Rows that merely end in a separator are as long, so the first cells must also look like R's: distinct, and
-    either quoted, or numbers that count the rows or are followed by what could be an id.
+    That would shift every column by one. Rows that merely end in a separator are as long, so the first cells must
+    also look like R's. They must be distinct, and be either quoted, or numbers that count the rows or are followed by
+    what could be an id.
     """
     names, following = [], []
     for line, row in rows_below(header, lines, separator, []):
@@ -80,6 +81,7 @@ def refuse_row_names(header: Header, lines: list[str], separator: str) -> None:
 
 
 def filled(lines: Sequence[str]) -> Iterator[int]:
+    """The indexes of the lines that are not blank."""
     return (index for index, line in enumerate(lines) if line.strip(BLANK))
 
 
@@ -105,9 +107,9 @@ def rows_below(
 
 
 def _candidates(lines: list[str], top: list[int], separator: str) -> Iterator[NumberedRow]:
-    """A row starts afresh at each line, so that a stray quote in a title cannot hide the header.
+    """The rows that could be the header, each numbered by its last line, since a heading may be wrapped.
 
-    Each is numbered by its last line, since a heading may be wrapped.
+    A row is parsed from each line separately, so that a stray quote in a title cannot hide the header.
     """
     for index in top:
         reader = csv.reader(lines[index : index + 20], delimiter=separator, skipinitialspace=True)

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from equipoise.allocation.ppb import Floats
+from equipoise.arrays import Floats
 from equipoise.design import Design
 from equipoise.design.files import shown
 from equipoise.errors import Refused
@@ -28,7 +28,7 @@ LONGEST_SUMMARY = 25
 
 @dataclass(frozen=True)
 class FileDraws(DrawTable):
-    """`from_sampler` says that the file also has a column that samplers write, such as `chain`."""
+    """Draws from a file. `from_sampler` says that it also has a column that samplers write, such as `chain`."""
 
     from_sampler: bool = False
 
@@ -72,7 +72,7 @@ def require_enough_draws(design: Design, table: FileDraws) -> None:
 
 
 def _look_like_summaries(table: DrawTable) -> bool:
-    """A row of summaries holds one statistic, so every column puts the rows in the same order. Draws seldom do so.
+    """Whether every column puts the rows in the same order, as rows of summary statistics do and draws seldom do.
 
     Rows that are small in every column may be standard deviations, whose place in that order can differ by arm.
     """
@@ -84,7 +84,7 @@ def _look_like_summaries(table: DrawTable) -> bool:
 
 
 def _in_one_order(values: Floats) -> bool:
-    """A step of under a tenth of a column's range counts as a tie, as between a mean and a median."""
+    """Whether all columns order the rows alike. A difference of under a tenth of a column's range is a tie."""
     ranges = np.ptp(values, axis=0)
     if not ranges.all():
         return False

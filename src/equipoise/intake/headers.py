@@ -40,7 +40,7 @@ class Header:
 
 @dataclass(frozen=True)
 class Wanted:
-    """A file must have every `required` field and, if there are any, at least one of `some`."""
+    """The fields to look for. A file must have every `required` field and, if there are any, one of `some`."""
 
     reading: Reading
     required: Sequence[str] = ()
@@ -78,6 +78,7 @@ class Wanted:
         return best
 
     def merit(self, header: Header) -> tuple[bool, int, int]:
+        """A key by which the row that is most like the wanted header sorts last."""
         return not self.lacking(header), len(header.matches), sum(map(bool, header.names))
 
     def lacking(self, header: Header) -> list[str]:
@@ -112,13 +113,16 @@ class Wanted:
         return {field: columns[0] for field, columns in header.matches.items()}
 
     def _matches(self, names: list[str]) -> dict[str, list[int]]:
-        """Letter case never matters, nor do spaces and punctuation unless they tell two fields apart."""
+        """The columns that could be each field.
+
+        Letter case never matters. Spaces and punctuation matter only if they tell two fields apart.
+        """
         alike: dict[str, list[int]] = {}
         for column, name in enumerate(names):
             if name:
                 alike.setdefault(loose_spelling(name), []).append(column)
         matches = {}
-        for field, (header, loose, alone) in self._sought.items():
+        for field, (header, loose, is_distinct) in self._sought.items():
             columns = alike.get(loose, [])
             exact = [c for c in columns if names[c] == header] if field in self.mapped else []
             same = [c for c in columns if _folded(names[c]) == _folded(header)]
@@ -126,13 +130,13 @@ class Wanted:
                 otherwise = _at_position(header, names)
             else:
                 otherwise = [c for other in OTHER_HEADERS.get(field, ()) for c in alike.get(other, [])]
-            if found := exact or same or (columns if alone else []) or otherwise:
+            if found := exact or same or (columns if is_distinct else []) or otherwise:
                 matches[field] = found
         return matches
 
     @cached_property
     def _sought(self) -> dict[str, tuple[str, str, bool]]:
-        """For each field: its header, that header spelt loosely, and whether no other is spelt so."""
+        """For each field: its header, that header's loose spelling, and whether no other has that spelling."""
         headers = {field: self.mapped.get(field, field).strip() for field in self.fields if field not in self.omitted}
         loose = [loose_spelling(header) for header in set(headers.values())]
         return {field: (h, loose_spelling(h), loose.count(loose_spelling(h)) == 1) for field, h in headers.items()}

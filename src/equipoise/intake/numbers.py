@@ -10,7 +10,7 @@ from equipoise.intake.cells import Cell, Formatted, text_of
 
 TYPOGRAPHIC = str.maketrans("\u2212\u2013", "--") | {0xFEE0 + ord(sign): ord(sign) for sign in "+,-.0123456789"}
 """Minus signs, and the full-width forms of East Asian keyboards."""
-EITHER_WAY = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
+AMBIGUOUS = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
 FRACTION = re.compile(r"[+-]?[0-9]*([.,])[0-9]+(?:[eE][+-]?[0-9]+)?")
 GROUPED = re.compile(
     r"(?P<whole>[+-]?[1-9][0-9]{0,2}(?P<group>[.,' \u2019\u00a0\u202f])[0-9]{3}(?:(?P=group)[0-9]{3})*)"
@@ -20,25 +20,25 @@ GROUPED = re.compile(
 
 @dataclass(frozen=True)
 class Decimals:
-    """`stated` is the user's decimal mark, and `evident` the one that the file itself shows."""
+    """Reads numbers. `stated` is the decimal mark that the user gave, and `evident` the one that the file shows."""
 
     stated: str | None
     evident: str | None
 
     def plain(self, cell: Cell) -> str:
-        """With a decimal point and no grouping. What is no number at all is left for the trial to refuse."""
+        """The number with a decimal point and no grouping. Text that is no number is left for the trial to refuse."""
         if isinstance(cell, Formatted) and cell.amount is not None:
             return text_of(cell.amount)
         if not isinstance(cell, str):
             return text_of(cell)
         text = cell.strip().translate(TYPOGRAPHIC)
-        if either := EITHER_WAY.fullmatch(text):
-            if either[1] == (self.stated or self.evident):
+        if ambiguous := AMBIGUOUS.fullmatch(text):
+            if ambiguous[1] == (self.stated or self.evident):
                 return text.replace(",", ".")
             if self.stated:
-                return text.replace(either[1], "")
+                return text.replace(ambiguous[1], "")
             raise Refused(
-                f"{shown(text)} could be {float(text.replace(',', '.')):g} or {text.replace(either[1], '')}; "
+                f"{shown(text)} could be {float(text.replace(',', '.')):g} or {text.replace(ambiguous[1], '')}; "
                 'say which mark is the decimal one with --decimal "," or --decimal "."'
             )
         if fraction := FRACTION.fullmatch(text):
@@ -56,10 +56,16 @@ class Decimals:
 
 
 def decimals_of(columns: Iterable[Iterable[Cell]], separator: str | None, stated: str | None) -> Decimals:
-    """The other numbers can show that the mark in 1,500 or 1.500 is decimal, but never that it groups."""
+    """Find the file's decimal mark from its numbers and its separator.
+
+    That can show that the mark in 1,500 or 1.500 is decimal. It is never taken to show that the mark groups
+    thousands.
+    """
     texts = {cell.strip().translate(TYPOGRAPHIC) for column in columns for cell in set(column) if isinstance(cell, str)}
-    marks = {found[1] for text in texts if (found := FRACTION.fullmatch(text)) and not EITHER_WAY.fullmatch(text)}
+    marks = {found[1] for text in texts if (found := FRACTION.fullmatch(text)) and not AMBIGUOUS.fullmatch(text)}
     marks |= {found["mark"] for text in texts if (found := GROUPED.fullmatch(text)) and found["mark"]}
     if marks == {","} and separator != ",":
         return Decimals(stated, ",")
-    return Decimals(stated, "." if marks == {"."} or (not marks and separator != ";") else None)
+    if marks == {"."} or (not marks and separator != ";"):
+        return Decimals(stated, ".")
+    return Decimals(stated, None)

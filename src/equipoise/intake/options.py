@@ -1,4 +1,4 @@
-"""A `Reading` from options as they are typed, on the command line or in a query."""
+"""Building a `Reading` from options as they are typed on the command line or in a query."""
 
 import re
 from collections import defaultdict

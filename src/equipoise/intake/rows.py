@@ -24,7 +24,7 @@ LIKE_A_SITE = re.compile(r"(?:study|trial)?(?:site|cent(?:er|re)|hosp|clinic$)|(
 
 @dataclass(frozen=True)
 class FileRows(Rows[Row]):
-    """`notes` says what in the file was left out or filled in."""
+    """The rows of a file. `notes` says what in it was left out or filled in."""
 
     notes: Sequence[str] = ()
 
@@ -50,12 +50,12 @@ def read_outcomes(
 def read_history(
     source: Source, design: Design, reading: Reading = DEFAULT_READING, progress: ProgressCallback | None = None
 ) -> FileRows[HistoryRow]:
-    """A participant may have several rows, with the assignment on only one of them."""
+    """Read earlier assignments. A participant may have several rows, with the assignment on only one of them."""
     extras = {"pharmacist": ["number"], "kit": ["kit"]}.get(design.masking, [])
-    extras += ["eligible"] * bool(design.eligibility)
-    extras = [
-        name for name in extras if name not in map(str.casefold, (*design.fields, *design.strata, *design.covariates))
-    ]
+    if design.eligibility:
+        extras.append("eligible")
+    taken = {name.casefold() for name in (*design.fields, *design.strata, *design.covariates)}
+    extras = [name for name in extras if name not in taken]
     required = ["participant", *_site_field(design), "arm", *design.strata]
     wanted = Wanted(reading, required, optional=["site", "randomized_at", *extras, *design.fields, *design.covariates])
     table = read_table(source, wanted, progress, beside=may_name_visits)
@@ -67,31 +67,19 @@ def read_history(
     columns.refuse_misspelt_sites(table, given["site"], design.sites)
     if "randomized_at" in table.columns:
         given["randomized_at"] = columns.moments(table, "randomized_at", reading)
-    needed = {"participant": ids} | {name: _shared(ids, column) for name, column in given.items()}
+    needed = {"participant": ids} | {name: _filled_from_other_rows(ids, column) for name, column in given.items()}
     nothing = [None] * len(ids)
     numbers, kits, subsets = (
-        _shared(ids, columns.optional_names(table, name)) if name in extras else nothing
+        _filled_from_other_rows(ids, columns.optional_names(table, name)) if name in extras else nothing
         for name in ("number", "kit", "eligible")
     )
     strata = by_row({factor: needed[factor] for factor in design.strata}, len(ids))
     values, covariates = _reported(table, ids, design, reading)
     times = needed.get("randomized_at", nothing)
     eligible = (subset.split(",") if subset else None for subset in subsets)
+    sites, arms = needed["site"], needed["arm"]
     rows = list(
-        map(
-            HistoryRow,
-            table.lines,
-            ids,
-            needed["site"],
-            needed["arm"],
-            strata,
-            values,
-            times,
-            numbers,
-            kits,
-            eligible,
-            covariates,
-        )
+        map(HistoryRow, table.lines, ids, sites, arms, strata, values, times, numbers, kits, eligible, covariates)
     )
     _refuse_shared_numbers(table, rows)
     return _usable(table, rows, needed, [values], _never_randomized(table, rows, design))
@@ -113,7 +101,7 @@ def read_kits(
 
 
 def _reported(table: Table, ids: Sequence[str], design: Design, reading: Reading) -> tuple[ByRow, ByRow]:
-    """A time to event carries its own day, so any visit may report it."""
+    """Each row's outcomes and covariates. Mixed visits are refused, except for a time to event, which has its day."""
     values, covariates = columns.reported_values(table, design, reading)
     follow_up = {
         name: outcome.follow_up_days
@@ -144,7 +132,7 @@ def _fill_in_the_only_site(table: Table, wanted: Wanted, design: Design) -> None
     table.columns["site"] = [design.sites[0]] * len(table.lines)
 
 
-def _shared(ids: list[str], column: Sequence[Any]) -> Sequence[Any]:
+def _filled_from_other_rows(ids: list[str], column: Sequence[Any]) -> Sequence[Any]:
     """Fill each empty cell from another row of the same participant."""
     if all(column) or not any(column):
         return column
@@ -157,14 +145,14 @@ def _never_randomized(table: Table, rows: Sequence[HistoryRow], design: Design) 
 
     Any other row without one of the design's arms is a problem, which says how to leave it out.
     """
-    strange = set()
+    unknown_arms = set()
     for arm in {row.arm for row in rows}:
         try:
             one_of("arm", arm, design.arms)
         except Refused:
-            strange.add(arm)
+            unknown_arms.add(arm)
     screened = set()
-    for row in (row for row in rows if row.arm in strange and row.participant):
+    for row in (row for row in rows if row.arm in unknown_arms and row.participant):
         if "randomized_at" in table.columns and not any((row.arm, row.randomized_at, row.values, row.number, row.kit)):
             screened.add(row.line)
             continue
@@ -177,7 +165,7 @@ def _never_randomized(table: Table, rows: Sequence[HistoryRow], design: Design) 
 
 
 def _refuse_shared_numbers(table: Table, rows: Sequence[HistoryRow]) -> None:
-    """A pharmacist looks an arm up by its number alone, so numbers cannot start again at each site."""
+    """Refuse a number that two participants have, even at two sites. A pharmacist looks an arm up by number alone."""
     holders: dict[str, HistoryRow] = {}
     for row in rows:
         first = holders.setdefault(row.number.casefold(), row) if row.number else row
@@ -198,7 +186,7 @@ def _usable(
     others: list[Sequence[object]],
     left_out: Iterable[int] = (),
 ) -> FileRows[Row]:
-    """Set aside the rows that have a problem or lack a `needed` cell, and pass over empty ones."""
+    """The rows that can be used. Empty rows are skipped, and one that lacks a `needed` cell becomes a problem."""
     unusable = {*left_out, *(line for line, _ in table.problems)}
     if not all(map(all, needed.values())):
         from_file = [name in table.headers for name in needed] + [True] * len(others)

@@ -36,11 +36,11 @@ class Condition:
         return (self._labels[cell] in self.values) == self.keeps
 
     def require_met(self) -> None:
-        """A value that no row has is probably mistyped."""
-        seen = sorted(filter(None, set(self._labels.values())))
-        for value in sorted(self.values.difference(self._labels.values())) if self.keeps else ():
+        """Refuse a value to keep that no row has, since it is probably mistyped."""
+        if self.keeps and (unmet := self.values.difference(self._labels.values())):
+            seen = sorted(filter(None, set(self._labels.values())))
             choices = f"; it has {', '.join(map(shown, seen[:20]))}" if seen else ""
-            raise bad_option("where", f"--where: no row has {shown(value)} under {shown(self.header)}{choices}")
+            raise bad_option("where", f"--where: no row has {shown(min(unmet))} under {shown(self.header)}{choices}")
 
 
 def conditions(header: Header, reading: Reading) -> list[Condition]:
@@ -93,8 +93,13 @@ def require_one_visit(
 def refuse_unnamed_visits(
     row_hashes: Sequence[int], ids: Sequence[str], values: Sequence[Mapping[str, str]], outcomes: Iterable[str]
 ) -> None:
-    """Visits can show under any header: someone has an outcome on two different rows, and someone on only some rows."""
-    for outcome in outcomes if len(set(ids)) < len(ids) else ():
+    """Refuse a file that seems to hold several visits, although no header says so.
+
+    It seems so if someone has an outcome on two different rows, and someone has it on only some of their rows.
+    """
+    if len(set(ids)) == len(ids):
+        return
+    for outcome in outcomes:
         filled = {(id_, row) for id_, row, given in zip(ids, row_hashes, values, strict=True) if outcome in given}
         reported = {id_ for id_, _ in filled}
         blank = {id_ for id_, given in zip(ids, values, strict=True) if outcome not in given}

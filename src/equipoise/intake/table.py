@@ -1,4 +1,4 @@
-"""Any file, reduced to the rows and columns that are wanted."""
+"""Reading the wanted rows and columns of a text file or a workbook."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,10 +23,11 @@ FORM_STATUS = re.compile(r"\w+_complete|complete\?", re.IGNORECASE)
 
 @dataclass
 class Table:
-    """columns[field][row], with each row's line and a hash of all its cells, and each field's header.
+    """A file's cells, as `columns[field][row]`.
 
-    `beside` holds the unused columns that the reader asked to see, by header. `problems` has a (line, cause)
-    for all that could not be read, and `notes` says what was left out.
+    `lines` and `row_hashes` give each row's line and a hash of all its cells, and `headers` gives each field's
+    header. `beside` holds the unused columns that the reader asked to see, by header. `problems` has a line and a
+    cause for everything that could not be read, and `notes` says what was left out.
     """
 
     separator: str | None = None
@@ -64,7 +65,10 @@ def read_table(
     beside: Callable[[int, str], bool] = lambda position, header: False,
     prepare: Callable[[list[str]], list[str]] | None = None,
 ) -> Table:
-    """`most` limits the rows. `beside` chooses unused columns to keep. `prepare` may blank a text file's lines."""
+    """Read a file of at `most` so many rows.
+
+    `beside` chooses unused columns to keep, by position and header. `prepare` may blank some of a text file's lines.
+    """
     table = Table()
     header, rows, total = _open(source, wanted, table, most, prepare)
     positions = wanted.positions(header)
@@ -78,11 +82,12 @@ def read_table(
     }
     kept = [*positions.values(), *watched, *filter(None, statuses.values())]
 
-    pick, picked, count = itemgetter(*kept, 0), [], 0
+    pick = itemgetter(*kept, 0)  # the extra 0 makes it give a tuple even for one column
+    picked, count = [], 0
     for count, (line, row) in enumerate(_aligned(rows, header, table), 1):
         if count > most:
             raise _too_many(most)
-        if not filters or min([each.passes(row) for each in filters]):  # each must see every row
+        if not filters or False not in [each.passes(row) for each in filters]:  # a list, so each sees every row
             table.lines.append(line)
             table.row_hashes.append(hash(tuple(row)))
             picked.append(pick(row))
@@ -128,10 +133,10 @@ def _open(
 
 
 def _aligned(rows: Iterator[NumberedRow], header: Header, table: Table) -> Iterator[NumberedRow]:
-    """Rows with a cell under every header. One that runs past the last header has lost its alignment."""
+    """The rows, padded to have a cell under every header. One with cells past the last header is a problem."""
     width = max(at for at, name in enumerate(header.names) if name) + 1
     first = header.names[0]
-    usual, overlong = False, []
+    has_usual_rows, overlong = False, []
     for line, row in rows:
         if len(row) < width:
             row = [*row, *[""] * (width - len(row))]
@@ -139,13 +144,13 @@ def _aligned(rows: Iterator[NumberedRow], header: Header, table: Table) -> Itera
             table.problems.append((line, _overrun(table.separator)))
             continue
         if len(row) <= len(header.names):
-            usual = True
+            has_usual_rows = True
         elif table.separator == "," and re.search(r"[0-9],[0-9]", ",".join(map(text_of, row[1:]))):
             overlong.append(line)
         # Files that were joined end to end repeat their header.
         if row[0] != first or list(map(text_of, row[:width])) != header.names[:width]:
             yield line, row
-    if usual:
+    if has_usual_rows:
         # The extra cell is empty, but only some rows have one: a decimal comma may have split a number.
         table.problems += [(line, _overrun(",")) for line in overlong]
 
@@ -156,12 +161,12 @@ def _overrun(separator: str | None) -> str:
 
 
 def _form_status(header: Header, checkbox: int) -> int | None:
-    """REDCap puts each form's status after that form's fields."""
+    """The column with the status of a checkbox's form. REDCap puts it after that form's fields."""
     return next((at for at in range(checkbox + 1, len(header.names)) if FORM_STATUS.fullmatch(header.names[at])), None)
 
 
 def _clear_unseen_checkboxes(table: Table, name: str, statuses: Sequence[Cell] | None) -> None:
-    """REDCap exports 0 for a checkbox on a form that nobody has opened, and gives that form the status Incomplete."""
+    """Empty the unticked boxes of incomplete forms. REDCap exports 0 even for a form that nobody has opened."""
     cells = list(table.columns[name])
     unticked = [row for row, cell in enumerate(cells) if label_of(text_of(cell)) in ("0", "unchecked")]
     if unticked and statuses is None:

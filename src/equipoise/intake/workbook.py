@@ -72,7 +72,7 @@ def _rows(sheet: Any) -> Iterator[NumberedRow]:
 
 
 def _cell(cell: Any) -> Cell:
-    """Dates, truth values and errors such as #DIV/0! are spelt as a CSV file would have them."""
+    """A cell's value. Dates, truth values and errors such as #DIV/0! are spelt as a CSV file would have them."""
     value = cell.value
     if value is None:
         return ""
@@ -99,7 +99,10 @@ def _check_archive(content: bytes, most_rows: int) -> None:
 
 
 def _check_sheet(part: IO[bytes], doubtful: re.Pattern[bytes], most_rows: int) -> None:
-    """Search the sheet's XML as bytes, which is many times quicker than parsing it. A row ends at its last cell."""
+    """Refuse a sheet that is too large, or has a `doubtful` formula.
+
+    Its XML is searched as bytes, which is many times quicker than parsing it. A row's width is that of its last cell.
+    """
     from openpyxl.utils import column_index_from_string
 
     stored = spanned = filled = 0
@@ -130,7 +133,7 @@ def _too_many_cells() -> TooLarge:
 
 @contextmanager
 def _refusing_damage() -> Iterator[None]:
-    """openpyxl has no error class for a damaged file: it raises whatever its parsing runs into."""
+    """Refuse the workbook as damaged on any error, since openpyxl has no error class for a damaged file."""
     try:
         yield
     except (Refused, MemoryError):

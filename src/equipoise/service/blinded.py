@@ -1,6 +1,6 @@
-"""All that a blinded role can be shown. No type here has room for a probability, a weight or a verdict.
+"""Everything that a blinded role can be shown. No type here has a field for a probability, a weight or a verdict.
 
-`arm` is filled only in an open trial, for staff at the participant's own site.
+`arm` is filled in only in an open trial, and only for staff at the participant's own site.
 """
 
 from collections import Counter
@@ -61,8 +61,9 @@ class OutcomeField(Struct, frozen=True):
 
 
 class Overview(Struct, frozen=True):
-    """`sites` are the caller's own. `eligibility` lists the protocol's subsets, for those who enrol participants.
+    """What a trial's forms and pages need to know of it.
 
+    `sites` are the caller's own. `eligibility` lists the protocol's subsets, for those who enrol participants.
     `halted` is the cause of a halt. `can_restart` is False unless the caller may restart recruitment.
     """
 
@@ -90,7 +91,7 @@ class OutcomeEntry(Struct, frozen=True):
 
 
 class ParticipantRecord(Struct, frozen=True, omit_defaults=True):
-    """`strata` are as corrected, and `revision` rises with every change.
+    """One participant's record. `strata` are as corrected, and `revision` rises with every change.
 
     `kit` is the one that they hold now. If it is a replacement, `first_kit` is the one given at randomization.
     """
@@ -135,7 +136,10 @@ class SiteProgress(Struct, frozen=True):
 
 
 class Progress(Struct, frozen=True):
-    """`halted` is the cause of a halt, if any. `by_month` counts randomizations that have a date."""
+    """Recruitment and the completeness of outcomes.
+
+    `halted` is the reason for a halt, if any. `by_month` counts the randomizations that have a date.
+    """
 
     phase: Phase
     halted: str | None
@@ -157,9 +161,12 @@ class OutcomeClock:
         if name in participant.values:
             return "missing" if participant.values[name] is None else "recorded"
         due, overdue = self._cutoffs[name]
-        return "in follow-up" if participant.since > due else "due" if participant.since > overdue else "overdue"
+        if participant.since > due:
+            return "in follow-up"
+        return "due" if participant.since > overdue else "overdue"
 
     def has(self, participant: Participant, states: Iterable[OutcomeState]) -> bool:
+        """Whether the participant counts, and has an unrecorded outcome in one of these states."""
         unfinished = participant.counts and len(participant.values) < len(self.waits)
         return unfinished and any(self.state(participant, name) in states for name in self.waits)
 
@@ -204,6 +211,7 @@ def overview(state: TrialState, sites: list[str], may: Callable[[Action], bool])
 
 
 def record_of(design: Design, participant: Participant, clock: OutcomeClock, *, treats: bool) -> ParticipantRecord:
+    """A participant's record. `treats` says that the reader is on the staff of the participant's site."""
     since = participant.randomized_at
     outcomes = {
         name: OutcomeEntry(clock.state(participant, name), participant.values.get(name), since and since + wait)
@@ -243,11 +251,14 @@ def progress(state: TrialState, now: datetime) -> Progress:
     months = Counter((p.since.year, p.since.month) for p in counting if p.since != LONG_AGO)
     dated = {site: at for site, at in latest.items() if at != LONG_AGO}
     return Progress(
-        state.phase,
-        next((halt.reason for halt in state.halts.values()), None),
-        state.enrolled,
-        state.design.max_participants,
-        {s: SiteProgress(enrolled[s], s in state.suspended, dated.get(s), dict(n)) for s, n in by_site.items()},
-        {name: dict(total) for name, total in by_outcome.items()},
-        {f"{year}-{month:02d}": count for (year, month), count in sorted(months.items())},
+        phase=state.phase,
+        halted=next((halt.reason for halt in state.halts.values()), None),
+        participants=state.enrolled,
+        max_participants=state.design.max_participants,
+        sites={
+            site: SiteProgress(enrolled[site], site in state.suspended, dated.get(site), dict(counts))
+            for site, counts in by_site.items()
+        },
+        outcomes={name: dict(total) for name, total in by_outcome.items()},
+        by_month={f"{year}-{month:02d}": count for (year, month), count in sorted(months.items())},
     )

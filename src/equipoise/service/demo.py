@@ -1,4 +1,4 @@
-"""A made-up trial, run through the real store on a clock that ends now."""
+"""A made-up trial, which is run through the real store on a simulated clock that ends at the present time."""
 
 import heapq
 import random
@@ -19,7 +19,7 @@ from equipoise.service.trial import Trial
 TRIAL = "demo"
 PARTICIPANTS = 180
 BETWEEN_ARRIVALS = timedelta(hours=30)
-KITS_A_SHELF = 100
+KITS_PER_SHELF = 100
 TRUE_RATES = {
     "response": {"placebo": 0.3, "low-dose": 0.5, "high-dose": 0.7},
     "toxicity": {"placebo": 0.05, "low-dose": 0.1, "high-dose": 0.75},
@@ -38,7 +38,7 @@ ACCOUNTS = {
 
 @dataclass(frozen=True)
 class Demo:
-    """One outcome of the participant `corrected` was corrected, and `latest` was randomized last."""
+    """What the demo made. The participant `corrected` had an outcome corrected, and `latest` was randomized last."""
 
     participants: int
     days: int
@@ -47,7 +47,7 @@ class Demo:
 
 
 def open_demo_home(folder: Path, clock: Clock | None = None, interface: str = "demo") -> Home:
-    """Always on the folder's own SQLite file, whatever database the environment names."""
+    """Open the home on the folder's own SQLite file, whatever database the environment names."""
     return open_home(
         folder, database_url=f"sqlite:///{folder.absolute() / 'ledger.db'}", clock=clock, interface=interface
     )
@@ -64,31 +64,31 @@ def is_vacant(folder: Path) -> bool:
 def populate(folder: Path) -> Demo:
     """Start the trial in a new home, and leave it recruiting, with outcomes due and overdue.
 
-    The high dose is so toxic that the safety rule's verdict is all but certain to be waiting.
+    The high dose is so toxic that the safety rule's verdict is almost certain to be waiting.
     """
     if not is_vacant(folder):
         raise Conflict(f"{folder} is not empty. The demo needs a new or an empty folder.")
     design = parse_design(design_text())
-    chance, ids = random.Random(), [f"P-{number:03d}" for number in range(1, PARTICIPANTS + 1)]
+    rng, ids = random.Random(), [f"P-{number:03d}" for number in range(1, PARTICIPANTS + 1)]
     start = now = datetime.now(UTC) - PARTICIPANTS * BETWEEN_ARRIVALS - timedelta(hours=2)
     reports: list[tuple[datetime, str, str, int]] = []
     with open_demo_home(folder, lambda: now) as home:
         trial = home.start_trial(design)
         for site in design.sites:
             trial.set_site_zone(site, "Europe/London")
-        arm_of_kit = _stock_kits(trial, design, chance)
+        arm_of_kit = _stock_kits(trial, design, rng)
         for number, participant in enumerate(ids, 1):
             arrival = start + number * BETWEEN_ARRIVALS
             while reports and reports[0][0] < arrival:
                 now, reported, name, value = heapq.heappop(reports)
                 trial.record_outcomes(reported, {name: value})
             now = arrival
-            site, severity = chance.choice(design.sites), chance.choice(design.strata["severity"])
+            site, severity = rng.choice(design.sites), rng.choice(design.strata["severity"])
             arm = arm_of_kit[trial.randomize(participant, site, {"severity": severity}).kit or ""]
             for name, outcome in design.outcomes.items():
-                lag = 90 if number % 23 == 0 else chance.uniform(0, 6)  # a few forms come months late
+                lag = 90 if number % 23 == 0 else rng.uniform(0, 6)  # a few forms come months late
                 due = now + timedelta(days=outcome.follow_up_days + lag)
-                heapq.heappush(reports, (due, participant, name, int(chance.random() < TRUE_RATES[name][arm])))
+                heapq.heappush(reports, (due, participant, name, int(rng.random() < TRUE_RATES[name][arm])))
             if number == PARTICIPANTS * 2 // 3:
                 _correct_response(trial, ids[11])
     return Demo(PARTICIPANTS, (now - start).days, ids[11], ids[-1])
@@ -104,14 +104,14 @@ def add_accounts(home: Home) -> dict[str, str]:
     return passwords
 
 
-def _stock_kits(trial: Trial, design: Design, chance: random.Random) -> dict[str, str]:
-    """Returns each code's arm. Codes and lots are random, so they say nothing of it. One lot expires soon."""
-    shelves = [(arm, site) for arm in design.arms for site in design.sites] * KITS_A_SHELF
-    codes = [f"K{number}" for number in chance.sample(range(10_000, 100_000), len(shelves))]
+def _stock_kits(trial: Trial, design: Design, rng: random.Random) -> dict[str, str]:
+    """Import kits, and return each code's arm. Codes and lots are random, and one lot expires soon."""
+    shelves = [(arm, site) for arm in design.arms for site in design.sites] * KITS_PER_SHELF
+    codes = [f"K{number}" for number in rng.sample(range(10_000, 100_000), len(shelves))]
     kits = sorted(zip(codes, shelves, strict=True))
     today = datetime.now(UTC).date()
     lots = [f"LOT-1,{today + timedelta(days=20)}", *[f"LOT-2,{today + timedelta(days=700)}"] * 9]
-    rows = (f"{code},{arm},{site},{chance.choice(lots)}" for code, (arm, site) in kits)
+    rows = (f"{code},{arm},{site},{rng.choice(lots)}" for code, (arm, site) in kits)
     trial.import_kits("\n".join(["code,arm,site,lot,expiry", *rows]).encode())
     return {code: arm for code, (arm, _) in kits}
 

@@ -32,7 +32,7 @@ DEFAULT_HOME = "equipoise-home"
 
 
 class Home:
-    """Whoever can open the home folder is an unblinded administrator, and acts as the operating-system user."""
+    """An open installation. Whoever opens it acts as the operating-system user, and may do anything, unblinded."""
 
     def __init__(self, path: Path, database_url: str, clock: Clock | None, interface: str) -> None:
         self.path = path
@@ -63,6 +63,7 @@ class Home:
         return [trial for trial in ids if (caller or self.owner).may(Action.SEE_TRIAL, trial)]
 
     def trial(self, trial: str, caller: Caller | None = None) -> Trial:
+        """One trial, as the `caller` may use it. By default the caller is the home folder's user."""
         caller = caller or self.owner
         caller.require(Action.SEE_TRIAL, trial)
         return Trial(TrialContext(self.log(trial), caller, self.keys, self.checkpoint_folder(trial)))
@@ -79,7 +80,7 @@ class Home:
         return self.trial(design.id, caller)
 
     def rotate_key(self, reason: str) -> list[str]:
-        """Add a key, and have the old one sign each trial over to it. Returns the trials that moved."""
+        """Add a key, and move each trial to it under the old key's signature. Returns the trials that moved."""
         clean_reason(reason)
         self.keys.keyring()
         self.keys.add_key()
@@ -140,9 +141,9 @@ def open_home(
 
 
 def init_home(path: str | Path | None = None, *, database_url: str | None = None) -> Path:
-    """Set up what is not there yet. An older schema is left for `upgrade_database`.
+    """Create whichever parts of a home are missing. An older schema is left for `upgrade_database`.
 
-    No key is made for a database that has trials: another node's must be copied in.
+    No key is made if the database has trials, since it must then be copied from another node.
     """
     folder = home_folder(path)
     url = url_for(folder, database_url)
@@ -183,4 +184,5 @@ def _os_user() -> tuple[str, str]:
 
 
 def _hint(trial: str, known: Iterable[str]) -> str:
+    """Suggest any trial whose id differs from the given one only in letter case or surrounding spaces."""
     return "".join(f" Did you mean {other}?" for other in known if other.lower() == trial.strip().lower())

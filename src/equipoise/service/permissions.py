@@ -23,7 +23,7 @@ ROLES: tuple[Role, ...] = tuple(role for role in get_args(Role) if role != "conn
 SITE_ROLES: tuple[Role, ...] = ("site", "pharmacist")
 BLINDED_ROLES: tuple[Role, ...] = ("site", "coordinator", "connector")
 UNBLINDED_ROLES: tuple[Role, ...] = ("pharmacist", "statistician", "committee", "auditor", "safety")
-"""`admin` is in neither list, because it holds in no trial."""
+"""`admin` is in neither list, because it is not a role in any trial."""
 
 
 class Action(StrEnum):
@@ -80,6 +80,8 @@ class Action(StrEnum):
 
 
 class Rule(NamedTuple):
+    """The roles that may take an action, and the meaning of its signature if it needs one."""
+
     roles: tuple[Role, ...]
     meaning: str | None = None
 
@@ -163,11 +165,11 @@ class Caller:
         return replace(self, signer=signer)
 
     def keyed(self, key: str, asked: bytes) -> "Caller":
-        """A write under a key that this caller has used is not done again, and gets the first answer."""
+        """The caller with an idempotency key. A write under a key that they have used gets its first answer again."""
         return replace(self, request=(key, sha256(asked).hexdigest()))
 
     def sites(self, action: Action, trial: str | None) -> Collection[str] | None:
-        """Where the caller may do this, as casefolded names. None is everywhere; empty is nowhere."""
+        """The casefolded names of the sites where the caller may do this, or None if they may do it at every site."""
         if self.grants is None:
             return None
         if self.emergency_only and action not in EMERGENCY_ACTIONS:
@@ -178,9 +180,11 @@ class Caller:
         return {site.casefold() for grant in fitting for site in grant.sites}
 
     def may(self, action: Action, trial: str | None, site: str | None = None) -> bool:
-        """At the given site, or else at any site."""
+        """Whether the caller may do this at the given site or, with none given, at any site."""
         sites = self.sites(action, trial)
-        return sites is None or (bool(sites) if site is None else site.strip().casefold() in sites)
+        if sites is None:
+            return True
+        return bool(sites) if site is None else site.strip().casefold() in sites
 
     def require(self, action: Action, trial: str | None, site: str | None = None) -> None:
         if self.may(action, trial, site):
@@ -200,10 +204,14 @@ class Caller:
         if action is None or action.meaning is None:
             return Actor(self.name, self.interface)
         if self.signer is None:
-            raise Forbidden("This must be signed: give your password again.", code="unsigned", field="password")
+            raise unsigned()
         if not self.has_full_name and action not in EMERGENCY_ACTIONS:
             raise Forbidden("A signature needs your full name. Add it to your account first.", code="no_full_name")
         return Actor(self.name, self.interface, Signature(self.signer, now, action.meaning))
+
+
+def unsigned() -> Forbidden:
+    return Forbidden("This must be signed: give your password again.", code="unsigned", field="password")
 
 
 def connector_caller(trial: str) -> Caller:

@@ -19,7 +19,7 @@ Audience = Literal["operators", "unblinded", "pharmacists"]
 
 
 def _matching(pattern: str, shape: str) -> AfterValidator:
-    """The message leaves the value out, since it may be a secret in the wrong place."""
+    """A check that text matches the pattern. Its message omits the text, which may be a misplaced secret."""
 
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):
@@ -61,7 +61,7 @@ Names = Annotated[list[Name], Field(min_length=1)]
 
 
 class Recipient(Section):
-    """With no `trials`, every trial's alerts."""
+    """Someone who gets alerts. With no `trials`, they get those of every trial."""
 
     email: Email | None = None
     webhook: Annotated[str, AfterValidator(checked_url)] | None = None
@@ -83,7 +83,7 @@ class Recipient(Section):
 
 
 class Pharmacist(Recipient):
-    """With no `sites`, every site's alerts."""
+    """A recipient of alerts about kits. With no `sites`, they get those of every site."""
 
     sites: Names | None = None
 
@@ -94,7 +94,7 @@ class Alerts(Section):
     pharmacists: list[Pharmacist] = []
 
     def recipients(self) -> Iterator[tuple[Audience, str, Recipient]]:
-        """Each with its audience, and its key in the file."""
+        """Each recipient, after its audience and its key in the file."""
         audiences: tuple[Audience, ...] = ("operators", "unblinded", "pharmacists")
         for audience in audiences:
             for number, recipient in enumerate(getattr(self, audience), 1):
@@ -102,7 +102,7 @@ class Alerts(Section):
 
 
 class Smtp(Section):
-    """`ca_file` holds the certificates to trust in place of the system's."""
+    """The mail server. `ca_file` holds the certificates to trust in place of the system's."""
 
     host: Name
     sender: Email
@@ -139,7 +139,7 @@ class Settings(Section):
 
 
 def load_settings(home: Path) -> Settings:
-    """The defaults, if the home folder has no settings.toml."""
+    """Read the home folder's settings.toml, or give the defaults if there is none."""
     path = home / "settings.toml"
     try:
         settings = Settings.model_validate(read_toml(path) if path.exists() else {})
@@ -160,7 +160,7 @@ def secret(variable: str) -> str:
 
 
 def require_secrets(settings: Settings) -> None:
-    """So that a daemon says at its start, and not at its first alert, that it could not send one."""
+    """Refuse if a secret's environment variable is not set, so that a daemon fails at its start and not later."""
     named = [name for *_, each in settings.alerts.recipients() for name in (each.webhook_env, each.secret_env)]
     for variable in filter(None, [*named, settings.smtp.password_env if settings.smtp else None]):
         secret(variable)

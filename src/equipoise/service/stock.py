@@ -1,4 +1,4 @@
-"""When a site's kits are running out, so that someone can be warned before a draw or a replacement is refused."""
+"""Finding the sites whose kits are running out, in time to warn them before a draw or a replacement is refused."""
 
 from datetime import datetime, timedelta
 
@@ -14,7 +14,7 @@ SHORTEST_TREATMENT_DAYS = 30
 
 
 def needed_shelves(state: TrialState, now: datetime) -> set[tuple[str, str]]:
-    """The sites and arms of which a kit may be asked for.
+    """The (site, arm) pairs for which a kit may be asked for.
 
     A closed arm is needed while the site may be treating someone on it. The open arms are needed while the site
     recruits or treats anyone, since site staff are refused a replacement when any of them is short.
@@ -34,12 +34,12 @@ def needed_shelves(state: TrialState, now: datetime) -> set[tuple[str, str]]:
 
 
 def low_shelves(state: TrialState, now: datetime, ahead: timedelta = timedelta()) -> set[tuple[str, str]]:
-    """The shelves that are needed now, and are low, or will be so far `ahead` through expiry alone."""
+    """The shelves that are needed now and are low, or that expiry alone will make low within the time `ahead`."""
     return {shelf for shelf in needed_shelves(state, now) if len(usable_kits(state, now + ahead, *shelf)) <= LOW_STOCK}
 
 
 def is_low(state: TrialState, now: datetime, site: str, arm: str) -> bool:
-    """Whether one shelf is among the `low_shelves`. It is asked after every draw, so it seldom reads the roster."""
+    """Whether one shelf is among the `low_shelves`. This runs after every draw, so it avoids reading the roster."""
     if len(usable_kits(state, now, site, arm)) > LOW_STOCK:
         return False
     is_drawn = site in _recruiting_sites(state) and arm in arm_names(state.design, state.looks.open)

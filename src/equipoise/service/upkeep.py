@@ -26,7 +26,7 @@ def run_upkeep(home: Home) -> None:
 
 
 def _report_a_jump(home: Home) -> None:
-    """The alert bypasses the queue, whose times the jump has upset."""
+    """Alert the operators once to a jump of the clock. The queue depends on the time, so it is bypassed."""
     if isinstance(clock := home.clock, SystemClock):
         warning = jump_warning(clock)
         if warning and not clock.jump_reported:

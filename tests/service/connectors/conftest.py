@@ -9,7 +9,7 @@ from tests.service.connectors.study import Study, example_server
 def server(clock, monkeypatch):
     monkeypatch.setenv("REDCAP_TOKEN", TOKEN)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(client, "REQUESTS_A_SECOND", 10_000)
+    monkeypatch.setattr(client, "REQUESTS_PER_SECOND", 10_000)
     with example_server(clock) as stand_in:
         yield stand_in
 

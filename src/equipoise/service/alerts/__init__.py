@@ -18,9 +18,10 @@ alerts = table("alerts", column("id"), column("raised_at"), column("body"), colu
 
 
 class Alert(msgspec.Struct, frozen=True, omit_defaults=True):
-    """`operators` may be blinded, so whether they get an alert must never depend on anyone's arm.
+    """A message for one audience.
 
-    That a verdict exists, or that some arms' results defeated the integrator, is for `unblinded` recipients alone.
+    Operators may be blinded, so whether they get an alert must never depend on anyone's arm. Only `unblinded`
+    recipients may learn that a verdict exists, or that a look could not be computed.
     """
 
     kind: str
@@ -32,7 +33,7 @@ class Alert(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def alerts_for(state: TrialState, fact: ev.TrialFact) -> Iterator[Alert]:
-    """`state` is as of just after the fact."""
+    """The alerts that an event raises. `state` is the trial just after that event."""
     trial = state.design.id
     match fact:
         case ev.ParticipantRandomized(kit=str(code)) | ev.KitReplaced(kit=code):
@@ -54,6 +55,7 @@ def alerts_for(state: TrialState, fact: ev.TrialFact) -> Iterator[Alert]:
 
 
 def enqueue(connection: Connection, raised: Iterable[Alert], now: datetime) -> None:
+    """Queue the alerts in the connection's transaction. Equal alerts are queued once."""
     rows = [
         {
             "id": secrets.token_hex(16),

@@ -37,7 +37,10 @@ class Raised(msgspec.Struct, frozen=True):
 
 
 def send(raised: Raised, recipient: Recipient, smtp: Smtp | None) -> str | None:
-    """Returns the cause of a failure. It quotes neither the URL nor the server's answer, which may hold secrets."""
+    """Send the alert, and return None or else the cause of the failure.
+
+    The cause quotes neither the URL nor the server's answer, which may hold secrets.
+    """
     try:
         if recipient.email and smtp:
             _mail(raised, recipient.email, smtp)
@@ -87,12 +90,12 @@ def _mail(raised: Raised, address: str, smtp: Smtp) -> None:
         server.sock.settimeout(MAIL_ACCEPTANCE_SECONDS)
         server.send_message(message)
         server.sock.settimeout(TIMEOUT_SECONDS)
-        with suppress(OSError):  # the message is accepted, however the server takes its leave
+        with suppress(OSError):  # the message has been accepted, so a failure to quit does not matter
             server.quit()
 
 
 def _message(raised: Raised, address: str, sender: str) -> EmailMessage:
-    """Mail logs and lock screens show the subject, so only an operator's says what happened."""
+    """The email for an alert. Mail logs and lock screens show the subject, so it gives the kind only to operators."""
     alert, message = raised.alert, EmailMessage()
     message["Subject"] = f"Equipoise alert: {alert.kind}" if alert.audience == "operators" else "Equipoise alert"
     message["From"], message["To"] = sender, address

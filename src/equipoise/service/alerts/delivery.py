@@ -16,7 +16,7 @@ from threading import Event, Thread
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
-from sqlalchemy import Executable, column, select, table
+from sqlalchemy import column, select, table
 
 from equipoise.errors import Refused
 from equipoise.ledger.chain import content_hash
@@ -33,7 +33,7 @@ FIRST_WAIT_SECONDS = 60
 LONGEST_WAIT_SECONDS = 3600
 QUEUED_SECONDS = 14 * 86_400
 FEWEST_ATTEMPTS = 24
-"""An alert is not given up before so many, in case it looks old only because the clock has jumped."""
+"""An old alert is still tried this many times, in case it looks old only because the clock has jumped."""
 
 deliveries = table("deliveries", column("alert"), column("recipient"), column("attempts"), column("due_at"))
 
@@ -51,9 +51,10 @@ class Delivery(msgspec.Struct, frozen=True):
 
 
 class Route(msgspec.Struct):
-    """The alerts for one address, by id and oldest first.
+    """The alerts that wait for one address, by id and oldest first.
 
-    `key` is a hash of the address, which keeps it out of the database and outlasts a reordering of the settings.
+    `key` is a hash of the address. It keeps the address out of the database, and stays the same if the settings are
+    reordered. `name` is the recipient's key in settings.toml.
     """
 
     key: str
@@ -63,7 +64,7 @@ class Route(msgspec.Struct):
 
 
 class _Attempts(NamedTuple):
-    """Of one alert to one recipient. `due_at` is the time of the next, and None once the alert is sent."""
+    """The attempts to send one alert to one recipient. `due_at` is the time of the next, or None once it is sent."""
 
     made: int = 0
     due_at: float | None = 0.0
@@ -96,12 +97,12 @@ def deliver_alerts(home: "Home", settings: Settings | None = None) -> list[Deliv
         return []
     with ThreadPoolExecutor(len(routes)) as threads:
         done = list(threads.map(lambda route: list(serve(home, settings, route, Event())), routes))
-    due_routes(home, settings)
+    due_routes(home, settings)  # takes the alerts that were just sent out of the queue
     return [delivery for each in done for delivery in each]
 
 
 def send_directly(home_path: Path, alert: Alert, now: datetime) -> None:
-    """One attempt for each recipient, for when the database cannot be written. It returns at once and never raises."""
+    """Try once to send an alert to each recipient, without the database. This returns at once and never raises."""
     raised = Raised(secrets.token_hex(16), now, alert)
     with suppress(Refused, OSError):
         settings = load_settings(home_path)
@@ -110,7 +111,7 @@ def send_directly(home_path: Path, alert: Alert, now: datetime) -> None:
 
 
 def send_test_alerts(home: "Home") -> list[Delivery]:
-    """One to every recipient, without the queue."""
+    """Send a test alert to every recipient, without the queue."""
     settings, done = load_settings(home.path), []
     for audience, name, recipient in settings.alerts.recipients():
         alert = Alert("test", audience, f"This is a test. You get Equipoise's alerts for the audience {audience}.")
@@ -120,6 +121,7 @@ def send_test_alerts(home: "Home") -> list[Delivery]:
 
 
 def routes_of(settings: Settings, queue: list[Raised]) -> list[Route]:
+    """Sort the queued alerts by the addresses that should get them."""
     routes: dict[str, Route] = {}
     for audience, name, recipient in settings.alerts.recipients():
         key = content_hash(f"{audience} {recipient.address}".encode())
@@ -129,7 +131,7 @@ def routes_of(settings: Settings, queue: list[Raised]) -> list[Route]:
 
 
 def due_routes(home: "Home", settings: Settings) -> list[Route]:
-    """What is to be sent now. Alerts that are sent or given up are first marked as such, and so leave the queue."""
+    """The alerts to send now, by address. Those that are sent or given up are first taken out of the queue."""
     with home.ledger.connected() as connection:
         waiting = select(alerts).where(alerts.c.delivery.is_(None)).order_by(alerts.c.raised_at)
         queue = [Raised.from_row(row) for row in connection.execute(waiting).all()]
@@ -155,7 +157,7 @@ def due_routes(home: "Home", settings: Settings) -> list[Route]:
 
 
 def serve(home: "Home", settings: Settings, route: Route, stop: Event) -> Iterator[Delivery]:
-    """Send until the first failure. Whatever failed then waits its turn, so it cannot block those behind it."""
+    """Send a route's alerts until one fails. That one is not due again for a while, so it cannot block the rest."""
     for raised in route.queue.values():
         if stop.is_set():
             return
@@ -164,23 +166,27 @@ def serve(home: "Home", settings: Settings, route: Route, stop: Event) -> Iterat
         failure = send(raised, route.recipient, settings.smtp)
         wait = min(FIRST_WAIT_SECONDS * 2**attempts, LONGEST_WAIT_SECONDS)
         row = deliveries.update().where(deliveries.c.alert == raised.id, deliveries.c.recipient == route.key)
-        _write(home, row.values(due_at=home.clock().timestamp() + wait if failure else None))
+        with home.ledger.writing("alerts") as transaction:
+            transaction.connection.execute(row.values(due_at=home.clock().timestamp() + wait if failure else None))
         yield Delivery(raised.alert.audience, route.name, raised.alert.kind, failure)
         if failure:
             return
 
 
 def _wants(recipient: Recipient, alert: Alert) -> bool:
-    """An alert about the whole installation concerns every trial."""
+    """Whether the recipient gets this alert. One with no trial or site passes any limit on trials or sites."""
     limits = [(alert.trial, recipient.trials)]
     if isinstance(recipient, Pharmacist):
         limits.append((alert.site, recipient.sites))
-    within = all(not (name and names) or folded(name) in map(folded, names) for name, names in limits)
+    within = all(folded(name) in map(folded, names) for name, names in limits if name and names)
     return within and not (alert.checkpoint and recipient.email)
 
 
 def _outcome(owed: list[_Attempts], *, is_old: bool) -> str | None:
-    """An alert with no recipient waits as long as one that cannot be sent, in case one is named meanwhile."""
+    """How an alert's delivery ended, or None if it stays in the queue.
+
+    An alert with no recipient waits as long as one that cannot be sent, in case a recipient is named meanwhile.
+    """
     unsent = [attempts for attempts in owed if attempts.due_at is not None]
     if owed and not unsent:
         return "sent"
@@ -190,12 +196,12 @@ def _outcome(owed: list[_Attempts], *, is_old: bool) -> str | None:
 
 
 def _is_due(attempts: _Attempts, now: float) -> bool:
-    """A time too far ahead was set by a clock that has since been put back."""
+    """Whether the next attempt is due. So is one that is too far ahead, since the clock must have been put back."""
     return attempts.due_at is not None and not now < attempts.due_at <= now + LONGEST_WAIT_SECONDS + CLAIM_SECONDS
 
 
 def _claim(home: "Home", alert: str, key: str) -> int | None:
-    """Returns the number of earlier attempts, or None if another node has dealt with the alert meanwhile."""
+    """Claim an alert for sending. Returns the number of earlier attempts, or None if another node has claimed it."""
     this = deliveries.c.alert == alert, deliveries.c.recipient == key
     with home.ledger.writing("alerts") as transaction:
         connection, now = transaction.connection, home.clock().timestamp()
@@ -207,8 +213,3 @@ def _claim(home: "Home", alert: str, key: str) -> int | None:
         row = deliveries.update().where(*this) if found else deliveries.insert().values(alert=alert, recipient=key)
         connection.execute(row.values(attempts=before.made + 1, due_at=now + CLAIM_SECONDS))
     return before.made
-
-
-def _write(home: "Home", statement: Executable) -> None:
-    with home.ledger.writing("alerts") as transaction:
-        transaction.connection.execute(statement)

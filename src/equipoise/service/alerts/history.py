@@ -16,7 +16,7 @@ from equipoise.service.settings import Audience, load_settings
 
 
 class KeptAlert(Struct, frozen=True):
-    """`delivery` is "sent" once every recipient has it, and "failed" once the attempts have been given up."""
+    """A stored alert. `delivery` is "sent" once every recipient has it, and "failed" once it has been given up."""
 
     id: str
     raised_at: datetime
@@ -31,7 +31,7 @@ class KeptAlert(Struct, frozen=True):
 def list_alerts(
     home: Home, caller: Caller, trial: str | None = None, limit: int = 50, offset: int = 0
 ) -> list[KeptAlert]:
-    """The newest first, of those that the caller's roles allow, in one trial or in all.
+    """A page of the alerts that the caller's roles allow, newest first, for one trial or for all.
 
     Checkpoints are left out, since they are for an archive and not for people.
     """
@@ -41,7 +41,8 @@ def list_alerts(
     with home.ledger.connected() as connection:
         rows = connection.execute(select(alerts).order_by(alerts.c.raised_at.desc(), alerts.c.id)).all()
     every = ((Raised.from_row(row), row.delivery) for row in rows)
-    page = [(raised, state) for raised, state in every if _is_shown(raised.alert, caller, trial)][offset:][:limit]
+    shown = [(raised, state) for raised, state in every if _is_shown(raised.alert, caller, trial)]
+    page = shown[offset:][:limit]
     routes = routes_of(load_settings(home.path), [raised for raised, _ in page])
     addressed = {alert_id for route in routes for alert_id in route.queue}
     for unblinded in {raised.alert.trial for raised, _ in page if raised.alert.audience != "operators"}:

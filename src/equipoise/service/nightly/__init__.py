@@ -1,4 +1,4 @@
-"""The nightly check: one completed run a day, whichever node gets to it first, and each other node's own part."""
+"""The nightly check. One node runs it each day, and each other node checks its own cache, files and key."""
 
 import socket
 from collections import Counter
@@ -46,7 +46,7 @@ def run_nightly(
         details += clock_gap(home, previous.finished_at if previous else None)
         audited = {}
         for trial in home.trial_ids():
-            check = _checked(home, trial, pulse, previous.audited.get(trial, 0) if previous else 0, audit=True)
+            check = _check_trial(home, trial, pulse, previous.audited.get(trial, 0) if previous else 0, audit=True)
             details += check.found
             audited[trial] = check.audited
         summary = NightlyChecked(day, socket.gethostname(), started_at, home.clock(), _notices(details), audited)
@@ -63,7 +63,7 @@ def check_node(home: Home, stop: Event | None = None) -> list[Notice]:
     """Check what only this node can see. Each node that did not run the day's check does this."""
     details = missing_trials(home)
     for trial in home.trial_ids():
-        details += _checked(home, trial, lambda: _raise_if_set(stop), 0, audit=False).found
+        details += _check_trial(home, trial, lambda: _raise_if_set(stop), 0, audit=False).found
     notices = [notice for notice in _notices(details) if notice.kind != "halted"]  # a halt raises its own alert
     if notices:
         with home.ledger.writing("alerts") as transaction:
@@ -71,8 +71,8 @@ def check_node(home: Home, stop: Event | None = None) -> list[Notice]:
     return notices
 
 
-def _checked(home: Home, trial: str, pulse: Callable[[], None], audited_before: int, *, audit: bool) -> TrialCheck:
-    """A check that fails gets a second try, so that a busy moment does not cost the trial its day."""
+def _check_trial(home: Home, trial: str, pulse: Callable[[], None], audited_before: int, *, audit: bool) -> TrialCheck:
+    """Check one trial. If the check itself fails, as it may on a busy database, it is tried once more."""
     first = TrialCheck(home, trial, pulse, audited_before)
     first.run(audit=audit)
     if all(detail.kind != "unchecked" for detail in first.found):
@@ -96,6 +96,7 @@ def _notices(details: Iterable[Detail]) -> list[Notice]:
 
 
 def _alerts(notices: list[Notice], before: list[Notice]) -> Iterator[Alert]:
+    """The operators' alerts. A lasting warning raises one only if its count has grown since the run `before`."""
     told = {(notice.trial, notice.kind): notice.count for notice in before if notice.kind in LASTING_WARNINGS}
     for notice in notices:
         if notice.count > told.get((notice.trial, notice.kind), 0):

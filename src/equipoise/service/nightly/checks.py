@@ -52,14 +52,20 @@ def installation_faults(home: Home) -> list[Detail]:
 
 
 def clock_gap(home: Home, last_run_at: datetime | None) -> list[Detail]:
-    """A process that starts under a clock that is far ahead has no other sign of it. A rehearsal's clock may leap."""
+    """Warn if the last check seems long ago, which is the only sign that the clock was far ahead at start-up.
+
+    A clock that a program supplied is not checked.
+    """
     if last_run_at and isinstance(home.clock, SystemClock) and (gap := home.clock() - last_run_at) > LONGEST_GAP:
         return [Detail(None, "clock-gap", f"By this node's clock, the last check was {gap.days:,} days ago.")]
     return []
 
 
 def missing_trials(home: Home) -> list[Detail]:
-    """Trials that heads/ names and the database lacks. heads/ is read first, so a trial that is starting is not one."""
+    """The trials that heads/ names and the database lacks.
+
+    heads/ is read first, so that a trial which is just starting is not taken for a missing one.
+    """
     noted = {path.name for path in (home.path / "heads").glob("[!.]*") if path.stat().st_size}
     advice = "Put the right database in place. If the trial is truly gone, move this file out of the home: heads/"
     return [Detail(trial, "missing-trial", advice + trial) for trial in sorted(noted - set(home.trial_ids()))]
@@ -71,11 +77,11 @@ class TrialCheck:
     def __init__(self, home: Home, trial: str, pulse: Callable[[], None], audited_before: int = 0) -> None:
         self.found: list[Detail] = []
         self.audited = self._audited_before = audited_before
-        self._longest: Checkpoint | None = None
+        self._latest_checkpoint: Checkpoint | None = None
         self._home, self._trial, self._pulse = home, trial, pulse
 
     def run(self, *, audit: bool) -> None:
-        """Without `audit`, this checks only what is the node's own: its cache, its files and its key."""
+        """Run the check. Without `audit`, it covers only this node's own cache, files and key."""
         try:
             self._pulse()
             inspection = self._inspect(audit)
@@ -96,15 +102,17 @@ class TrialCheck:
         except Interrupted:
             raise
         except Exception as error:  # the other trials must still be checked
-            self._note("unchecked", str(error) if isinstance(error, Refused) else repr(error))
+            self._report("unchecked", str(error) if isinstance(error, Refused) else repr(error))
 
-    def _note(self, kind: str, message: str, count: int = 1) -> None:
+    def _report(self, kind: str, message: str, count: int = 1) -> None:
         self.found.append(Detail(self._trial, kind, message, count))
 
     def _inspect(self, audit: bool) -> Inspection:
         now = self._home.clock()
         checkpoints = self._checkpoints() if audit else []
-        self._longest = max(filter(Checkpoint.is_authentic, checkpoints), key=lambda each: each.length, default=None)
+        self._latest_checkpoint = max(
+            filter(Checkpoint.is_authentic, checkpoints), key=lambda each: each.length, default=None
+        )
         seq, cached = self._cached(now)
         if not (audit or cached):
             return Inspection({})
@@ -128,7 +136,7 @@ class TrialCheck:
 
     def _drop_cache(self, why: str) -> None:
         log = self._home.log(self._trial)
-        self._note("cache", why)
+        self._report("cache", why)
         with suppress(Conflict), log.current():  # notes a head that the cache saw and the database has lost
             pass
         log.past.clear()
@@ -137,7 +145,7 @@ class TrialCheck:
     def _checkpoints(self) -> list[Checkpoint]:
         readable, refusals = kept_checkpoints(self._home.checkpoint_folder(self._trial))
         for refusal in refusals:
-            self._note("checkpoint", refusal)
+            self._report("checkpoint", refusal)
         return readable
 
     def _fingerprints(self, checkpoints: list[Checkpoint]) -> list[str]:
@@ -151,9 +159,11 @@ class TrialCheck:
         self.audited = inspection.events
         for warning in inspection.warnings:
             if warning.seq > self._audited_before:
-                self._note(warning.kind, _sentence(warning))
+                self._report(warning.kind, _sentence(warning))
         if inspection.overdue:
-            self._note("overdue", f"Participants with an overdue outcome: {inspection.overdue:,}.", inspection.overdue)
+            self._report(
+                "overdue", f"Participants with an overdue outcome: {inspection.overdue:,}.", inspection.overdue
+            )
         faults = [*inspection.findings, *inspection.access_faults]
         acknowledged: set[str] = set()
         try:
@@ -161,15 +171,15 @@ class TrialCheck:
         finally:  # a log may be too damaged to take the halt
             for fault in faults:
                 kind = "access-log" if fault.kind in ("access", "stream") else "integrity"
-                self._note("acknowledged" if fault.name in acknowledged else kind, _sentence(fault))
+                self._report("acknowledged" if fault.name in acknowledged else kind, _sentence(fault))
 
     def _halt_for(self, faults: list[Finding]) -> set[str]:
         """Halt the trial for any new fault, and return the names of those that someone has signed for."""
-        log, ahead = self._home.log(self._trial), self._longest
+        log, latest = self._home.log(self._trial), self._latest_checkpoint
 
         def for_a_restore(state: TrialState, _: datetime) -> Iterator[TrialFact]:
-            if ahead and any(fault.kind == "checkpoint" for fault in faults) and ahead.length > self.audited:
-                yield from recovery.halt_for_restore(state, Head(ahead.length, ahead.head), 0)
+            if latest and any(fault.kind == "checkpoint" for fault in faults) and latest.length > self.audited:
+                yield from recovery.halt_for_restore(state, Head(latest.length, latest.head), 0)
 
         def for_other_faults(state: TrialState, _: datetime) -> Iterator[TrialFact]:
             # A restored log is bound to contradict the later checkpoints, and its recovery accounts for them.
@@ -179,27 +189,28 @@ class TrialCheck:
         log.write(SYSTEM, None, lambda state, now: [for_a_restore, for_other_faults])
         with log.current() as state:
             for halt in state.halts.values():
-                self._note("halted", halt.explanation)
+                self._report("halted", halt.explanation)
             return set(state.acknowledged)
 
     def _check_key(self) -> None:
         with self._home.log(self._trial).current() as state:
-            draws, chain, public_key = state.phase in ("recruiting", "paused"), state.chain, state.public_key
-        if not draws:
+            can_draw = state.phase in ("recruiting", "paused")
+            chain, public_key = state.chain, state.public_key
+        if not can_draw:
             return
         try:
             keyring = self._home.keys.keyring()
             keyring.chain(chain)
             if keyring.signing_seed(public_key) is None:
-                self._note("key", "The trial has moved to a key that this home lacks. Copy the `key` file here.")
+                self._report("key", "The trial has moved to a key that this home lacks. Copy the `key` file here.")
         except CannotRandomize as refusal:
-            self._note("key", str(refusal))
+            self._report("key", str(refusal))
 
     def _check_clock(self) -> None:
         with self._home.log(self._trial).current() as state:
             first = None if state.closed else state.timeline.first_after(self._home.clock() + SKEW)
         if first:
-            self._note("misdated", f"Event {first} is dated later than this node's clock.")
+            self._report("misdated", f"Event {first} is dated later than this node's clock.")
 
     def _check_stock(self) -> None:
         with self._home.log(self._trial).current() as state:
@@ -211,24 +222,24 @@ class TrialCheck:
     def _reconcile_with_redcap(self) -> None:
         try:
             if problems := redcap.reconcile(self._home, self._trial, self._pulse):
-                self._note("redcap", f"Records in REDCap with a problem: {problems:,}.", problems)
+                self._report("redcap", f"Records in REDCap with a problem: {problems:,}.", problems)
         except Refused as refusal:
-            self._note("redcap-unread", str(refusal))
+            self._report("redcap-unread", str(refusal))
 
     def _check_late_records(self) -> None:
-        """What is left after trying to log them is damaged, or names a participant whom the log lacks."""
+        """Log the late records, and report any that are left: they are damaged, or name an unknown participant."""
         log = self._home.log(self._trial)
         log.log_late_records()
         log.keep_room_for_late_records()
         for path in [*log.late_unblindings.files(), *log.late_look_ups.files()]:
-            self._note("unlogged-unblinding", f"{path} is damaged, or its participant is not in the log.")
+            self._report("unlogged-unblinding", f"{path} is damaged, or its participant is not in the log.")
 
     def _sign(self) -> None:
         home = self._home
         try:
             take_checkpoint(home.log(self._trial), home.keys.keyring(), home.checkpoint_folder(self._trial))
         except Refused as refusal:
-            self._note("checkpoint", str(refusal))
+            self._report("checkpoint", str(refusal))
 
 
 def _sentence(finding: Finding) -> str:

@@ -48,7 +48,7 @@ class Inspection(Struct, frozen=True):
 
 
 def inspect(ledger: Ledger, request: InspectionRequest, pulse: Callable[[], None]) -> Inspection:
-    """`pulse` is called every second or so, and may raise to end the work."""
+    """Inspect the trial. `pulse` is called about once a second, and may raise to end the work."""
     if ledger.head(stream_of(request.trial)).seq <= MOST_EVENTS_IN_PROCESS:
         return _inspect(ledger, request)
     from loky import BrokenProcessPool, ProcessPoolExecutor

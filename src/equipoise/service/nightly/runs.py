@@ -1,6 +1,6 @@
 """The record of the nightly checks, and the claim that keeps two nodes from running the same one.
 
-A run holds kinds and counts, and never the message of an audit's finding.
+A run's record holds kinds and counts. It never holds the message of a finding, which may be unblinded.
 """
 
 import secrets
@@ -46,14 +46,14 @@ class NightlyChecked(PastRun, frozen=True):
 
 
 def check_day(now: datetime, at: time) -> date:
-    """A day lasts from one check's time in UTC to the next, and is named for the date on which it begins."""
+    """The day whose check is due. It lasts from one check's time to the next, and has the UTC date of its start."""
     return (now.astimezone(UTC) - timedelta(hours=at.hour, minutes=at.minute)).date()
 
 
 def recent_runs(
     home: Home, limit: int = 14, *, trial: str | None = None, caller: Caller | None = None
 ) -> list[PastRun]:
-    """The latest first. With a `trial`, only what concerns it, which is all that a `caller` can ask for."""
+    """The latest runs, newest first. With a `trial`, they show only what concerns it. A `caller` must give one."""
     if caller:
         caller.require(Action.OVERSEE, trial)
     shown = []
@@ -144,7 +144,7 @@ def lost_runs(home: Home) -> bool:
 
 
 def _has_run(connection: Connection, day: date, now: datetime) -> bool:
-    """Only the latest run counts, and only if it is not dated in the future, as one under a wrong clock may be."""
+    """Whether the latest run was for this day or a later one. A run that is dated in the future does not count."""
     body = connection.scalar(select(runs.c.body).order_by(runs.c.seq.desc()).limit(1))
     latest = body and msgspec.json.decode(body, type=NightlyChecked)
     return bool(latest and latest.day >= day and latest.started_at <= now + CLOCK_SKEW)

@@ -12,7 +12,7 @@ from equipoise.trial.state.projection import Projection
 
 
 def encoded_parts(projection: Projection, now: datetime) -> dict[str, bytes]:
-    """Only this step needs the trial's lock, so the hashing is left to `digests`."""
+    """Each part of the state as bytes. This needs the trial's lock, so the slower hashing is left to `digests`."""
     parts: dict[str, object] = {"head": projection.head, "faults": projection.faults}
     if state := projection.state:
         parts |= vars(state)
@@ -30,7 +30,7 @@ def _plain(value: object, now: datetime) -> object:
             return value.document()
         case Looks():
             return value.comparable(now)
-        case Balance():  # Merely asking about a level adds its zeros.
+        case Balance():  # Reading a level adds zero counts for it, so those are left out.
             margins = (
                 msgspec.json.encode(each, order="deterministic") for each in value._margins.items() if any(each[1])
             )
@@ -39,5 +39,5 @@ def _plain(value: object, now: datetime) -> object:
 
 
 def _in_order(value: object) -> object:
-    """The encoder sorts sets. A mapping becomes a list, since its order matters and its keys need not be text."""
+    """A mapping as a list of pairs, since its order matters and its keys need not be text."""
     return list(value.items()) if isinstance(value, dict) else value

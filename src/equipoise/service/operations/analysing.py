@@ -19,7 +19,7 @@ def analyze(
     workers: int | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> "Analysis":
-    """Posteriors, estimates, and p-values from `reps` re-runs, once recruitment has ended."""
+    """The final posteriors, estimates and p-values, once recruitment has ended. The p-values use `reps` re-runs."""
     from equipoise.analysis import DEFAULT_REPS
     from equipoise.analysis import analyze as analyze_log
 

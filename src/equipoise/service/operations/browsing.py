@@ -39,7 +39,7 @@ class LoggedEvent(Struct, frozen=True):
 
 
 class EventPage(Struct, frozen=True):
-    """`older` is the `before` of the next page, if there is one."""
+    """A page of events. To get the next page, pass `older` as `before`. It is None on the last page."""
 
     events: list[LoggedEvent]
     older: int | None
@@ -53,7 +53,7 @@ def events(
     before: int | None = None,
     limit: int = 50,
 ) -> EventPage:
-    """The newest first, of those under the seq `before` that pass every filter. It verifies nothing."""
+    """A page of the events that pass every filter and precede the seq `before`, newest first. None is verified."""
     trial.require(Action.READ_UNBLINDED)
     if type and type not in EVENT_TYPES:
         raise Refused(f"Unknown event type {type!r:.70}; there are: {', '.join(EVENT_TYPES)}.", field="type")
@@ -101,7 +101,7 @@ def _search(
     fits: Callable[[LoggedEvent], bool],
     page: int,
 ) -> Iterator[LoggedEvent]:
-    """The database finds the bodies that meet the conditions, and `fits` checks each one."""
+    """The events from `last` back to `first` that meet the conditions in the database, and that `fits` accepts."""
     while last >= first:
         low = max(first, last - SEARCH_WINDOW + 1)
         rows = _select(trial, table.c.seq.between(low, last), *conditions, limit=page)
@@ -110,7 +110,7 @@ def _search(
 
 
 def _select(trial: TrialContext, *conditions: Condition, limit: int | None = None) -> list[Any]:
-    """Records, the newest first."""
+    """The trial's stored events that meet the conditions, newest first."""
     query = select(table.c.seq, cast(table.c.body, Text), cast(table.c.hash, Text))
     query = query.where(table.c.stream == trial.log.stream, *conditions).order_by(table.c.seq.desc()).limit(limit)
     with trial.log.ledger.connected() as connection:

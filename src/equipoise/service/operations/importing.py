@@ -13,7 +13,7 @@ from contextlib import nullcontext
 from datetime import datetime
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -21,10 +21,7 @@ from msgspec import Struct
 from equipoise.design import Design, Value
 from equipoise.design.files import read_bytes
 from equipoise.errors import Conflict, Refused
-from equipoise.intake import Reading, read_draws, read_history, read_kits, read_outcomes
-from equipoise.intake.draws import require_enough_draws
-from equipoise.intake.reading import MAX_BYTES, ProgressCallback, Source
-from equipoise.intake.rows import FileRows
+from equipoise.intake import MAX_BYTES, ProgressCallback, Reading, Source
 from equipoise.service.operations.context import TrialContext
 from equipoise.service.operations.history_order import check_imported_order
 from equipoise.service.permissions import Action
@@ -37,6 +34,9 @@ from equipoise.trial.state.trial_state import TrialState
 from equipoise.trial.views.consequences import Consequences, consequences, rehearse
 from equipoise.trial.views.status import Status, preview
 
+if TYPE_CHECKING:
+    from equipoise.intake.rows import FileRows
+
 Planner = Callable[[TrialState, datetime], Sequence[ev.TrialFact]]
 Read = TypeVar("Read")
 
@@ -46,7 +46,7 @@ MANY_ROWS = 1000
 
 
 class OutcomeChange(Struct, frozen=True):
-    """A new value of an outcome or a covariate. None is one that was declared missing.
+    """A new value of an outcome or a covariate. A `value` of None means that it was declared missing.
 
     A later report of a time to event has a `before`, but is not a correction.
     """
@@ -65,13 +65,14 @@ class KitTotal(Struct, frozen=True):
 
 
 class Imported(Struct, frozen=True):
-    """`changes` counts events by type, and is empty if the trial had it all already.
+    """The result of an import, or of its dry run.
 
-    `ignored` lists the unused columns, and `notes` says what else in the file was left out.
+    `changes` counts events by type, and is empty if the trial already had everything in the file. `ignored` lists the
+    unused columns, and `notes` says what else in the file was left out.
 
-    Only a dry run fills in the rest. `values` counts the outcome values that would change, and `corrections` those
-    that would replace another. `preview` is one page of them, corrections first. `kits` counts the new kits.
-    `status` and `consequences` are what uploaded draws would lead to.
+    Only a dry run fills in the fields from `plan` on. `values` counts the outcome values that would change, and
+    `corrections` those that would replace another. `preview` is one page of them, corrections first. `kits` counts
+    the new kits. `status` and `consequences` are what uploaded draws would lead to.
     """
 
     rows: int
@@ -102,7 +103,9 @@ def import_history(
     progress: ProgressCallback | None = None,
 ) -> Imported:
     """Take over a trial that began elsewhere. This is allowed only before the first draw."""
-    rows = _read(trial, Action.STEER, read_history, source, reading, progress)
+    from equipoise.intake.rows import read_history
+
+    rows = read_file(trial, Action.STEER, read_history, source, reading, progress)
 
     def planner(state: TrialState, now: datetime) -> Sequence[ev.TrialFact]:
         planned = history.planned_history(state, now, rows)
@@ -126,8 +129,10 @@ def import_outcomes(
     preview_limit: int | None = PREVIEWED,
     progress: ProgressCallback | None = None,
 ) -> Imported:
-    """A file that changes recorded values needs a `reason`, which is logged with those corrections alone."""
-    rows = _read(trial, Action.UPLOAD_OUTCOMES, read_outcomes, source, reading, progress)
+    """Import outcomes and covariates. Changing a recorded value needs a `reason`, which is logged with that change."""
+    from equipoise.intake.rows import read_outcomes
+
+    rows = read_file(trial, Action.UPLOAD_OUTCOMES, read_outcomes, source, reading, progress)
 
     def planner(state: TrialState, _: datetime) -> Sequence[ev.TrialFact]:
         return outcomes.planned_outcomes(state, _of_randomized(state, rows), reason)
@@ -147,11 +152,13 @@ def import_kits(
     progress: ProgressCallback | None = None,
 ) -> Imported:
     """Add kits to the stock of the caller's own sites."""
-    rows = _read(trial, Action.DISPENSE, read_kits, source, reading, progress)
-    own = trial.at_own_sites(Action.DISPENSE)
-    foreign = [(row.line, f"You may not manage kits at {row.site!r:.70}.") for row in rows.rows if not own(row.site)]
+    from equipoise.intake.rows import read_kits
+
+    rows = read_file(trial, Action.DISPENSE, read_kits, source, reading, progress)
+    is_own = trial.at_own_sites(Action.DISPENSE)
+    foreign = [(row.line, f"You may not manage kits at {row.site!r:.70}.") for row in rows.rows if not is_own(row.site)]
     rows = dataclasses.replace(
-        rows, rows=[row for row in rows.rows if own(row.site)], problems=[*rows.problems, *foreign]
+        rows, rows=[row for row in rows.rows if is_own(row.site)], problems=[*rows.problems, *foreign]
     )
 
     def planner(state: TrialState, _: datetime) -> Sequence[ev.TrialFact]:
@@ -178,7 +185,9 @@ def import_draws(
     `data_as_of` is the seq of the export that the model was fitted to; by default, the log's head.
     `model_file` is a Path, whose name and SHA-256 are logged, or else those two as text.
     """
-    table = _read(trial, Action.STEER, read_draws, source, reading, progress)
+    from equipoise.intake.draws import read_draws, require_enough_draws
+
+    table = read_file(trial, Action.STEER, read_draws, source, reading, progress)
     content, before = stored_form(table), trial.log.copy_of_state()
     looks.check_upload(before, table, data_as_of)
     require_enough_draws(before.design, table)
@@ -187,8 +196,8 @@ def import_draws(
     def upload(state: TrialState, now: datetime) -> Iterator[Step]:
         return looks.upload_draws(state, now, table, content, data_as_of, **about)
 
-    status, follows = preview(before, trial.log.clock(), upload)
-    is_signed = bool(follows.verdicts and before.design.allocation.binding)
+    status, expected = preview(before, trial.log.clock(), upload)
+    is_signed = bool(expected.verdicts and before.design.allocation.binding)
     if dry_run:
         trial.log_read("preview of draws")
         is_new = next(upload(before, trial.log.clock()), None) is not None
@@ -196,15 +205,15 @@ def import_draws(
             rows=len(table.values),
             dry_run=True,
             changes={"DrawsUploaded": 1} if is_new else {},
-            plan=_draws_digest(content, follows),
+            plan=_draws_digest(content, expected),
             status=status,
-            consequences=follows,
+            consequences=expected,
             needs_signature=is_signed,
         )
 
     def command(state: TrialState, now: datetime) -> Iterator[Step]:
         if plan is not None and next(upload(state, now), None):
-            latest = follows if state.seq == before.seq else consequences(state, rehearse(state, now, upload))
+            latest = expected if state.seq == before.seq else consequences(state, rehearse(state, now, upload))
             _require_plan(plan, _draws_digest(content, latest))
         yield upload
 
@@ -213,7 +222,7 @@ def import_draws(
 
 
 def _name_and_hash(model_file: Path | str | None) -> str | None:
-    """Text is never taken as a path, because it may come from a remote caller."""
+    """The model file's name and SHA-256. Text is never taken as a path, because it may come from a remote caller."""
     if isinstance(model_file, Path):
         return f"{model_file.name} {sha256(read_bytes(model_file, MAX_BYTES)).hexdigest()}"
     if model_file and not re.fullmatch(r".+ [0-9a-f]{64}", model_file):
@@ -221,10 +230,10 @@ def _name_and_hash(model_file: Path | str | None) -> str | None:
     return model_file
 
 
-def _draws_digest(content: bytes, follows: Consequences) -> str:
-    """A verdict's own report is left out, because its place in the log moves with every other event."""
-    effects = msgspec.structs.replace(follows, verdicts=[], lapses=[])
-    verdicts = [(each.rule, each.arms, each.fate) for each in (*follows.verdicts, *follows.lapses)]
+def _draws_digest(content: bytes, expected: Consequences) -> str:
+    """The plan of an upload. Of each verdict it covers only the result, since its seq moves with every other event."""
+    effects = msgspec.structs.replace(expected, verdicts=[], lapses=[])
+    verdicts = [(each.rule, each.arms, each.fate) for each in (*expected.verdicts, *expected.lapses)]
     return sha256(content + msgspec.json.encode([effects, verdicts])).hexdigest()
 
 
@@ -234,7 +243,7 @@ def _require_plan(plan: str, digest: str) -> None:
         raise Conflict(message, code="stale", field="plan")
 
 
-def _read(
+def read_file(
     trial: TrialContext,
     action: Action,
     reader: Callable[[Source, Design, Reading, ProgressCallback | None], Read],
@@ -242,14 +251,14 @@ def _read(
     reading: Reading | None,
     progress: ProgressCallback | None,
 ) -> Read:
-    """The reader is told of every site, including those that were added after the design was written."""
+    """Check the caller's roles, and read the file. The reader also knows the sites that were added since the start."""
     trial.require(action)
     with trial.log.current() as state:
         design = state.design.model_copy(update={"sites": list(state.sites.values())})
     return reader(source, design, reading or Reading(), progress)
 
 
-def _of_randomized(state: TrialState, rows: FileRows[OutcomeRow]) -> FileRows[OutcomeRow]:
+def _of_randomized(state: TrialState, rows: "FileRows[OutcomeRow]") -> "FileRows[OutcomeRow]":
     """Pass over people who were screened but not randomized. An outcome for one of them is a problem."""
     known, problems = [], list(rows.problems)
     advice = "If they were never randomized, leave them out with --where HEADER!=VALUE."
@@ -261,7 +270,7 @@ def _of_randomized(state: TrialState, rows: FileRows[OutcomeRow]) -> FileRows[Ou
     return dataclasses.replace(rows, rows=known, problems=problems)
 
 
-def _preview(trial: TrialContext, rows: FileRows[Any], planner: Planner, offset: int, limit: int | None) -> Imported:
+def _preview(trial: TrialContext, rows: "FileRows[Any]", planner: Planner, offset: int, limit: int | None) -> Imported:
     is_large = len(rows.rows) > MANY_ROWS
     with nullcontext(trial.log.copy_of_state()) if is_large else trial.log.current() as state:
         planned = planner(state, trial.log.clock())
@@ -281,7 +290,7 @@ def _preview(trial: TrialContext, rows: FileRows[Any], planner: Planner, offset:
     )
 
 
-def _store(trial: TrialContext, action: Action, rows: FileRows[Any], planner: Planner, plan: str | None) -> Imported:
+def _store(trial: TrialContext, action: Action, rows: "FileRows[Any]", planner: Planner, plan: str | None) -> Imported:
     def command(state: TrialState, now: datetime) -> Iterator[Step]:
         planned = planner(state, now)
         if planned and plan is not None:
@@ -295,7 +304,7 @@ def _store(trial: TrialContext, action: Action, rows: FileRows[Any], planner: Pl
 
 
 def _digest(planned: Iterable[ev.TrialFact], changed: list[OutcomeChange]) -> str:
-    """Covers all that would be stored and each value that it would replace, but no reason or random nonce."""
+    """The plan of an import: a digest of all that it would store and replace, without reasons or random nonces."""
     others = [
         msgspec.structs.replace(fact, nonce=None) if isinstance(fact, ev.ParticipantRandomized) else fact
         for fact in planned

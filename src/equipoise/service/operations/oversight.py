@@ -26,7 +26,7 @@ Documents = Iterable[str | Path] | Mapping[str, str]
 
 
 def add_site(trial: TrialContext, site: str, zone: str | None = None) -> Stored:
-    """`zone` is the IANA name of the site's time zone, such as Europe/London."""
+    """Add a site. `zone` is the IANA name of its time zone, such as Europe/London."""
 
     def command(state: TrialState, _: datetime) -> Iterator[Step]:
         yield from steering.add_site(state, site)
@@ -69,7 +69,7 @@ def resume(trial: TrialContext, reason: str) -> Stored:
 
 
 def end_recruitment(trial: TrialContext, reason: str) -> Stored:
-    """The trial goes into follow-up, where outcomes are still accepted."""
+    """End recruitment. The trial goes into follow-up, where outcomes are still accepted."""
     return trial.write(Action.END_RECRUITMENT, lambda state, _: steering.end_recruitment(state, reason))
 
 
@@ -82,7 +82,7 @@ def amend(
     documents: Documents = (),
     upgrade_algorithm: bool = False,
 ) -> Stored:
-    """`design` is the whole design as it is to be, and applies from now on.
+    """Amend the design, or close arms, from now on. `design` is the whole of the new design.
 
     The trial keeps its version of the algorithm, unless `upgrade_algorithm` moves it to the latest.
     """
@@ -107,6 +107,7 @@ def look(trial: TrialContext, reason: str) -> Stored:
 
 
 def decide(trial: TrialContext, verdict: int, *, accept: bool, reason: str) -> Stored:
+    """Accept or override a stopping rule's verdict, which is given by its number."""
     return trial.write(Action.DECIDE, lambda state, _: steering.decide(state, verdict, reason, accepted=accept))
 
 
@@ -145,10 +146,12 @@ def correct_times(
 
 
 def reopen(trial: TrialContext, reason: str) -> Stored:
+    """Reopen a closed trial, so that its data can be corrected."""
     return trial.write(Action.REOPEN, lambda state, _: steering.reopen(state, reason))
 
 
 def document_hashes(documents: Documents) -> dict[str, str]:
+    """Each document's name with its SHA-256."""
     if isinstance(documents, Mapping):
         if any(len(digest) != 64 or set(digest.lower()) - set("0123456789abcdef") for digest in documents.values()):
             raise Refused("A document's hash must be its SHA-256: 64 hex digits.", field="documents")

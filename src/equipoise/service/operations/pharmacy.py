@@ -21,6 +21,7 @@ from equipoise.service.store.pending_write import Stored, earlier_seq
 from equipoise.service.store.trial_log import state_of
 from equipoise.trial.commands import supply
 from equipoise.trial.events import Kit, KitReplaced, TrialFact, decode
+from equipoise.trial.state.roster import Participant
 from equipoise.trial.state.trial_state import TrialState
 
 LOGGED_LATER = "This look-up could not be logged yet. It will be logged as soon as that is possible."
@@ -71,7 +72,10 @@ class Replacement(Struct, frozen=True, omit_defaults=True):
 
 
 def look_up(trial: TrialContext, number: str, *, by_id: bool = False) -> Dispensing:
-    """Give the arm of a randomization number, or else of a participant's id or a kit. With `by_id`, only of an id."""
+    """Give the arm of the participant who has this randomization number or, failing that, this id or kit code.
+
+    With `by_id`, the text is taken only as an id.
+    """
     action = Action.DISPENSE
     trial.require(action)
     with suppress(Unavailable):
@@ -123,7 +127,7 @@ def stock_warnings(trial: TrialContext) -> list[str]:
 
 
 def retire_kits(trial: TrialContext, codes: Sequence[str], condition: Literal["damaged", "expired"]) -> Stored:
-    """Take kits off the shelf for good."""
+    """Take kits off the shelf permanently."""
     return trial.write(
         Action.DISPENSE,
         lambda state, _: supply.retire_kits(state, [_own_kit(trial, state, code) for code in codes], condition),
@@ -148,7 +152,7 @@ def replace_kit(
     trial.require(action)
 
     def command(state: TrialState, now: datetime) -> Iterator[TrialFact]:
-        found = next(iter(trial.matches(state, action, participant).values()))
+        found = _first_match(trial, state, action, participant)
         if kit:
             return supply.record_replacement(state, found, kit, reason)
         blinded = not trial.may(Action.DISPENSE, found.site)
@@ -160,9 +164,9 @@ def replace_kit(
         if refusal.code == "no_kit":
             _tell_the_pharmacist(trial, participant)
         raise
-    found = next(iter(trial.matches(state, action, participant).values()))
+    found = _first_match(trial, state, action, participant)
     current = given = found.replacement_kit
-    if seq := earlier_seq(trial.caller, state):  # a retry names its own kit, even if another was given since
+    if seq := earlier_seq(trial.caller, state):  # a repeat gets the kit of its first answer, even if replaced since
         first = decode(trial.log.record(seq)[1]).data
         given = first.kit if isinstance(first, KitReplaced) else None
     return Replacement(
@@ -170,10 +174,14 @@ def replace_kit(
     )
 
 
+def _first_match(trial: TrialContext, state: TrialState, action: Action, given: str) -> Participant:
+    return next(iter(trial.matches(state, action, given).values()))
+
+
 def _tell_the_pharmacist(trial: TrialContext, participant: str) -> None:
-    """Site staff cannot see why a replacement was refused, and someone's treatment waits for it."""
+    """Alert the pharmacist to a replacement that was refused to site staff, who cannot see the stock."""
     with trial.log.current() as state:
-        site = next(iter(trial.matches(state, Action.REPLACE_KIT, participant).values())).site
+        site = _first_match(trial, state, Action.REPLACE_KIT, participant).site
     if not trial.may(Action.DISPENSE, site):
         message = "Site staff were refused a replacement kit for lack of stock. You may give one from the reserve."
         with suppress(Unavailable), trial.log.ledger.writing("alerts") as transaction:
@@ -182,7 +190,7 @@ def _tell_the_pharmacist(trial: TrialContext, participant: str) -> None:
 
 
 def _log_look_up(trial: TrialContext, participant: str) -> str | None:
-    """Log the read, or else keep it in the home folder and return a warning. Treatment need not wait for a database."""
+    """Log the look-up. If the database cannot take it, keep it in the home folder and return a warning."""
     try:
         trial.log_read("arm", participant)
     except Unavailable as refusal:

@@ -26,7 +26,7 @@ def preview_end_recruitment(trial: TrialContext) -> Consequences:
 
 
 def preview_close(trial: TrialContext) -> Consequences:
-    """This runs the final look, and so shows its verdicts."""
+    """What closing the trial would cause. This runs the final look, and so shows its verdicts."""
     return _preview(trial, Action.CLOSE, "closing", lambda state, now: steering.close(state, now, REASON))
 
 

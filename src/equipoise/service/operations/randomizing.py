@@ -39,7 +39,8 @@ def randomize(
 def enrol(trial: TrialContext, request: Enrolment) -> tuple[Assignment, bool]:
     """As `randomize`, and also says whether the assignment is new."""
     trial.require(Action.RANDOMIZE)
-    site, first_sending = clean_name("site", request.site, "site"), False
+    site = clean_name("site", request.site, "site")
+    was_run = False
 
     def slow_work(state: TrialState, now: datetime) -> Work | None:
         admitted = state.looks.cache.slow and admit(state)
@@ -50,13 +51,13 @@ def enrol(trial: TrialContext, request: Enrolment) -> tuple[Assignment, bool]:
         return randomizing.admit(state, request)
 
     def slow_look(state: TrialState, now: datetime) -> Iterable[Step]:
-        """It is logged by itself, since the draw may then need another fit, over this participant's arms."""
+        """A slow look is a stage of its own, since the draw may then need another fit for this participant's arms."""
         if state.looks.cache.slow and admit(state) and (cause := state.looks.look_due(state, now)):
             yield looks.take_look(state, now, cause)
 
     def draw(state: TrialState, now: datetime) -> Iterable[Step]:
-        nonlocal first_sending
-        first_sending = True  # no command is run for an idempotency key that has been used
+        nonlocal was_run
+        was_run = True  # no command is run for an idempotency key that has been used
         trial.site(state, Action.RANDOMIZE, site)
         return randomizing.randomize(state, now, trial.keys.keyring, request)
 
@@ -67,9 +68,9 @@ def enrol(trial: TrialContext, request: Enrolment) -> tuple[Assignment, bool]:
         if trial.may(Action.READ_UNBLINDED):
             raise
         stored = None
-    if stored is None:  # raised out here, so that the cause does not travel with it
+    if stored is None:  # raised outside the `except`, so that the unblinded cause is not chained to it
         raise CannotRandomize(NOT_NOW)
-    new = first_sending and "ParticipantRandomized" in stored.changes
+    new = was_run and "ParticipantRandomized" in stored.changes
     found = trial.participant(state, Action.RANDOMIZE, request.participant)
     return _answer(trial, state, found, stored.receipt if new else None), new
 
@@ -112,7 +113,7 @@ def enter_manual(
 
 
 def _answer(trial: TrialContext, state: TrialState, found: Participant, receipt: str | None) -> Assignment:
-    """`receipt` is None for a repeat, which may need a warning by now."""
+    """The blinded answer to a randomization. `receipt` is None for a repeat, which may need a warning by now."""
     warning = None
     if receipt is None and state.is_doubtful(found.seq):
         warning = RECORD_DAMAGED

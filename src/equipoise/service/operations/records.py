@@ -24,7 +24,7 @@ def record_outcomes(
     *,
     revision: int | None = None,
 ) -> Stored:
-    """The same value again changes nothing. A different one needs a reason."""
+    """Record outcomes. Sending the same value again changes nothing, and a different one needs a reason."""
     return _write_about(
         trial,
         Action.ENTER_OUTCOMES,
@@ -122,5 +122,5 @@ def _write_about(
     participant: str,
     command: Callable[[TrialState, datetime, Participant], Iterable[Step]],
 ) -> Stored:
-    """The participant is looked up under the trial's lock, and only at the caller's own sites."""
+    """Run a command on one participant, who is looked up under the trial's lock and at the caller's own sites."""
     return trial.write(action, lambda state, now: command(state, now, trial.participant(state, action, participant)))

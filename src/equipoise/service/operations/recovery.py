@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from equipoise.intake import Reading, read_history
-from equipoise.intake.reading import Source
+from equipoise.intake import Reading, Source
 from equipoise.ledger.checkpoint import Checkpoint
 from equipoise.service.operations.context import TrialContext
+from equipoise.service.operations.importing import read_file
 from equipoise.service.permissions import Action
 from equipoise.service.store.checkpoints import take_checkpoint
 from equipoise.service.store.pending_write import Stored
@@ -33,10 +33,10 @@ def recover(
     incomplete: bool = False,
 ) -> Stored:
     """Lift the halt after a restore. `abandoned` is SEQ:HASH:ASSIGNMENTS, and `lost` lists the lost assignments."""
+    from equipoise.intake.rows import read_history
+
     trial.require(Action.OPERATE)
-    with trial.log.current() as state:
-        design = state.design.model_copy(update={"sites": list(state.sites.values())})
-    rows = read_history(lost, design, reading or Reading()) if lost else Rows[HistoryRow]([])
+    rows = read_file(trial, Action.OPERATE, read_history, lost, reading, None) if lost else Rows[HistoryRow]([])
     keyring = trial.keys.keyring()
     return trial.write(
         Action.OPERATE,
@@ -59,6 +59,7 @@ def rekey(trial: TrialContext, reason: str) -> Stored:
 
 def change_key(trial: TrialContext, reason: str, *, new_chain: bool = False) -> Stored:
     """Move the trial to the home's current key, with the old key's signature."""
+    trial.require(Action.OPERATE)
     keyring = trial.keys.keyring()
 
     def command(state: TrialState, _: datetime) -> Iterator[TrialFact]:

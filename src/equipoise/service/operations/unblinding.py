@@ -13,7 +13,6 @@ from msgspec import Struct
 
 from equipoise.errors import Conflict, NotFound, Refused, Unavailable
 from equipoise.service.alerts import Alert
-from equipoise.service.alerts.delivery import send_directly
 from equipoise.service.operations.context import TrialContext
 from equipoise.service.permissions import Action, Caller
 from equipoise.service.store.assignment_search import AssignmentSearch, MatchedBy, StoredAssignment
@@ -33,7 +32,7 @@ NOT_SAVED = "This unblinding could not be logged or saved. Tell the trial's coor
 
 
 class Unblinding(Struct, frozen=True, omit_defaults=True):
-    """`logged` is False, and `receipt` is None, if the database could not take the event at the time."""
+    """A participant's arm. If the database could not take the event, `logged` is False and `receipt` is None."""
 
     participant: str
     arm: str
@@ -76,7 +75,7 @@ def unblind(trial: TrialContext, participant: str, reason: str) -> Unblinding:
     """
     trial.require(Action.UNBLIND)
     log, reason = trial.log, clean_reason(reason)
-    # With a key, a commit whose reply is lost is not logged a second time.
+    # An idempotency key is added if there is none, so that a commit whose reply is lost is not logged twice.
     caller = trial.caller if trial.caller.request else trial.caller.keyed(secrets.token_hex(16), b"")
     caller.actor(Action.UNBLIND, log.clock())  # refuses a caller who has not signed
     found = _find_in_an_emergency(trial, participant)
@@ -95,7 +94,8 @@ def unblind(trial: TrialContext, participant: str, reason: str) -> Unblinding:
         return Unblinding(found.participant, found.arm, None, joined(found.warning, not_logged), False)
     if "unblinded" not in state.roster.known(found.participant).flags:
         raise key_reused()
-    warning = found.warning or (LOG_IN_DOUBT if "restore" in state.halts else None)  # the write may have found this out
+    # The write may have been the first to notice that the database was restored.
+    warning = found.warning or (LOG_IN_DOUBT if "restore" in state.halts else None)
     return Unblinding(found.participant, found.arm, stored.receipt, warning)
 
 
@@ -140,7 +140,7 @@ def _require_masked(masked: bool) -> None:
 
 
 def _find_in_an_emergency(trial: TrialContext, given: str) -> _Assigned:
-    """Ask the cached state. If that is busy, not loaded or damaged, search the stored events."""
+    """Find the assignment in the cached state or, if that is busy, not loaded or damaged, in the stored events."""
     log, damaged = trial.log, False
     with log.ledger.emergency():
         try:
@@ -176,7 +176,8 @@ def _from_the_events(trial: TrialContext, given: str, warning: str | None) -> _A
             message = f"Participant {given!r} is unknown, but there is {' and '.join(map(repr, alike))}."
             raise NotFound(message, code="inexact_id", field="participant")
         raise unknown_participant(given)
-    matches, (_, first) = [match for match, _ in own.values()], next(iter(own.values()))
+    matches = [match for match, _ in own.values()]
+    _, first = own[matches[0].participant]
     warning = joined(search.doubt_about(first) or warning, _other_matches(matches))
     return _Assigned(matches, first.data.arm, search.is_masked(), warning)
 
@@ -189,6 +190,8 @@ def _other_matches(matches: list[Match]) -> str | None:
 
 def _log_later(trial: TrialContext, caller: Caller, found: _Assigned, reason: str) -> str:
     """Keep the unblinding for the trial's next write, and alert the operators without the database."""
+    from equipoise.service.alerts.delivery import send_directly
+
     log, now = trial.log, trial.log.clock()
     assert caller.request is not None
     late = LateUnblinding(found.participant, reason, now, caller.name, caller.interface, caller.signer, caller.request)

@@ -1,1 +1,1 @@
-"""Keeping a trial safely: its log, its key, and the notes and checkpoints outside the database."""
+"""Storing a trial: its log and its key, and the head notes, checkpoints and snapshots in the home folder."""

@@ -19,15 +19,15 @@ def backup(home: Home, path: str | Path) -> Path:
     The copy holds unblinded data and password hashes, and not the key.
     """
     target = Path(path).absolute()
-    draft = target.with_name(f".{target.name}.partial")
+    partial = target.with_name(f".{target.name}.partial")
     if target.exists():
         raise Conflict(f"{target} exists. A backup never overwrites a file.", code="exists", field="path")
     if not target.parent.is_dir():
         raise NotFound(f"There is no folder {target.parent}.", field="path")
-    url, now = f"sqlite:///{draft}", home.clock()
+    url, now = f"sqlite:///{partial}", home.clock()
     halt = encode(new_event(now, home.owner.actor(None, now), backup_halt()))
     try:
-        draft.unlink(missing_ok=True)
+        partial.unlink(missing_ok=True)
         schema.upgrade(url)
         with Ledger(url) as ledger:
             copy(home.ledger, ledger)
@@ -35,12 +35,12 @@ def backup(home: Home, path: str | Path) -> Path:
                 with ledger.writing(stream) as transaction:
                     transaction.append(transaction.head, [halt])
             mark_backup(ledger, home.owner, now)
-        draft.rename(target)
+        partial.rename(target)
     except OSError as error:
         raise Refused(f"Cannot write {target}: {error.strerror}.", code="cannot_write", field="path") from None
     finally:
-        if draft.exists():
-            draft.unlink()
+        if partial.exists():
+            partial.unlink()
     return target
 
 

@@ -38,7 +38,7 @@ class SystemClock:
 
 
 def jump_warning(clock: Clock) -> str | None:
-    """What to tell the operator if the machine's clock has jumped. A rehearsal's own clock may jump freely."""
+    """What to tell the operator if the machine's clock has jumped. A clock that a program supplied is not checked."""
     if not isinstance(clock, SystemClock):
         return None
     clock()

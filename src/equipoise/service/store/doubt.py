@@ -20,7 +20,10 @@ def doubt_about(projection: Projection, seq: int) -> str | None:
 
 
 def doubt_from(faults: set[str], acknowledged: set[str], seq: int, *, restored: bool) -> str | None:
-    """A fault in the assignment's own event gives a warning for good. Any other does until it is signed for."""
+    """The warning for the assignment at `seq`, given the log's faults.
+
+    A fault in the assignment's own event always gives one. Any other fault does so until someone signs for it.
+    """
     if seq in faulty_seqs(faults):
         return RECORD_DAMAGED
     if restored or any(fault.partition("@")[0] not in ABOUT_OTHER_STREAMS for fault in faults - acknowledged):

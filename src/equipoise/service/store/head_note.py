@@ -1,4 +1,4 @@
-"""The latest head that this home committed, noted outside the database so that a restore cannot pass unseen."""
+"""The latest head that this home committed. It is noted outside the database, so that a restore is noticed."""
 
 import fcntl
 import os
@@ -13,7 +13,7 @@ WIDTH = 128
 
 
 class Noted(NamedTuple):
-    """Notes are ordered by `recoveries` and then `seq`, because a recovery can leave the log shorter."""
+    """A log's head and counts. Notes are ordered by `recoveries` and then `seq`, since a recovery can shorten a log."""
 
     recoveries: int
     seq: int
@@ -24,7 +24,7 @@ class Noted(NamedTuple):
 
 
 class HeadNote:
-    """One line of fixed width, rewritten in place. It is not synced: after a power cut it may be behind."""
+    """A file of one fixed-width line, rewritten in place. It is not synced, so after a power cut it may be behind."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -34,6 +34,7 @@ class HeadNote:
             return _parse(file)
 
     def advance(self, noted: Noted, *, force: bool = False) -> None:
+        """Write the note, unless the file has a later one and `force` is not given."""
         with self._open(fcntl.LOCK_EX) as file:
             if force or (before := _parse(file)) is None or before[:2] < noted[:2]:
                 line = " ".join(str(part) for part in noted if part is not None)

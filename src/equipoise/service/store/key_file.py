@@ -11,14 +11,14 @@ KEY_BYTES = 32
 
 
 class KeyFile:
-    """One key a line, in hex. A rotation adds a line, and the last line is the current key."""
+    """The file has one key on each line, in hex. A rotation adds a line, and the last line is the current key."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._read: tuple[tuple[int, int, int], Keyring] | None = None
 
     def keyring(self) -> Keyring:
-        """Read again whenever the file has changed, so that a running daemon needs no restart."""
+        """The keys. The file is read again whenever it has changed, so that a running daemon needs no restart."""
         try:
             stat = self.path.stat()
             version = stat.st_ino, stat.st_ctime_ns, stat.st_size
@@ -38,7 +38,7 @@ class KeyFile:
         write_whole(self.path, self._with_new_key(self.keyring().keys if self.path.exists() else ()))
 
     def create(self) -> None:
-        """Of several processes that set up one home at once, the first makes the key."""
+        """Make the file unless it exists. If several processes set up one home at once, the first makes the key."""
         write_whole(self.path, self._with_new_key(()), replace=False)
 
     @staticmethod

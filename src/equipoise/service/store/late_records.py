@@ -1,4 +1,4 @@
-"""Arms that were given out when the database could not log that, and that wait in the home folder to be logged."""
+"""Unblindings and look-ups that the database could not log at the time. They wait in the home folder."""
 
 import os
 from collections.abc import Iterator
@@ -19,11 +19,11 @@ from equipoise.trial.events import TrialFact
 from equipoise.trial.state.trial_state import TrialState
 
 SPARE_BYTES = 256 * 1024
-BYTES_FOR_A_RECORD = 8 * 1024
+BYTES_PER_RECORD = 8 * 1024
 
 
 class LateUnblinding(msgspec.Struct, frozen=True):
-    """It holds no arm. The idempotency key in `request` keeps it from being logged twice."""
+    """An emergency unblinding, without its arm. The idempotency key in `request` keeps it from being logged twice."""
 
     participant: str
     reason: str
@@ -44,7 +44,7 @@ class LateUnblinding(msgspec.Struct, frozen=True):
 
 
 class LateLookUp(msgspec.Struct, frozen=True):
-    """A pharmacist's look-up. It holds no arm."""
+    """A pharmacist's look-up, without its arm."""
 
     participant: str
     answered_at: datetime
@@ -52,7 +52,7 @@ class LateLookUp(msgspec.Struct, frozen=True):
     interface: str
 
     def event(self, now: datetime) -> str:
-        """For the access log."""
+        """The text of its event in the access log."""
         reason = f"Answered at {self.answered_at:%Y-%m-%d %H:%M:%S} UTC, when it could not be logged."
         return encode(
             new_event(now, Actor(self.account, self.interface), UnblindedRead("arm", self.participant, reason))
@@ -63,7 +63,7 @@ Late = TypeVar("Late", LateUnblinding, LateLookUp)
 
 
 class LateRecords(Generic[Late]):
-    """One trial's records of one kind, each in a file. A spare file in the folder gives way to them on a full disk."""
+    """One trial's records of one kind, each in a file. On a full disk, a spare file is shortened to make room."""
 
     def __init__(self, folder: Path, kind: type[Late]) -> None:
         self._folder, self._spare = folder, folder / "spare"
@@ -78,12 +78,12 @@ class LateRecords(Generic[Late]):
                 write_whole(self._spare, os.urandom(SPARE_BYTES))
 
     def save(self, late: Late) -> bool:
-        """Returns whether it is on disk, and so will outlast this process."""
+        """Write the record to a file. Returns False if that is not possible."""
         with suppress(OSError):
             try:
                 self._write(late)
             except OSError:
-                os.truncate(self._spare, max(self._spare.stat().st_size - BYTES_FOR_A_RECORD, 0))
+                os.truncate(self._spare, max(self._spare.stat().st_size - BYTES_PER_RECORD, 0))
                 self._write(late)
             return True
         return False
@@ -92,7 +92,7 @@ class LateRecords(Generic[Late]):
         self._in_memory.add(late)
 
     def waiting(self) -> list[Late]:
-        """The oldest first. A file that cannot be read must not stop the trial's writes, so it is passed over."""
+        """The records, oldest first. An unreadable file is skipped, so that it does not stop the trial's writes."""
         found = self._in_memory.copy()
         for path in self.files():
             with suppress(OSError, msgspec.DecodeError):

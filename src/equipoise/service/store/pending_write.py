@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from equipoise.errors import Conflict, Forbidden, Refused, Unavailable
+from equipoise.errors import Conflict, Refused, Unavailable
 from equipoise.ledger.envelope import Actor, Idempotency, encode, new_event
 from equipoise.ledger.store import Transaction
 from equipoise.service.alerts import Alert, alerts_for, enqueue
-from equipoise.service.permissions import Action, Caller
+from equipoise.service.permissions import Action, Caller, unsigned
 from equipoise.service.store.clock import Clock, require_steady
 from equipoise.trial import events as ev
 from equipoise.trial.commands import running
@@ -46,7 +46,11 @@ class PendingWrite:
             self._add(SYSTEM.actor(None, self.now), halt)
 
     def run(self, caller: Caller, action: Action | None, command: Command) -> Changes | Refused:
-        """Returns a refusal if the command added no event. Raises it otherwise, so that the whole write is undone."""
+        """Run a command, apply its events, and count them.
+
+        If it refuses before it has changed anything, the refusal is returned. If it refuses later, the refusal is
+        raised, so that the whole write is undone.
+        """
         changes: Counter[str] = Counter()
         last: ev.Event | None = None
 
@@ -55,7 +59,7 @@ class PendingWrite:
             if last is None and action is not Action.UNBLIND:
                 require_steady(self._clock)
             if not actor.signature and signature_meaning(self.state, fact):
-                raise Forbidden("This must be signed: give your password again.", code="unsigned", field="password")
+                raise unsigned()
             last = self._add(actor, fact)
             if not isinstance(fact, ev.LookTaken) or fact.cause == "unscheduled":
                 changes[type(fact).__name__] += 1

@@ -37,8 +37,9 @@ class RollbackWatch:
     def halts(self, state: TrialState, noted: Noted | None, transaction: Transaction) -> Iterator[TrialFact]:
         """The halts that a restore or a failover calls for. `noted` is what the note holds now."""
         if noted and noted != self._checked:
-            head, later = Head(noted.seq, noted.hash), state.recoveries[noted.recoveries :]
-            recovered = any(noted.seq <= r.abandoned[0] and noted.assignments <= r.assignments for r in later)
+            head = Head(noted.seq, noted.hash)
+            later = state.recoveries[noted.recoveries :]  # the recoveries since the note was written
+            recovered = any(noted.seq <= each.abandoned[0] and noted.assignments <= each.assignments for each in later)
             if recovered or holds(head, transaction.read):
                 self._checked = noted
             else:

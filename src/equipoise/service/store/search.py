@@ -19,7 +19,7 @@ def as_stored(**members: str) -> str:
 
 
 def holding(**members: str) -> Condition:
-    """The event's JSON has these members side by side. SQLite ignores letter case."""
+    """The condition that an event's JSON has these members, side by side. SQLite ignores letter case."""
     return events.c.body.contains(as_stored(**members), autoescape=True)
 
 
@@ -28,7 +28,7 @@ def of_type_beginning(start: str) -> Condition:
 
 
 def text_like(ledger: Ledger, member: str, pattern: str) -> Condition:
-    """The event has a text member of this name, not its last, whose stored value matches the LIKE pattern."""
+    """The condition that an event has this text member, other than as its last, and it matches the LIKE pattern."""
     find = func.instr if ledger.engine.dialect.name == "sqlite" else func.strpos
     opening = f'"{member}":"'
     rest = func.substr(events.c.body, func.nullif(find(events.c.body, opening), 0, type_=Integer) + len(opening))
@@ -38,8 +38,8 @@ def text_like(ledger: Ledger, member: str, pattern: str) -> Condition:
 def records_where(ledger: Ledger, stream: str, condition: Condition) -> list[Record]:
     """The records that meet the condition, oldest first.
 
-    They come back as one row. SQLite's driver gives way to other threads at every row, so beside a large import
-    each row would cost a wait.
+    The database joins them into one row. SQLite's driver releases the GIL at every row, so while another thread works
+    on a large import, each row would cost a wait.
     """
     text = cast(events.c.seq, Text) + " " + cast(events.c.hash, Text) + " " + cast(events.c.body, Text)
     query = select(func.aggregate_strings(text, _SEPARATOR)).where(events.c.stream == stream, condition)

@@ -15,7 +15,7 @@ MOST_FITS = 4
 
 
 class Stage(NamedTuple):
-    """`find_work` returns the slow work that `command` would otherwise do itself, if there is any."""
+    """One step of a write. `find_work` returns any slow work that `command` would otherwise do under the lock."""
 
     find_work: Callable[[TrialState, datetime], Work | None]
     command: Command

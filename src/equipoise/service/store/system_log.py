@@ -8,7 +8,7 @@ import msgspec
 
 from equipoise.ledger.chain import Head, Record, link_fault, next_hash, origin
 from equipoise.ledger.envelope import Envelope, EventData, Idempotency, encode, new_event, refuse_later_format
-from equipoise.ledger.store import Ledger, Transaction
+from equipoise.ledger.store import Transaction
 from equipoise.service.permissions import Action, Caller
 
 STREAM = "system"
@@ -45,18 +45,18 @@ class Reader:
         self._decoders = {kind.__name__: msgspec.json.Decoder(Envelope[kind]) for kind in types}  # type: ignore[valid-type]
 
     def follow(self, records: Iterable[Record]) -> Iterator[tuple[Record, Envelope[Any]]]:
-        """`records` are those after `head`. A changed event is still yielded if it can be decoded."""
+        """Yield the wanted events among `records`, which must follow `head`. A changed event is yielded if readable."""
         for record in records:
             seq, body, digest = record
             event, fault = self.decode(body), link_fault(self.head, record)
             if fault == "hash" and not link_fault((self.head.seq, self._recomputed), record):
                 fault = None  # The damage is in the hash of the event before, and not in this one.
-            ours = event is not None or any(f'"type":"{name}"' in body for name in self._decoders)
-            unreadable = ours and event is None
+            is_wanted = event is not None or any(f'"type":"{name}"' in body for name in self._decoders)
+            unreadable = is_wanted and event is None
             if unreadable and not fault:
                 refuse_later_format(body)
-            # One changed byte cannot hide both an event's type and its `account` key.
-            if fault == "sequence" or unreadable or (fault and (ours or '"account"' in body)):
+            # A changed byte may hide an event's type or its `account` key, but not both, so both are looked for.
+            if fault == "sequence" or unreadable or (fault and (is_wanted or '"account"' in body)):
                 self.damaged.append(self.head.seq + 1)
             self._recomputed, self.head = next_hash(self.head.hash, body), Head(seq, digest)
             if event:
@@ -69,8 +69,3 @@ class Reader:
             return decoder.decode(body) if decoder else None
         except msgspec.DecodeError:
             return None
-
-
-def read(ledger: Ledger, *types: type[EventData]) -> list[Envelope[Any]]:
-    """Every readable event of those types in the `system` stream, oldest first."""
-    return [event for _, event in Reader(*types).follow(ledger.read(STREAM))]

@@ -27,12 +27,14 @@ from equipoise.service.store.pending_write import Stored
 from equipoise.trial.commands import steering
 
 LONGEST_RECORD_NAME = 100
+_NOT_SET_UP = "The connection was not completed. Run `equipoise redcap connect` again."
 
 
 class RedcapStatus(Struct, frozen=True):
-    """Safe for blinded staff. `fault` says why the connector has stopped, and `problems` lists single records.
+    """The state of a trial's connector, which blinded staff may see.
 
-    `trigger_path` is the end of the Data Entry Trigger's URL. It is given only to those who may connect.
+    `fault` says why the connector has stopped, and `problems` concern single records. `trigger_path` is the end of
+    the Data Entry Trigger's URL, and is given only to those who may connect.
     """
 
     connected: bool
@@ -132,11 +134,8 @@ def reconcile(home: Home, trial: str, pulse: Callable[[], None] = lambda: None) 
     return len({problem.record for problem in Store(home, trial).problems()})
 
 
-_NOT_SET_UP = "The connection was not completed. Run `equipoise redcap connect` again."
-
-
 def _run(home: Home, trial: str, scope: Scope, pulse: Callable[[], None]) -> None:
-    """Waits for a run on another node to end."""
+    """Run the connector once. If another node is running it, wait for that run to end first."""
     connector, deadline = Connector(home, trial, pulse), time.monotonic() + 2 * LEASE_SECONDS
     while not connector.run(scope):
         if _mapping(home, trial) is None:

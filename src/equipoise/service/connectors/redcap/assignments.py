@@ -27,7 +27,7 @@ PUT_BACK = "Randomized. The assignment on this form was changed, and has been pu
 
 @dataclass
 class Receipts:
-    """Whose each receipt is. The log is read only if a record holds a receipt that is not its own."""
+    """Finds the participant whom a receipt belongs to. The log is read only when that is first needed."""
 
     log: TrialLog
 
@@ -38,7 +38,7 @@ class Receipts:
         return {receipt: ids[seq] for seq, _, receipt in self.log.ledger.read(self.log.stream) if seq in ids}
 
     def owner(self, receipt: str) -> str | None:
-        """Also of a claim, if that participant has been randomized."""
+        """The participant whom this receipt belongs to, or whom this claim names, if they have been randomized."""
         if not receipt.startswith(CLAIM):
             return self._owners.get(receipt)
         with self.log.current() as state:
@@ -47,7 +47,7 @@ class Receipts:
 
 
 class Assignments:
-    """The work on one batch. Afterwards, `matched` names the records that are known to be their participants'."""
+    """Randomizes and answers one batch. Afterwards, `matched` names the records that are known to be participants'."""
 
     def __init__(self, batch: Batch, trial: Trial, receipts: Receipts) -> None:
         self._batch, self._trial, self._receipts = batch, trial, receipts
@@ -63,8 +63,8 @@ class Assignments:
             if not {"withdrawn", "duplicate", "in_error"}.intersection(participant.flags):
                 advice = "If it was renamed, rename it back. If it was deleted, enter it again or flag the participant."
                 batch.report(participant.id, "absent", f"REDCap has no record of this participant. {advice}")
-        strangers = [record for name, record in batch.records.items() if name not in batch.participants]
-        if requests := [request for record in strangers if (request := self._request(record))]:
+        new_records = [record for name, record in batch.records.items() if name not in batch.participants]
+        if requests := [request for record in new_records if (request := self._request(record))]:
             self._randomize(requests)
         self._empty_refused_requests()
         known = [record for name, record in batch.records.items() if name in batch.participants]
@@ -75,15 +75,15 @@ class Assignments:
                 self._compare(batch.records[name], batch.participants[name])
 
     def _request(self, record: Record) -> Enrolment | None:
-        """What a record that is not a participant's asks for, if it is fit to be randomized."""
+        """The enrolment that a record asks for, if it is not yet a participant's and can be randomized."""
         batch, mapping, seen = self._batch, self._batch.mapping, self._batch.seen[record.name]
         standing_refusal, seen.refusal = seen.refusal, ""
-        if (held := self._held(record, "receipt")) and held != CLAIM + record.name:
+        if (held := self._in_record(record, "receipt")) and held != CLAIM + record.name:
             owner = self._receipts.owner(held)
             if owner or not held.startswith(CLAIM):
                 self._report_foreign_receipt(record, owner)
                 return None
-        if self._held(record, "assignment"):
+        if self._in_record(record, "assignment"):
             cause = f"{self._fields.assignment} is filled in, but the log has no such participant, so no draw is made."
             advice = "If they were randomized, ask the statistician to enter it. If not, empty that field."
             batch.report(record.name, "unmatched", f"{cause} {advice}")
@@ -96,7 +96,7 @@ class Assignments:
                 self._refusals[record.name] = f"{standing_refusal} To try again, set {mapping.randomize.field} again."
             return None
         if not (asked.is_complete and asked.text == "1"):
-            if (message := self._held(record, "message")).startswith(NOT_RANDOMIZED):
+            if (message := self._in_record(record, "message")).startswith(NOT_RANDOMIZED):
                 advice = f"If it is not to be randomized, empty {self._fields.message}."
                 batch.report(record.name, "refused", f"{message:.500} {advice}")
             return None
@@ -134,7 +134,7 @@ class Assignments:
         batch.read_again(batch.names)  # a record that was deleted meanwhile must not be written to
 
     def _empty_refused_requests(self) -> None:
-        """A request that the trial has refused must not be carried out days later, with nobody there."""
+        """Empty each request that the trial refused, so that it is not carried out days later with nobody there."""
         batch, place = self._batch, self._batch.mapping.randomize
         refused = [name for name in batch.records if batch.seen[name].refusal and name not in batch.participants]
         empty = "0" if batch.redcap.project.fields[place.field].type == "checkbox" else ""
@@ -147,7 +147,7 @@ class Assignments:
 
     def _matches(self, record: Record, participant: Participant) -> bool:
         """Whether the record is this participant's, and not another that has been given the same name."""
-        batch, seen, held = self._batch, self._batch.seen[record.name], self._held(record, "receipt")
+        batch, seen, held = self._batch, self._batch.seen[record.name], self._in_record(record, "receipt")
         if record.name in batch.doubtful:
             batch.report(record.name, "unmatched", "The log of this assignment is damaged. Contact the statistician.")
             return False
@@ -182,9 +182,9 @@ class Assignments:
         for name in self.matched:
             participant = batch.participants[name]
             answer, message = self._answer(participant), RANDOMIZED
-            held = self._held(batch.records[name], "assignment")
+            held = self._in_record(batch.records[name], "assignment")
             was_changed = held not in ("", answer) and not participant.replacement_kit
-            if was_changed or self._held(batch.records[name], "message") == PUT_BACK:
+            if was_changed or self._in_record(batch.records[name], "message") == PUT_BACK:
                 message = PUT_BACK
                 cause = f"{fields.assignment} was changed, and is put back."
                 batch.report(name, "differs", f"{cause} Check what was given, and then empty {fields.message}.")
@@ -192,12 +192,12 @@ class Assignments:
         changed = {
             name: {self._places[key].field: text for key, text in answer.items()}
             for name, answer in answers.items()
-            if any(self._held(batch.records[name], key) != text for key, text in answer.items())
+            if any(self._in_record(batch.records[name], key) != text for key, text in answer.items())
         }
         self._write(fields.event, changed)
 
     def _write(self, event: str | None, values: dict[str, dict[str, str]]) -> list[str]:
-        """Write, and read back. Gives the records that now hold their values."""
+        """Write the values and read them back. Returns the names of the records that now hold them."""
         batch = self._batch
         refusals = batch.redcap.write(event, values)
         batch.read_again(list(values))
@@ -214,6 +214,7 @@ class Assignments:
         return written
 
     def _compare(self, record: Record, participant: Participant) -> None:
+        """Report any difference between the record and the log in site or strata."""
         if cause := self._other_site(record, participant):
             self._batch.report(record.name, "moved", cause)
         try:
@@ -262,5 +263,6 @@ class Assignments:
             return design.arms[participant.arm]
         return participant.replacement_kit or participant.kit or participant.number or ""
 
-    def _held(self, record: Record, answer: str) -> str:
+    def _in_record(self, record: Record, answer: str) -> str:
+        """What the record holds in one of the answer's fields: "assignment", "receipt" or "message"."""
         return record.entry(self._places[answer]).text

@@ -13,7 +13,7 @@ from equipoise.trial.state.roster import Participant
 
 
 class Batch:
-    """`participants` holds a copy of each participant whose id is spelt exactly as a name in the batch."""
+    """Some records, with a copy in `participants` of each participant whose id is spelt exactly as a record's name."""
 
     def __init__(self, log: TrialLog, redcap: Records, store: Store, names: Sequence[str]) -> None:
         self.log, self.redcap, self.mapping = log, redcap, redcap.mapping
@@ -23,6 +23,7 @@ class Batch:
         self.records = redcap.read(names)
 
     def catch_up(self) -> None:
+        """Read the design, the sites and the batch's participants from the trial's present state."""
         with self.log.current() as state:
             self.design, self._sites = state.design, state.sites.copy()
             found = {name: state.roster.find(name) for name in self.names}
@@ -63,6 +64,7 @@ class Batch:
 
 
 def required(record: Record, place: Place) -> str:
+    """The field's text. It is refused if it is empty or missing, or if its form is not complete."""
     entry = record.entry(place)
     if not entry.text or entry.is_missing:
         raise Refused(f"The field {place.field} has no value. Fill it in, and save its form.")

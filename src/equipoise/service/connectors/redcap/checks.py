@@ -14,7 +14,7 @@ from equipoise.trial.text import one_of
 def structure_problems(
     mapping: RedcapMapping, project: Project, design: Design, sites: Collection[str]
 ) -> Iterator[str]:
-    """The connector cannot run while there is one of these. They are checked at every poll."""
+    """The problems that keep the connector from running at all. They are checked at every poll."""
     yield from _design_problems(mapping, design)
     if mapping.groups and mapping.site:
         yield "site: give either [groups] or [site], and not both"
@@ -35,7 +35,10 @@ def structure_problems(
 
 
 def value_problems(mapping: RedcapMapping, project: Project, design: Design, sites: Collection[str]) -> Iterator[str]:
-    """These are refused when connecting. If one arises later, it holds up only the records that it touches."""
+    """The problems with groups, sites and codes.
+
+    They are refused when connecting. If one arises later, it holds up only the records that it touches.
+    """
     for group in mapping.groups:
         if group not in project.groups.values():
             known = ", ".join(f"{id_} ({name})" for name, id_ in project.groups.items()) or "none"
@@ -57,7 +60,9 @@ def value_problems(mapping: RedcapMapping, project: Project, design: Design, sit
     readers |= {key_of("outcomes", name): kind.parse for name, kind in design.fields.items()}
     for key, place in mapping.inputs().items():
         field = project.fields.get(place.field)
-        for code, label in field.choices.items() if field and key in readers else ():
+        if field is None or key not in readers:
+            continue
+        for code, label in field.choices.items():
             try:
                 if value := place.codes.get(code, code):
                     readers[key](value)

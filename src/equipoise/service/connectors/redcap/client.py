@@ -20,9 +20,9 @@ from equipoise.errors import Unavailable
 Row = dict[str, Any]
 
 TIMEOUT_SECONDS = 30
-REQUESTS_A_SECOND = 4.0
+REQUESTS_PER_SECOND = 4.0
 BURST = 30
-"""So a process sends at most 270 requests a minute. By default REDCap bans an address that sends over 600."""
+"""With these, a process sends at most 270 requests a minute. By default REDCap bans an address that sends over 600."""
 
 
 class RedcapFault(Unavailable):
@@ -46,8 +46,8 @@ class Throttle:
         """Wait until the bucket can give `taking` requests, and still hold `leaving`."""
         with self._lock:
             now = time.monotonic()
-            self._full_at = max(self._full_at, now) + taking / REQUESTS_A_SECOND
-            delay = self._full_at - now - (BURST - leaving) / REQUESTS_A_SECOND
+            self._full_at = max(self._full_at, now) + taking / REQUESTS_PER_SECOND
+            delay = self._full_at - now - (BURST - leaving) / REQUESTS_PER_SECOND
         if delay > 0:
             time.sleep(delay)
 
@@ -61,7 +61,7 @@ def _certificates() -> SSLContext:
 
 
 class Client:
-    """`pulse` is called before each request. `server_time` is from the latest reply."""
+    """Calls one project's API. `pulse` is called before each request, and `server_time` is from the latest reply."""
 
     def __init__(self, url: str, token_variable: str, pulse: Callable[[], None] = lambda: None) -> None:
         self.token = os.environ.get(token_variable, "").strip()
@@ -97,7 +97,7 @@ class Client:
         return reply
 
     def import_records(self, rows: Sequence[Row]) -> None:
-        """A blank erases. REDCap creates a record that does not exist, so the caller must have just read each one."""
+        """Write the rows, in which a blank erases. REDCap creates a record that is absent, so read each one first."""
         options = {"type": "flat", "overwriteBehavior": "overwrite", "forceAutoNumber": "false"}
         self._post({"content": "record", "data": json.dumps(rows), **options})
 

@@ -23,7 +23,7 @@ from equipoise.service.connectors.redcap.values import take_values
 from equipoise.service.home import Home
 from equipoise.service.permissions import connector_caller
 
-RECORDS_A_BATCH = 500
+RECORDS_PER_BATCH = 500
 REQUESTS_KEPT_FOR_TRIGGERS = 12
 """A long run leaves this much of the rate limit unused, so that a trigger's answer does not wait for it."""
 RENEWAL_SECONDS = 10
@@ -34,7 +34,7 @@ Scope = Literal["triggers", "changes", "everything"]
 
 
 class Connector:
-    """`pulse` is called before each request, and may raise to end the run."""
+    """Runs one trial's connector. `pulse` is called before each request, and may raise to end the run."""
 
     def __init__(self, home: Home, trial: str, pulse: Callable[[], None] = lambda: None) -> None:
         self._home, self._log, self._store, self._pulse = home, home.log(trial), Store(home, trial), pulse
@@ -42,9 +42,10 @@ class Connector:
         self._renewed_at = 0.0
         self._document: dict[str, Any] | None = None
         self._checked: tuple[object, Project] | None = None
+        """The mapping and token that were last used, and the project's structure as it was read with them."""
 
     def run(self, scope: Scope) -> bool:
-        """Gives False, having done nothing, if another node is running or the trial is not connected."""
+        """Do one run. Returns False, having done nothing, if another node is running or the trial is not connected."""
         if not self._store.take_lease():
             return False
         self._renewed_at = time.monotonic()
@@ -69,7 +70,7 @@ class Connector:
     def _run(self, client: Client, mapping: RedcapMapping, scope: Scope, triggered: list[str]) -> None:
         redcap = Records(client, self._project(client, mapping, afresh=scope != "triggers"), mapping)
         receipts, started = Receipts(self._log), client.server_time
-        self._serve(redcap, triggered, receipts)
+        self._sync_triggered(redcap, triggered, receipts)
         if scope == "triggers":
             return
         read_up_to = None if scope == "everything" else self._store.progress().read_up_to
@@ -81,17 +82,16 @@ class Connector:
         else:
             names += [*redcap.names(), *(problem.record for problem in self._store.problems())]
 
-        def serve_triggers() -> None:
+        def sync_new_triggers() -> None:
             client.leave_room(REQUESTS_KEPT_FOR_TRIGGERS)
-            self._serve(redcap, self._store.take_triggers(), receipts)
+            self._sync_triggered(redcap, self._store.take_triggers(), receipts)
 
-        self._sync_in_batches(redcap, list(dict.fromkeys(names)), receipts, serve_triggers)
+        self._sync_in_batches(redcap, list(dict.fromkeys(names)), receipts, sync_new_triggers)
         now = self._home.clock()
-        self._store.note(
-            read_up_to=started, polled_at=now, fault=None, **({} if read_up_to else {"reconciled_at": now})
-        )
+        reconciled = {} if read_up_to else {"reconciled_at": now}
+        self._store.note(read_up_to=started, polled_at=now, fault=None, **reconciled)
 
-    def _serve(self, redcap: Records, triggered: list[str], receipts: Receipts) -> None:
+    def _sync_triggered(self, redcap: Records, triggered: list[str], receipts: Receipts) -> None:
         self._sync_in_batches(redcap, triggered, receipts)
         if triggered:
             self._store.note(triggered_at=self._home.clock())
@@ -99,8 +99,8 @@ class Connector:
     def _sync_in_batches(
         self, redcap: Records, names: list[str], receipts: Receipts, before_each: Callable[[], None] = lambda: None
     ) -> None:
-        """A batch whose write REDCap refuses is done again in halves, until the record at fault stands alone."""
-        batches = deque(names[start : start + RECORDS_A_BATCH] for start in range(0, len(names), RECORDS_A_BATCH))
+        """Work through the records. A batch whose write REDCap refuses is halved, until the faulty record is alone."""
+        batches = deque(names[start : start + RECORDS_PER_BATCH] for start in range(0, len(names), RECORDS_PER_BATCH))
         while batches:
             before_each()
             batch = batches.popleft()
@@ -120,7 +120,7 @@ class Connector:
         batch.save(names)
 
     def _project(self, client: Client, mapping: RedcapMapping, *, afresh: bool) -> Project:
-        """A trigger uses the structure that the latest poll read, so that its answer is quick."""
+        """The project's structure, checked against the mapping. A trigger reuses the latest poll's, to be quick."""
         if afresh or self._checked is None or self._checked[0] != (mapping, client.token):
             project = read_project(client, mapping.project_id, with_groups=bool(mapping.groups))
             self._checked = (mapping, client.token), project

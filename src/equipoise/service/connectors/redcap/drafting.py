@@ -15,7 +15,10 @@ UNKNOWN = "FILL IN"
 def draft_mapping(
     project: Project, design: Design, sites: Collection[str], url: str, token_variable: str, timezone: str
 ) -> str:
-    """A field is filled in only if it has the design's own name, and an event only if its form is in just one."""
+    """The draft as TOML.
+
+    A field is filled in only if it has the design's own name, and an event only if the field's form is in no other.
+    """
     by_spelling = {loose_spelling(name): name for name in project.fields}
 
     def place(name: str, meanings: Collection[str] = ()) -> dict[str, Any]:

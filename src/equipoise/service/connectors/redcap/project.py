@@ -22,13 +22,13 @@ class ProjectField:
 
 @dataclass(frozen=True)
 class Project:
-    """`events` gives each event's forms, and is empty in a classic project. `groups` gives a unique name's id.
+    """A project's structure. `groups` gives the id of each data access group by its unique name.
 
-    `repeating` has (event, form) pairs. The event is "" in a classic project, and the form is "" if the event repeats.
+    `events` gives each event's forms, and is empty in a classic project. `repeating` has (event, form) pairs. The
+    event is "" in a classic project, and the form is "" if the whole event repeats.
     """
 
     id: int
-    title: str
     id_field: str
     fields: dict[str, ProjectField]
     events: dict[str, set[str]]
@@ -41,7 +41,7 @@ class Project:
 
 
 def read_project(client: Client, expected_id: int | None, *, with_groups: bool) -> Project:
-    """Nothing more is asked of a project that is not the expected one."""
+    """Read the project's structure. If it is not the expected project, refuse before asking anything more."""
     try:
         info = client.project()
         if expected_id not in (None, int(info["project_id"])):
@@ -71,7 +71,6 @@ def _structure(client: Client, info: Row, with_groups: bool) -> Project:
     groups = client.export("dag") if with_groups else []
     return Project(
         id=int(info["project_id"]),
-        title=str(info.get("project_title", "")),
         id_field=list(metadata)[0],  # noqa: RUF015 - an empty list must raise IndexError
         fields=fields,
         events=events,
@@ -95,6 +94,6 @@ def _field(row: Row) -> ProjectField:
 
 
 def _choices(text: str) -> dict[str, str]:
-    """From `code, label | code, label`."""
+    """The labels by their codes, from text in the form `code, label | code, label`."""
     pairs = (part.partition(",") for part in re.split(r"\||\n|\\n", text) if part.strip())
     return {code.strip(): label.strip() for code, _, label in pairs}

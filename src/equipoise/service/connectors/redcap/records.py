@@ -84,7 +84,7 @@ class Records:
         self._expected |= {EVENT} if project.events else set()
 
     def names(self, changed_since: datetime | None = None) -> list[str]:
-        """Of every record, or of those that were changed after a time."""
+        """The names of all records, or of those that were changed after a time."""
         since = {}
         if changed_since:
             since["dateRangeBegin"] = f"{changed_since.astimezone(ZoneInfo(self.mapping.timezone)):%Y-%m-%d %H:%M:%S}"
@@ -114,7 +114,11 @@ class Records:
         return {name: records[name] for name in names if name in records}  # REDCap ignores letter case
 
     def write(self, event: str | None, values: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
-        """Write each record's values, which must name the same fields. Gives REDCap's words if it refuses just one."""
+        """Write each record's values, which must name the same fields.
+
+        If REDCap refuses a single record, its message is returned under that record's name. If it refuses several,
+        this raises SomeRowRejected.
+        """
         place = {EVENT: event} if event else {}
         rows = [{self.project.id_field: name, **place, **fields} for name, fields in values.items()]
         try:
@@ -128,7 +132,7 @@ class Records:
 
 
 def _require_columns(rows: Sequence[Row], expected: set[str]) -> None:
-    """REDCap silently leaves out what the token's user may not export, and that must not pass for a blank."""
+    """Refuse an export that lacks a column. REDCap silently leaves out what the token's user may not export."""
     if absent := sorted({name for row in rows for name in expected - row.keys()}):
         raise RedcapFault(
             f"REDCap left {', '.join(absent)} out of its export. Give the token's user the Full Data Set export right "

@@ -65,7 +65,7 @@ def connected_trials(home: Home) -> dict[str, bool]:
 
 
 class Store:
-    """One trial's rows."""
+    """Reads and writes the connector's working state for one trial."""
 
     def __init__(self, home: Home, trial: str) -> None:
         self._home, self._trial = home, trial
@@ -73,7 +73,7 @@ class Store:
         self._row = connections.c.trial == trial
 
     def open(self, *, same_project: bool) -> None:
-        """Keeps the trigger's key if there is one. The next poll then reads every record."""
+        """Set up a connection, keeping the trigger's key if there is one. The next poll then reads every record."""
         with self._writing() as connection:
             if not connection.execute(connections.update().where(self._row), {"progress": "{}"}).rowcount:
                 key = secrets.token_urlsafe(24)
@@ -92,7 +92,7 @@ class Store:
         return key
 
     def add_trigger(self, record: str) -> None:
-        """Triggers for one record merge. Past the limit they are dropped, and the poll finds those records."""
+        """Queue a record, unless it is queued already. Past the limit a trigger is dropped, and left to the poll."""
         with self._writing() as connection:
             waiting = connection.scalars(select(triggers.c.record).where(triggers.c.trial == self._trial)).all()
             if record not in waiting and len(waiting) < MOST_TRIGGERS:
@@ -106,7 +106,7 @@ class Store:
             return list(connection.scalars(taken))
 
     def take_lease(self) -> bool:
-        """Take or renew the right to run. It lapses, so that a node that has died holds nobody up for long."""
+        """Take or renew the right to run. The lease expires, so a node that has died does not keep it."""
         now = self._home.clock().timestamp()
         free = connections.c.holder.is_(None) | (func.abs(connections.c.renewed_at - now) > LEASE_SECONDS)
         taking = connections.update().where(self._row, free | (connections.c.holder == self._holder))
@@ -136,7 +136,7 @@ class Store:
             records.c.trial == self._trial, records.c.record.in_(names)
         )
         with self._home.ledger.connected() as connection:
-            stored = {name: text for name, text in connection.execute(query)}  # noqa: C416 - a Result has keys()
+            stored = {row.record: row.seen for row in connection.execute(query)}
         return {name: msgspec.json.decode(stored.get(name, "{}"), type=Seen) for name in names}
 
     def save(self, seen: Mapping[str, Seen], problems: Iterable[Problem]) -> None:
@@ -145,16 +145,20 @@ class Store:
         for problem in problems:
             listed.setdefault(problem.record, []).append(problem)
         new = {name: (_text(each), _text(listed[name]) if name in listed else None) for name, each in seen.items()}
-        ours = (records.c.trial == self._trial, records.c.record.in_(new))
+        in_trial = records.c.trial == self._trial
         with self._home.ledger.connected() as connection:
-            old = {row.record: (row.seen, row.problems) for row in connection.execute(select(records).where(*ours))}
+            stored = connection.execute(select(records).where(in_trial, records.c.record.in_(new)))
+            old = {row.record: (row.seen, row.problems) for row in stored}
         nothing = ("{}", None)
         changed = {name: row for name, row in new.items() if row != old.get(name, nothing)}
         if not changed:
             return
         with self._writing() as connection:
-            connection.execute(records.delete().where(ours[0], records.c.record.in_(changed)))
-            rows = [dict(trial=self._trial, record=name, seen=row[0], problems=row[1]) for name, row in changed.items()]  # noqa: C408
+            connection.execute(records.delete().where(in_trial, records.c.record.in_(changed)))
+            rows = [
+                {"trial": self._trial, "record": name, "seen": text, "problems": faults}
+                for name, (text, faults) in changed.items()
+            ]
             connection.execute(records.insert(), rows)
             if any(old.get(name, nothing)[1] is None for name in listed.keys() & new):
                 self._alert(connection, "redcap-records", "Records in REDCap need attention. See the REDCap page.")

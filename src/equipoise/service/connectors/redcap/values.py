@@ -18,8 +18,8 @@ from equipoise.trial.commands.records import record_covariates
 from equipoise.trial.commands.running import Step
 from equipoise.trial.state.trial_state import TrialState
 
-REPORTS_A_WRITE = 50
-"""Few enough that a draw which arrives meanwhile is not kept waiting."""
+REPORTS_PER_WRITE = 50
+"""Writes are kept small, so that a draw which arrives meanwhile does not wait long."""
 
 Values = Mapping[str, Value | None]
 
@@ -36,6 +36,7 @@ class MappedValues:
 
 
 def take_values(batch: Batch, matched: Sequence[str], caller: Caller) -> None:
+    """Store the new outcomes and covariates of the `matched` records, and report those that cannot be used."""
     mapping = batch.mapping
     sources = [{name: place} for name, place in mapping.covariates.items()]
     for name, outcome in batch.design.outcomes.items():
@@ -50,8 +51,10 @@ def take_values(batch: Batch, matched: Sequence[str], caller: Caller) -> None:
             except Refused as refusal:
                 fields = " and ".join(place.field for place in places.values())
                 batch.report(record.name, "unusable", f"{fields}: {refusal.message.rstrip('.')}. Correct it in REDCap.")
-    for start in range(0, len(reports), REPORTS_A_WRITE):
-        batch.log.write(caller, Action.ENTER_OUTCOMES, partial(_store, batch, reports[start : start + REPORTS_A_WRITE]))
+    for start in range(0, len(reports), REPORTS_PER_WRITE):
+        batch.log.write(
+            caller, Action.ENTER_OUTCOMES, partial(_store, batch, reports[start : start + REPORTS_PER_WRITE])
+        )
 
 
 def _new_report(batch: Batch, record: Record, places: Mapping[str, Place]) -> MappedValues | None:
@@ -75,8 +78,8 @@ def _new_report(batch: Batch, record: Record, places: Mapping[str, Place]) -> Ma
     if is_covariate:
         values = checked_covariates(batch.design, texts)
     else:
-        parse = batch.design.fields
-        values = {field: None if entries[field].is_missing else parse[field].parse(texts[field]) for field in texts}
+        kinds = batch.design.fields
+        values = {field: None if entries[field].is_missing else kinds[field].parse(texts[field]) for field in texts}
         values = batch.design.outcomes[name].complete(name, values, {})
     if values.items() <= logged.items():
         seen.values.update(values)
@@ -100,7 +103,7 @@ def _was_replaced(batch: Batch, record: Record, values: Values) -> bool:
 
 
 def _store(batch: Batch, reports: Sequence[MappedValues], state: TrialState, now: datetime) -> Iterator[Step]:
-    """A refused report is listed, and holds up no other."""
+    """The events for these reports. One that is refused is listed as a problem, and the others are still stored."""
     for report in reports:
         participant, origin = state.roster[report.record], report.origin
         reason = f"Changed in {origin}"

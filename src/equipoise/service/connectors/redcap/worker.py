@@ -56,7 +56,7 @@ class Worker:
             self._threads[trial].start()
 
     def _run(self, trial: str, scope: Scope) -> None:
-        """An unforeseen error's message could be unblinded, so only its type is logged."""
+        """Run the connector once. Only the type of an unforeseen error is logged, since its text may be unblinded."""
         try:
             if trial not in self._connectors:
                 self._connectors[trial] = Connector(self._home, trial, self._raise_if_stopped)
