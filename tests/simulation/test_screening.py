@@ -89,3 +89,16 @@ def test_a_screened_probability_is_on_the_same_side_of_each_bound_as_the_exact_o
         found, true = (ask(model.posterior(data)) for model in (screened(made, exact, "interim"), exact))
         assert ((found > bound) == (true > bound)).all()
         assert 1e-5 < np.abs(found - true).max() < 0.021
+
+
+@pytest.mark.parametrize(("scores", "arms"), [([0, 1, 2, 3, 4], 5), ([0, -30, 10, -20], 3), ([0, 1, 5], 2)])
+def test_the_randomization_tests_comparisons_are_within_a_thousandth(scores, arms):
+    rng, rows = np.random.default_rng(1), 300
+    sizes = (rng.choice([200, 200, 600], (rows, 1)) * 8 ** rng.random((rows, arms))).astype(int)
+    counts = rng.multinomial(sizes, rng.dirichlet([1] * len(scores), (rows, 1)))
+    exact, among = stats.DirichletMean(counts + 0.25, scores), masks(rng, arms)[:rows]
+    usable = approximations.well_described(exact, among)
+    best = approximations.dirichlet_best_closely(exact, among) - stats.prob_best(exact, among)
+    beats = approximations.dirichlet_beats(exact, among, 0, 0.02) - stats.prob_exceeds_control(exact, 0, 0.02, among)
+    assert usable.mean() > 0.3
+    assert np.abs([best[usable], beats[usable]]).max() < 0.001

@@ -1,13 +1,14 @@
 """The engine, driven one step at a time."""
 
 import numpy as np
+import pytest
 from pytest import approx
 
 from equipoise.allocation.ppb import PPB
 from equipoise.simulation import Scenario
 from equipoise.simulation.cohort import Cohort, random_tickets
 from equipoise.simulation.population import draw_cohort
-from equipoise.simulation.trials import NOBODY, Trials, run_to_end
+from equipoise.simulation.trials import NOBODY, Trials, balancing, run_to_end
 from tests.allocation.designs import BEST, BINARY, KNOWN_SD, design
 
 NO_RULES = np.zeros(0, int)
@@ -73,6 +74,23 @@ def test_a_closed_arm_gets_nobody_and_two_closed_arms_end_recruitment():
     batch.amend(closed=["B"])
     batch.enrol(60)
     assert (set(batch.arms[:30].ravel()), set(batch.arms[30:].ravel())) == ({1, 2}, {NOBODY})
+
+
+@pytest.mark.parametrize("rule", [{"rule": "blocks", "block_sizes": [4, 8]}, {"rule": "minimization", "p": 0.8}])
+def test_tabulated_weights_give_the_same_arms_as_the_stages(rule, monkeypatch):
+    made = design(allocation=rule | {"ratio": [2, 1, 1]}, strata={"age": ["young", "old"]}, eligibility=[["A", "C"]])
+    age, restriction = np.random.default_rng(2).integers(2, size=(2, 60, 50))
+
+    def arms():
+        batch = started(made, "B", 50, levels=(age,), groups=restriction)
+        batch.enrol(np.arange(50))
+        batch.amend(closed=["B"])
+        batch.enrol(60)
+        return batch.arms.tolist()
+
+    tabulated = arms()
+    monkeypatch.setattr(balancing, "LARGEST_TABLE", 0)
+    assert tabulated == arms()
 
 
 def test_a_trial_can_be_run_on_from_its_middle():

@@ -27,9 +27,15 @@ def die_unless(parent):
 
 
 def test_other_processes_give_the_same_numbers(always_share):
-    here, first, there, second = in_order([os.getpid, partial(run, 1)] * 2, 2, None)
+    here, there, first, second = in_order([os.getpid, os.getpid, partial(run, 1), partial(run, 1)], 3, None)
     assert here == os.getpid() != there
     assert first == second == run(1)
+
+
+def test_this_process_is_one_of_the_workers(always_share):
+    first, *others = in_order([os.getpid] * 9, 2, None)
+    assert first == others[-1] == os.getpid()
+    assert len(set(others)) == 2
 
 
 def test_a_job_whose_process_dies_is_run_here(always_share):

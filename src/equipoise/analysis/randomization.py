@@ -19,6 +19,7 @@ from equipoise.analysis.survival import log_rank_scores
 from equipoise.arrays import Floats, Integers
 from equipoise.design import Design, describe_rule
 from equipoise.design.phrases import listed
+from equipoise.simulation.approximations import CLOSE, CLOSE_WEIGHT
 from equipoise.trial.state.arms import every_arm, to_mask
 from equipoise.trial.views.contrasts import compared_pairs
 
@@ -190,3 +191,12 @@ def _assumptions(history: History, script: Script) -> Iterator[str]:
         )
     elif any(design.stopping[rule].horizon for rule in _tested(script)):
         yield "Re-runs work out the predictive probability of a win to a simulation's accuracy."
+    if history.adapted and design.target.model == "dirichlet" and not design.target.regression and _is_large(script):
+        yield (
+            f"Once every arm has {CLOSE_WEIGHT} outcomes, re-runs find the probabilities behind the weights to within "
+            f"{CLOSE:g}. Their verdicts are exact."
+        )
+
+
+def _is_large(script: Script) -> bool:
+    return script.size >= 2 * CLOSE_WEIGHT

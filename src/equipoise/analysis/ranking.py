@@ -15,12 +15,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri, ndtri
 
+from equipoise.allocation.ppb import PPB
 from equipoise.analysis.rerun import Assignments, rerun
 from equipoise.analysis.script import Script
 from equipoise.arrays import Floats, Integers, Mask
 from equipoise.simulation.batches import Batch
-from equipoise.simulation.cohort import random_tickets
-from equipoise.simulation.trials import stretches
+from equipoise.simulation.cohort import Numbers
+from equipoise.simulation.trials import count_true, stretches
 from equipoise.simulation.workers import in_order
 
 CLEAR = 0.05
@@ -29,7 +30,9 @@ TIE = 1e-9
 MOST_TRIALS = 1000
 MOST_REGRESSIONS = 250
 MOST_TICKETS = 30_000_000
-"""In one batch, which bounds a worker's memory."""
+"""The limits on one batch of re-runs, which bound a worker's memory."""
+MANY_ALIKE = 50
+"""Scores are summed by counting the participants who have each, if there are this many to a score on average."""
 
 
 @dataclass(frozen=True)
@@ -121,20 +124,37 @@ def count_as_extreme(
 
 
 def _count(script: Script, comparisons: Comparisons, observed: Statistics, batch: Batch) -> Extremes:
-    designs = [stage.design for stage in script.stages.values()]
-    design = next((each for each in designs if each.allocation.rule == "blocks"), designs[-1])
-    trials = rerun(script, *random_tickets(design, batch.rng(), script.size, batch.trials))
+    rng = batch.rng()
+    tickets = _random_tickets(rng, script.size, batch.trials)
+    trials = rerun(script, tickets, _random_tickets(rng, _size_tickets_needed(script), batch.trials))
     found = statistics(trials, comparisons)
     sooner = found.ends < observed.ends
 
     def as_extreme(statistic: Floats, real: Floats, ended_sooner: Mask, clear: float) -> Mask:
         return np.asarray((statistic >= real - TIE * (1 + np.abs(real))) | (ended_sooner & (statistic > clear)))
 
-    clear = chdtri(len(design.arms) - 1, CLEAR)
+    clear = chdtri(len(script.design.arms) - 1, CLEAR)
     overall = as_extreme(found.chi_square, observed.chi_square, sooner[-1], clear)
     better, worse = (as_extreme(sign * found.z, sign * observed.z, sooner, -ndtri(CLEAR)) for sign in (1, -1))
     same_side = overall & ((found.side == observed.side) | (observed.chi_square < TIE))
     return Extremes(overall.sum(), same_side.sum(), better.sum(-1), worse.sum(-1))
+
+
+def _random_tickets(rng: np.random.Generator, participants: int, trials: int) -> Numbers:
+    """Scales 32 random bits to each ticket, which is several times faster than `rng.integers`.
+
+    The chance of a ticket under any given number is right to within 2^-32, a quarter of one part per billion.
+    """
+    count = participants * trials
+    bits = rng.bit_generator.random_raw((count + 1) // 2).view(np.uint32)[:count]
+    np.multiply(bits, PPB / 2**32, out=bits, casting="unsafe")
+    return bits.view(np.int32).reshape(participants, trials)
+
+
+def _size_tickets_needed(script: Script) -> int:
+    """One for each participant who may open a block whose size is random."""
+    rules = [stage.design.allocation for stage in script.stages.values() if len(stage.design.block_sizes) > 1]
+    return max((script.size if rule.rule == "blocks" else rule.burn_in or 1 for rule in rules), default=1)
 
 
 def _lead(first: Floats, second: Floats) -> Floats:
@@ -156,17 +176,33 @@ def _sums(trials: Assignments, comparisons: Comparisons, ends: Integers) -> tupl
     """Of the scores' powers 0 to 2: [power, arm, trial], and [power, side of the pair, pair, subgroup, trial]."""
     scores, pairs, (size, batch) = comparisons.scores, comparisons.pairs, trials.arms.shape
     known, arm_count = ~np.isnan(scores), comparisons.offered.shape[1]
-    powers = np.nan_to_num(scores) ** np.arange(3)[:, None] * known
     kinds = comparisons.offered @ (1 << np.arange(arm_count)) * ends.shape[1] + comparisons.subgroups
     by_arm, by_pair = np.zeros((3, arm_count, batch)), np.zeros((3, 2, *ends[:-1].shape))
     edges = np.union1d(ends, [0, size]).tolist()
-    for some in (each for span in pairwise(edges) for each in stretches(*span, batch)):
-        for kind in np.unique(kinds[some][known[some]]):
-            places = some.start + np.flatnonzero((kinds[some] == kind) & known[some])
-            arms, subgroup = trials.arms[places], comparisons.subgroups[places[0]]
-            sums = np.stack([powers[:, places] @ (arms == arm) for arm in range(arm_count)], 1)
-            going = some.start < ends[:, subgroup]
-            by_arm += sums * going[-1]
+    for start, stop in pairwise(edges):
+        counted = start + np.flatnonzero(known[start:stop])
+        for kind in np.unique(kinds[counted]):
+            places = counted[kinds[counted] == kind]
+            sums, subgroup = _power_sums(trials.arms, scores, places, arm_count), comparisons.subgroups[places[0]]
+            in_play = start < ends[:, subgroup]
+            by_arm += sums * in_play[-1]
             offered = comparisons.offered[places[0]][pairs].all(-1, keepdims=True)
-            by_pair[:, :, :, subgroup] += sums[:, pairs.T] * (going[:-1] & offered)
+            by_pair[:, :, :, subgroup] += sums[:, pairs.T] * (in_play[:-1] & offered)
     return by_arm, by_pair
+
+
+def _power_sums(arms: Numbers, scores: Floats, places: Integers, arm_count: int) -> Floats:
+    """Returns sums[power, arm, trial] of the scores at some places, to the powers 0, 1 and 2."""
+    sums, powers = np.zeros((3, arm_count, arms.shape[1])), np.arange(3)[:, None]
+    distinct, which = np.unique(scores[places], return_inverse=True)
+    if len(places) >= MANY_ALIKE * len(distinct):
+        for index, score in enumerate(distinct):
+            alike = arms[places[which == index]]
+            for arm in range(arm_count):
+                sums[:, arm] += score**powers * count_true(alike == arm)
+        return sums
+    for part in stretches(0, len(places), arms.shape[1]):
+        given, amounts = arms[places[part]], scores[places[part]] ** powers
+        for arm in range(arm_count):
+            sums[:, arm] += amounts @ (given == arm)
+    return sums

@@ -13,6 +13,7 @@ from equipoise.analysis.script import Script
 from equipoise.arrays import Mask
 from equipoise.models.choice import models_of
 from equipoise.simulation.cohort import Numbers
+from equipoise.simulation.screening import closely_screened
 from equipoise.simulation.trials import Trials
 from equipoise.trial.state.arms import from_mask
 
@@ -33,7 +34,11 @@ def arms_in_play(status: ArmStatus) -> Mask:
 
 
 def rerun(script: Script, tickets: Numbers, size_tickets: Numbers, *, exact: bool = False) -> Assignments:
-    """Without `exact`, probabilities that take sampling are found to a simulation's accuracy."""
+    """Runs one trial for each column of the tickets.
+
+    With `exact`, every probability has a live trial's accuracy. Without it, those that take sampling have a
+    simulation's, and large Dirichlet posteriors are `closely_screened`.
+    """
     return _Rerun(script, tickets, size_tickets, exact).run()
 
 
@@ -45,7 +50,10 @@ class _Rerun:
         self.covariates = {name: values.copy() for name, values in script.cohort.covariates.items()}
         cohort = replace(script.cohort, tickets=tickets, size_tickets=size_tickets, covariates=self.covariates)
         late_arms = [arm for stage in script.stages.values() for arm in stage.opened]
-        self.trials = Trials(design, cohort, models=models_of(design, exact=exact), late_arms=late_arms)
+        models = models_of(design, exact=exact)
+        if not exact:
+            models = {name: closely_screened(design, model) for name, model in models.items()}
+        self.trials = Trials(design, cohort, models=models, late_arms=late_arms)
         self.place, self.given, self.covariate_news = 0, deque(script.given), deque(script.covariates)
         self.in_play: list[tuple[int, Mask]] = []
 

@@ -26,6 +26,8 @@ ROWS_AT_ONCE = 512
 MOST_SKEW, LEAST_WEIGHT, MOST_UNEVEN = 0.8, 20, 4
 """What cumulants can describe: the skewness, the sum of alpha, and the ratio of two arms' sds."""
 SERIES_TERMS, LEAST_SERIES_WEIGHT = 96, 4
+CLOSE, CLOSE_WEIGHT, CLOSE_SKEW = 0.001, 200, 0.12
+"""The accuracy of the randomization test's re-runs, and the sum of alpha and the skewness that it needs."""
 
 
 def tolerance(probability: Floats) -> Floats:
@@ -142,7 +144,7 @@ class Cumulants(NamedTuple):
 
 def dirichlet_best(posterior: DirichletMean, among: Mask) -> Floats:
     """By cumulants, or else by the first terms of the exact series, which suffice while the posteriors are wide."""
-    found = _best_by_cumulants(posterior, among)
+    found = _shares_of_best(_cdfs_by_cumulants(posterior, among))
     rows = np.flatnonzero(np.isnan(found).any(-1))
     arms = DirichletArms(posterior.alpha[rows].swapaxes(0, 1), np.tile(posterior.scores, (among.shape[1], 1)))
     wide = np.flatnonzero((arms.terms_needed() <= SERIES_TERMS) & (arms.alpha.sum(-1).min(0) >= LEAST_SERIES_WEIGHT))
@@ -162,14 +164,33 @@ def tolerance_share(posterior: DirichletMean, among: Mask) -> Floats:
     return np.where((nearly_normal | ~among).all(-1) & even, 0.3, 1.0)[:, None]
 
 
-def _best_by_cumulants(posterior: DirichletMean, among: Mask, cells: int = 32) -> Floats:
-    """As `beta_best`, on cells that cover where the highest of the arms can lie."""
+def well_described(posterior: DirichletMean, among: Mask) -> Mask:
+    """[B]: whether each arm has so many outcomes, and so little skew, that cumulants are within `CLOSE`."""
+    _, variance, third = Cumulants.of(posterior)
+    close = (posterior.alpha.sum(-1) >= CLOSE_WEIGHT) & (third**2 < CLOSE_SKEW**2 * variance**3)
+    rows: Mask = (close | ~among).all(-1)
+    return rows
+
+
+def dirichlet_best_closely(posterior: DirichletMean, among: Mask) -> Floats:
+    """Within `CLOSE` where the arms are `well_described`. Richardson extrapolation removes most of the cells' error."""
+    cdfs = _cdfs_by_cumulants(posterior, among)
+    found: Floats = (4 * _shares_of_best(cdfs) - _shares_of_best(cdfs[:, ::2])) / 3
+    return found.clip(0, 1)
+
+
+def _cdfs_by_cumulants(posterior: DirichletMean, among: Mask, cells: int = 32) -> Floats:
+    """Returns cdfs[arm, edge, B] at the edges of cells that cover where the highest of the arms can lie."""
     arms = Cumulants.of(posterior)
     sd = np.sqrt(arms.variance)
     low, high = ((arms.mean + reach * sd).max(-1, where=among, initial=-np.inf) for reach in (-4, 4.5))
     even = sd.max(-1, where=among, initial=0) <= MOST_UNEVEN * sd.min(-1, where=among, initial=np.inf)
     edges = low + np.linspace(0, 1, cells + 1)[:, None] * np.where(even, high - low, np.nan)
-    cdfs = np.where(among.T[:, None], Cumulants(*(each.T[:, None] for each in arms)).cdf(edges), 1.0)
+    return np.where(among.T[:, None], Cumulants(*(each.T[:, None] for each in arms)).cdf(edges), 1.0)
+
+
+def _shares_of_best(cdfs: Floats) -> Floats:
+    """The same sum over cells as in `beta_best`."""
     below = (cdfs[:, 1:] + cdfs[:, :-1]) / 2 + 1e-15
     shares = (np.diff(cdfs, axis=1) / below * below.prod(0)).sum(1)
     found: Floats = (shares / shares.sum(0)).T

@@ -55,6 +55,9 @@ class Cohort:
     redraw: Redraw | None = None
     """Called when the subgroups that recruit have changed. Without it, people who cannot join use up their places."""
 
+    def size_tickets_of(self, places: slice) -> Numbers:
+        return self.size_tickets[np.arange(places.start, places.stop) % len(self.size_tickets)]
+
     def subgroups(self, design: Design) -> Numbers | None:
         return self.levels[list(design.strata).index(design.subgroup_factor)] if design.subgroup_factor else None
 
@@ -67,6 +70,5 @@ def eligibility_groups(design: Design) -> Mask:
 def random_tickets(design: Design, rng: np.random.Generator, participants: int, trials: int) -> tuple[Numbers, Numbers]:
     """Tickets for the draws, and for the sizes of the blocks that the design expects to open."""
     in_blocks = participants if design.allocation.rule == "blocks" else design.allocation.burn_in or 1
-    return rng.integers(PPB, size=(participants, trials), dtype=np.int32), rng.integers(
-        PPB, size=(in_blocks, trials), dtype=np.int32
-    )
+    tickets = rng.integers(PPB, size=(participants, trials), dtype=np.int32)
+    return tickets, rng.integers(PPB, size=(in_blocks, trials), dtype=np.int32)

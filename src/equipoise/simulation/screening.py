@@ -6,7 +6,7 @@ allocation's weights differ, within the approximation's tolerance.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
@@ -29,12 +29,19 @@ def screened(design: Design, model: Model, at: str) -> Model:
     return model
 
 
+def closely_screened(design: Design, model: Model) -> Model:
+    """For the randomization test. It approximates only Dirichlet posteriors, and only to `approximations.CLOSE`.
+
+    The exact integral of a Dirichlet posterior takes longer the more outcomes there are, while cumulants get closer.
+    """
+    found = screened(design, model, "interim")
+    return replace(found, close=True) if isinstance(found, Screened) and found.exact.target.model != "beta" else model
+
+
 def _bounds(design: Design, target: Target, when: str, at: str) -> list[float]:
-    """The allocation's screen and fallback are bounds too."""
-    rules, allocation = (
-        [each for each in design.stopping if design.target_of(each) is target and at in each.at],
-        design.allocation,
-    )
+    """The probabilities at which a decision changes: the rules' bounds, and the allocation's screen and fallback."""
+    allocation = design.allocation
+    rules = [each for each in design.stopping if design.target_of(each) is target and at in each.at]
     bounds = {rule.bound(look) for rule in rules if rule.when == when for look in range(len(rule.looks or [0]))}
     steps = allocation.screen_below, allocation.fallback and allocation.fallback.below
     return sorted(bounds | {step for step in steps if step})
@@ -44,6 +51,7 @@ def _bounds(design: Design, target: Target, when: str, at: str) -> list[float]:
 class Screened:
     exact: Conjugate
     bounds: dict[str, list[float]]
+    close: bool = False
 
     follows_outcomes = True
     slow = False
@@ -51,12 +59,12 @@ class Screened:
     def posterior(self, data: LookData, repeat: Sequence[Fit] = ()) -> "ScreenedPosterior":
         shape = len(data.enrolled), data.groups.shape[1]
         ranked = {key: (np.zeros(shape, bool, order="F"), np.zeros(shape, order="F")) for key in (False, True)}
-        return ScreenedPosterior(self.exact, data, self.bounds, np.arange(shape[0]), ranked)
+        return ScreenedPosterior(self.exact, data, self, np.arange(shape[0]), ranked)
 
 
 @dataclass(frozen=True)
 class ScreenedPosterior(ConjugatePosterior):
-    bounds: dict[str, list[float]]
+    screen: Screened
     batch_rows: Integers
     ranked: dict[bool, tuple[Mask, Floats]]
     """The arms that each row of the batch was last ranked among, and the answer, since several rules ask the same.
@@ -65,7 +73,7 @@ class ScreenedPosterior(ConjugatePosterior):
     """
 
     def rows(self, rows: Integers) -> "ScreenedPosterior":
-        return ScreenedPosterior(self.model, self.data.rows(rows), self.bounds, self.batch_rows[rows], self.ranked)
+        return ScreenedPosterior(self.model, self.data.rows(rows), self.screen, self.batch_rows[rows], self.ranked)
 
     def best(self, among: Mask, scope: Scope) -> Floats:
         key, rows = scope.concurrent and not self.data.groups.all(), self.batch_rows
@@ -81,6 +89,10 @@ class ScreenedPosterior(ConjugatePosterior):
         tally = self.tally(among if scope.concurrent else None)
         if self.model.target.model == "beta":
             found, share = approximations.beta_best(*self._counts(tally), among), np.ones(1)
+        elif self.screen.close:
+            benefit = self._benefit(tally)
+            found, share = approximations.dirichlet_best_closely(benefit, among), np.ones(1)
+            found[~approximations.well_described(benefit, among)] = np.nan
         else:
             benefit = self._benefit(tally)
             found, share = approximations.dirichlet_best(benefit, among), approximations.tolerance_share(benefit, among)
@@ -92,7 +104,11 @@ class ScreenedPosterior(ConjugatePosterior):
         if self.model.target.model == "beta":
             found = approximations.beta_beats(*self._counts(self.tally()), among, control, margin.amount)
         else:
-            found = approximations.dirichlet_beats(self._benefit(self.tally()), among, control, margin.amount)
+            benefit = self._benefit(self.tally())
+            found = approximations.dirichlet_beats(benefit, among, control, margin.amount)
+            if self.screen.close:
+                compared = among | (np.arange(among.shape[1]) == control)
+                found[~approximations.well_described(benefit, compared)] = np.nan
 
         def integrate(exact: ConjugatePosterior, rows: Integers, doubtful: Mask) -> Floats:
             integrated = exact.beats_control(control, margin, doubtful & take(among, rows), scope)
@@ -107,7 +123,7 @@ class ScreenedPosterior(ConjugatePosterior):
         self, found: Floats, share: Floats, when: str, integrate: Callable[[ConjugatePosterior, Integers, Mask], Floats]
     ) -> Floats:
         doubtful = np.isnan(found)
-        for bound in self.bounds[when]:
+        for bound in self.screen.bounds[when]:
             doubtful |= np.abs(found - bound) <= share * approximations.tolerance(np.array(bound))
         if len(rows := np.flatnonzero(doubtful.any(-1))):
             found[rows] = integrate(ConjugatePosterior(self.model, self.data.rows(rows)), rows, take(doubtful, rows))

@@ -24,7 +24,7 @@ from equipoise.simulation.results import (
     SubgroupArm,
     Total,
 )
-from equipoise.simulation.trials import Trials
+from equipoise.simulation.trials import Trials, count_true
 from equipoise.simulation.truth import TrueValues, running_mean, true_values, working_arms
 from equipoise.simulation.world import Scenario
 
@@ -95,7 +95,7 @@ def summed(case: Case, trials: Trials) -> Sums:
     by_period, on_arms = np.zeros((len(ends), len(design.arms)), np.int64), np.zeros_like(trials.open, np.int64)
     for period, stretch in enumerate(np.split(trials.arms, ends[:-1])):
         for arm in range(len(design.arms)):
-            count = (stretch == arm).sum(0, dtype=np.int16)
+            count = count_true(stretch == arm)
             on_arms[:, arm] += count
             by_period[period, arm] = count.sum()
     figures = (

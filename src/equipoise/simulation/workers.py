@@ -52,7 +52,7 @@ def on_one_core(job: Callable[[], T]) -> T:
         return job()
 
 
-def _submitted(jobs: Iterable[Callable[[], T]], executor: Executor, *, cancel: bool = True) -> Generator[T, None, None]:
+def _submitted(jobs: Iterable[Callable[[], T]], executor: Executor) -> Generator[T, None, None]:
     pending: deque[Future[T]] = deque()
     try:
         for job in jobs:
@@ -62,12 +62,15 @@ def _submitted(jobs: Iterable[Callable[[], T]], executor: Executor, *, cancel: b
         while pending:
             yield pending.popleft().result()
     finally:
-        for future in pending if cancel else ():
+        for future in pending:
             future.cancel()
 
 
 def _shared(jobs: Iterable[Callable[[], T]], workers: int | None) -> Generator[T, None, None]:
-    """The first jobs run here, and show how long the rest will take. If a process dies, the rest run here too."""
+    """Runs jobs in this process until they show that the rest are worth sharing.
+
+    If another process dies, the jobs that have no answer yet run here too.
+    """
     waiting, done, start = deque(jobs), 0, time.monotonic()
     while waiting and (workers == 1 or len(waiting) < 2 or not _worth_sharing(start, done, len(waiting))):
         yield on_one_core(waiting.popleft())
@@ -75,16 +78,34 @@ def _shared(jobs: Iterable[Callable[[], T]], workers: int | None) -> Generator[T
     if waiting:
         from loky import ProcessPoolExecutor, cpu_count
 
-        one_thread = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-        pool = ProcessPoolExecutor(min(workers or cpu_count(), len(waiting)), env=one_thread)
-        try:
-            with suppress(BrokenExecutor):
-                for answer in _submitted(list(waiting), pool, cancel=False):  # loky fails on cancelled jobs at shutdown
-                    waiting.popleft()
-                    yield answer
-        finally:
-            pool.shutdown(kill_workers=bool(waiting))
+        if others := min(workers or cpu_count(), len(waiting)) - 1:
+            pool = ProcessPoolExecutor(others, env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"})
+            try:
+                with suppress(BrokenExecutor):
+                    for answer in _alongside(deque(waiting), pool, others):
+                        waiting.popleft()
+                        yield answer
+            finally:
+                pool.shutdown(kill_workers=bool(waiting))
     yield from map(on_one_core, waiting)
+
+
+def _alongside(jobs: deque[Callable[[], T]], pool: Executor, processes: int) -> Iterator[T]:
+    """This process takes its share of the jobs, so no time is lost while the pool's processes start.
+
+    The pool is topped up only between this process's own jobs, so each process gets a spare job while many are left.
+    """
+    answers: deque[Future[T]] = deque()
+    while jobs:
+        wanted = processes * (2 if len(jobs) > 2 * processes + 1 else 1)
+        if len(jobs) > 1 and sum(not answer.done() for answer in answers) < wanted:
+            answers.append(pool.submit(on_one_core, jobs.popleft()))
+        else:
+            answers.append(Future())
+            answers[-1].set_result(on_one_core(jobs.popleft()))
+        while answers and answers[0].done():
+            yield answers.popleft().result()
+    yield from (answer.result() for answer in answers)
 
 
 def _worth_sharing(start: float, done: int, left: int) -> bool:

@@ -5,7 +5,7 @@ It has no randomness of its own, and decides nothing. `Trials` takes one step at
 """
 
 from equipoise.simulation.trials.calendar import run_to_end, run_trials
-from equipoise.simulation.trials.roster import NOBODY, stretches
+from equipoise.simulation.trials.roster import NOBODY, count_true, stretches
 from equipoise.simulation.trials.steps import Asking, Trials
 
-__all__ = ["NOBODY", "Asking", "Trials", "run_to_end", "run_trials", "stretches"]
+__all__ = ["NOBODY", "Asking", "Trials", "count_true", "run_to_end", "run_trials", "stretches"]

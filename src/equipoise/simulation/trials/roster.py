@@ -11,9 +11,22 @@ AT_ONCE = 2**15
 """Participants in one array operation: few enough to stay in the processor's cache."""
 
 
+def stretch_length(trials: int) -> int:
+    return max(AT_ONCE // trials, 1)
+
+
 def stretches(start: int, stop: int, trials: int) -> list[slice]:
-    step = max(AT_ONCE // trials, 1)
+    """Cuts the places from `start` to `stop` into pieces that fit in the processor's cache."""
+    step = stretch_length(trials)
     return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
+
+
+def count_true(chosen: Mask) -> Integers:
+    """Returns chosen.sum(0). NumPy adds bytes many times faster, so it adds at most 255 rows at a time."""
+    total = np.zeros(chosen.shape[1:], np.int64)
+    for first in range(0, len(chosen), 255):
+        total += chosen[first : first + 255].view(np.uint8).sum(0, np.uint8)
+    return total
 
 
 def between(some: slice, start: Integers, stop: Integers) -> Mask | None:
@@ -60,10 +73,10 @@ class Roster:
     def keep(self, some: slice, arms: Numbers, groups: Numbers, joining: Mask | None) -> None:
         """Store the assignments of those who are joining[participant, trial]. None stands for all."""
         where = True if joining is None else joining
-        self.arms[some] = np.where(where, arms.astype(np.int8), self.arms[some])
+        self.arms[some] = arms if joining is None else np.where(joining, arms.astype(np.int8), self.arms[some])
         if len(self.offered) > 1:
             np.copyto(self.groups[some], groups, "unsafe", where)
-        self.enrolled += some.stop - some.start if joining is None else joining.sum(0, np.int32)
+        self.enrolled += some.stop - some.start if joining is None else count_true(joining)
 
     def counts(self, some: slice | Integers) -> Mask:
         """[participant, trial]: who is enrolled."""
@@ -80,9 +93,13 @@ class Roster:
 
     def by_group(self, chosen: Mask, some: slice | Integers) -> Integers:
         """[trial, group, arm]: the number of some participants who are chosen[participant, trial]."""
-        shape = len(self.offered), len(self.design.arms), self.trials
-        where = (self.groups[some] * np.int64(shape[1]) + self.arms[some]) * self.trials + np.arange(self.trials)
-        return np.bincount(where[chosen], minlength=np.prod(shape)).reshape(shape).transpose(2, 0, 1)
+        arms, counts = self.arms[some], np.zeros((len(self.offered), len(self.design.arms), self.trials), np.int64)
+        groups = self.groups[some] if len(counts) > 1 else None
+        for group, by_arm in enumerate(counts):
+            members = chosen if groups is None else chosen & (groups == group)
+            if members.any():
+                by_arm[:] = [count_true(members & (arms == arm)) for arm in range(len(by_arm))]
+        return counts.transpose(2, 0, 1)
 
     def by_subgroup(self) -> Integers:
         """[trial, subgroup, arm]: the number who are enrolled."""

@@ -114,10 +114,17 @@ class GivenTally(Tally):
 
     def count(self, places: Integers, sign: int) -> None:
         """Take some participants out (-1) before anything about them changes, and put them back (+1) after."""
-        for part in stretches(0, len(places), self.roster.trials):
+        roster, given = self.roster, self._values[places, 0]
+        if self.target.categorical:
+            for cell in np.unique(given[~np.isnan(given)]):
+                some = places[given == cell]
+                counts = roster.by_group(roster.counts(some), some)
+                self._for_every_group()[:, int(cell)] += sign * counts.transpose(1, 2, 0)
+            return
+        for part in stretches(0, len(places), roster.trials):
             some = places[part]
             counted, _, values, days = self._known(some)
-            self._add(some, self.roster.arms_of(some), Observed(values, None if counted.all() else counted, days), sign)
+            self._add(some, roster.arms_of(some), Observed(values, None if counted.all() else counted, days), sign)
 
     def known(self) -> Known:
         return self._known(self.roster.so_far())
