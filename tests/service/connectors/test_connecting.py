@@ -97,3 +97,31 @@ def test_no_minute_holds_more_than_half_of_the_requests_that_redcap_allows(monke
     for _ in range(12):
         throttle.wait()
     assert time.now == asked
+
+
+@pytest.mark.parametrize("disconnects", [False, True])
+def test_what_was_seen_in_one_project_is_forgotten_on_connecting_to_another(study, disconnects):
+    server = study.server
+    study.trial.randomize("P1", "Leeds", {"severity": "mild"})
+    study.enrol("P1")
+    assert study.reconcile() == []
+
+    if disconnects:
+        redcap.disconnect(study.home, "redcap", "That was the practice project")
+    server.project_id = 13
+    server.records.clear()
+    study.enrol("P1")
+    redcap.connect(study.home, "redcap", example_mapping(server, project_id=13))
+    assert study.reconcile() == []
+    assert study.is_answered("P1")
+
+
+def test_a_lost_receipt_is_still_noticed_after_connecting_to_the_same_project_again(study):
+    study.trial.randomize("P1", "Leeds", {"severity": "mild"})
+    study.enrol("P1")
+    study.reconcile()
+    redcap.disconnect(study.home, "redcap", "A new token")
+    study.server.records.clear()
+    study.enrol("P1")
+    redcap.connect(study.home, "redcap", example_mapping(study.server))
+    assert study.reconcile() == [("P1", "unmatched")]

@@ -7,11 +7,12 @@ whoever holds the home folder.
 import secrets
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct
 
 from equipoise.errors import Conflict, Forbidden, Refused, Unavailable
 from equipoise.service.connectors.redcap.checks import structure_problems, value_problems
@@ -24,6 +25,9 @@ from equipoise.service.connectors.redcap.store import LEASE_SECONDS, Problem, St
 from equipoise.service.home import Home
 from equipoise.service.permissions import Action, Caller
 from equipoise.service.store.pending_write import Stored
+from equipoise.service.store.search import holding, records_where
+from equipoise.service.store.trial_log import TrialLog
+from equipoise.trial import events as ev
 from equipoise.trial.commands import steering
 
 LONGEST_RECORD_NAME = 100
@@ -65,7 +69,7 @@ def connect(home: Home, trial: str, source: str | Path | Mapping[str, Any], call
     caller.require(Action.CONNECT, trial)
     log, mapping = home.log(trial), RedcapMapping.read(source)
     with log.current() as state:
-        design, sites, earlier = state.design, list(state.sites.values()), state.redcap
+        design, sites = state.design, list(state.sites.values())
     with Client(mapping.url, mapping.token_variable) as client:
         project = read_project(client, mapping.project_id, with_groups=bool(mapping.groups))
     problems = [
@@ -74,8 +78,9 @@ def connect(home: Home, trial: str, source: str | Path | Mapping[str, Any], call
     ]
     if problems:
         raise refusal(problems)
+    same_project = _last_project_id(log) in (None, mapping.project_id)
     stored, _ = log.write(caller, Action.CONNECT, lambda state, _: steering.connect_redcap(state, mapping.document()))
-    Store(home, trial).open(same_project=not earlier or earlier["project_id"] == mapping.project_id)
+    Store(home, trial).open(same_project=same_project)
     return stored
 
 
@@ -146,6 +151,15 @@ def _run(home: Home, trial: str, scope: Scope, pulse: Callable[[], None]) -> Non
             raise Unavailable("Another node is running the REDCap connector. Try again later.", code="busy")
         pulse()
         time.sleep(0.25)
+
+
+def _last_project_id(log: TrialLog) -> int | None:
+    """The project that the trial was last connected to, even if it has been disconnected since."""
+    for _, body, _ in reversed(records_where(log.ledger, log.stream, holding(type="RedcapConnected"))):
+        with suppress(DecodeError):
+            if isinstance(data := ev.decode(body).data, ev.RedcapConnected):
+                return int(data.mapping["project_id"])
+    return None
 
 
 def _mapping(home: Home, trial: str) -> dict[str, Any] | None:
