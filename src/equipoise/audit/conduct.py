@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from datetime import datetime
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from equipoise.trial.commands.clock import require_clock
 from equipoise.trial.commands.looks import owes_look
 from equipoise.trial.signatures import Meaning, signature_meaning
 from equipoise.trial.state.external import Uploads
+from equipoise.trial.state.roster import Participant
 from equipoise.trial.state.trial_state import TrialState
 from equipoise.trial.text import clean_name, folded
 from equipoise.versions import LATEST_ALGORITHM, LOG_FORMAT, LaterRelease
@@ -132,41 +134,52 @@ class Conduct:
         kit = data.kit if isinstance(data, ev.ParticipantRandomized | ev.KitReplaced) else None
         if kit and (held := state.stock.holders.get(folded(kit))):
             self._report(seq, "kit", f"The kit {kit!r} had already been given to {held[1]!r}.")
-        self._previous_was_routine = not faults and self._remember(state, event)
+        if faults or not isinstance(data, ROUTINE) or len(self._draws) + len(self._outcomes) > MOST_REMEMBERED:
+            self._draws.clear()
+            self._outcomes.clear()
+        else:
+            self._remember(state, data)
+        self._previous_was_routine = isinstance(data, ROUTINE) and not (
+            faults or event.actor.signature or _is_final_look(data)
+        )
 
     def _is_routine(self, state: TrialState, event: ev.Event) -> bool:
+        """Whether the event is sure to pass, because one like it has. If not, its command is run again."""
         data = event.data
         if type(data) is ev.OutcomesRecorded:
             participant = state.roster.by_id.get(data.participant.casefold())
-            is_first = participant is not None and participant.id == data.participant and not participant.values
-            return is_first and (data.reason, data.origin, *data.values.items()) in self._outcomes
+            if participant is None or participant.id != data.participant:
+                return False
+            return _outcome_key(participant, data) in self._outcomes
         if type(data) is ev.ParticipantRandomized:
-            like, admitted = self._draws.get((data.site, *data.strata.values()), (None, None))
-            if not (like and admitted and data.draw):
-                return False
-            try:
-                randomizing.available_arms(state, event.at, admitted)
-                name = clean_name("participant id", data.participant)
-                is_new = randomizing.earlier_assignment(state, name, data.site) is None
-            except Refused:
-                return False
-            return is_new and data == replace(like, participant=name, arm=data.arm, draw=data.draw)
+            return self._is_routine_draw(state, event.at, data)
         return type(data) is ev.LookTaken and data.cause == "allocation" and data.reason is None and not state.halts
 
-    def _remember(self, state: TrialState, event: ev.Event) -> bool:
-        """Returns whether a routine event may follow this one."""
-        data = event.data
-        if len(self._draws) + len(self._outcomes) > MOST_REMEMBERED or not isinstance(data, ROUTINE):
-            self._draws.clear()
-            self._outcomes.clear()
-        elif isinstance(data, ev.OutcomesRecorded):
-            if not state.roster[data.participant].values:
-                self._outcomes.add((data.reason, data.origin, *data.values.items()))
-        elif isinstance(data, ev.ParticipantRandomized) and data.draw and state.design.masking == "open":
+    def _is_routine_draw(self, state: TrialState, at: datetime, data: ev.ParticipantRandomized) -> bool:
+        """Repeats only those of the command's checks whose result can differ from the earlier draw's."""
+        passed = self._draws.get((data.site, *data.strata.values()))
+        if not (passed and data.draw):
+            return False
+        earlier, admitted = passed
+        try:
+            randomizing.available_arms(state, at, admitted)
+            name = clean_name("participant id", data.participant)
+            if randomizing.earlier_assignment(state, name, data.site):
+                return False
+            number, kit = randomizing.number_and_kit(state, at, data.site, data.arm, data.draw)
+        except (Refused, ValueError, ZeroDivisionError):  # the last two come from a forged link or arm
+            return False
+        if kit and folded(kit) in state.stock.holders:
+            return False
+        return data == replace(earlier, participant=name, arm=data.arm, number=number, kit=kit, draw=data.draw)
+
+    def _remember(self, state: TrialState, data: ev.TrialFact) -> None:
+        if isinstance(data, ev.OutcomesRecorded):
+            self._outcomes.add(_outcome_key(state.roster[data.participant], data))
+        elif isinstance(data, ev.ParticipantRandomized) and data.draw:
             admitted = randomizing.admit(state, enrolment_of(data))
             assert admitted is not None
             self._draws[data.site, *data.strata.values()] = data, admitted
-        return isinstance(data, ROUTINE) and not (event.actor.signature or _is_final_look(data))
 
     def _check_analysis_was_taken(self, state: TrialState, outcome: ev.Event, event: ev.Event) -> None:
         """The write that stores outcomes also takes any analysis that they make due."""
@@ -223,6 +236,11 @@ class Conduct:
             self._closings[False] = steering.closing(state, look.at, None)
 
 
+def _outcome_key(participant: Participant, data: ev.OutcomesRecorded) -> object:
+    """All that the command's answer depends on, between two events that are not routine."""
+    return data.reason, data.origin, *participant.values.items(), None, *data.values.items()
+
+
 def command_fault(data: ev.TrialFact, run_command: Callable[[], object]) -> str | None:
     """How the logged event differs from what its command gives, if it does."""
     try:
@@ -233,10 +251,12 @@ def command_fault(data: ev.TrialFact, run_command: Callable[[], object]) -> str 
         return _worded(refusal)
     except KeyError as error:
         return f"The event names {error}, which the trial does not have."
+    if due == data:
+        return None
     if type(due) is not type(data):
         return "No command would store this event here."
     keys = [key for key in data.__struct_fields__ if getattr(data, key) != getattr(due, key)]
-    return f"The command would not have stored this {' and '.join(keys)}." if keys else None
+    return f"The command would not have stored this {' and '.join(keys)}."
 
 
 def _is_plain(state: TrialState, event: ev.Event, previous: ev.Event) -> bool:

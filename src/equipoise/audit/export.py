@@ -4,11 +4,12 @@ import csv
 import io
 import re
 import unicodedata
+from array import array
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from functools import cache, lru_cache
-from itertools import islice
+from itertools import chain, islice, repeat
 from typing import IO
 
 from msgspec import Struct
@@ -29,6 +30,10 @@ POSITION = ("look", "seq", "receipt", "as_of_seq", "as_of_hash")
 FIXED = ("participant", "site", *ASSIGNMENT, "prob_assigned", *FLAGS, *POSITION)
 LONGEST_COLUMN = 32
 """SAS's limit."""
+HASH_LENGTH = 64
+
+_Draw = tuple[int | None, tuple[int, ...] | None]
+"""The look that a draw cites, and its weights."""
 
 # Where a spreadsheet would start a formula. Some split cells at semicolons, whatever the quotes.
 _defuse = re.compile(r"(?:^|(?<=;))(?=[=+@'\t\r-])").sub
@@ -46,14 +51,26 @@ class Exported(Struct, frozen=True, kw_only=True):
     notes: list[str] = []
 
 
-class _Logged(Struct, gc=False):
-    """What the table needs of an assignment's event, and the state does not keep."""
+class _Assignments:
+    """What the table needs of each assignment's event, and the state does not keep. Columns save memory."""
 
-    seq: int
-    at: datetime
-    receipt: str
-    look: int | None
-    weights: tuple[int, ...] | None
+    def __init__(self) -> None:
+        self._seqs = array("q")
+        self._times: list[datetime] = []
+        self._draws: list[_Draw] = []
+        self._receipts = bytearray()
+        self._shared: Callable[[_Draw], _Draw] = lru_cache(4096)(lambda draw: draw)
+
+    def add(self, seq: int, at: datetime, draw: ev.Draw | None, receipt: str) -> None:
+        self._seqs.append(seq)
+        self._times.append(at)
+        self._draws.append(self._shared((draw.look, tuple(draw.weights))) if draw else (None, None))
+        self._receipts += receipt.encode()[:HASH_LENGTH].ljust(HASH_LENGTH)  # a damaged hash can have any length
+
+    def __iter__(self) -> Iterator[tuple[int, datetime, _Draw, str]]:
+        starts = range(0, len(self._receipts), HASH_LENGTH)
+        receipts = (self._receipts[start : start + HASH_LENGTH].decode(errors="replace") for start in starts)
+        return zip(self._seqs, self._times, self._draws, receipts, strict=True)
 
 
 def sound_state(projection: Projection) -> tuple[TrialState, list[str]]:
@@ -70,11 +87,11 @@ def sound_state(projection: Projection) -> tuple[TrialState, list[str]]:
 
 
 def write_csv(log: Log, file: IO[bytes]) -> Exported:
-    projection, logged = _read(log)
+    projection, assignments = _read(log)
     (state, signed_for), head = sound_state(projection), projection.head
     columns, renamed = header(state.design)
     notes = [*renamed, *signed_for]
-    rows, batch = _rows(state, logged, head), [columns]
+    rows, batch = _rows(state, assignments, head), [columns]
     while batch:
         text = io.StringIO()
         csv.writer(text).writerows(batch)
@@ -94,13 +111,13 @@ def header(design: Design) -> tuple[list[object], list[str]]:
     given = {(kind, place): name for kind, named in kinds.items() for place, name in enumerate(named)}
     forms = {key: kinds[key[0]][name] for key, name in given.items()}
     stems = {key: _plain(name) for key, name in given.items()}
-    while True:  # a name that is unfit, or not unique, gives way to its place in the design
+    while True:  # a name that is invalid or not unique is replaced by its kind and number, such as arm2
         columns = {key: [form.format(stem) for form in forms[key]] for key, stem in stems.items()}
         uses = Counter(name.lower() for names in (FIXED, *columns.values()) for name in names)
-        unfit = [key for key, names in columns.items() if not (stems[key] and _fit(names, uses))]
-        if not unfit:
+        invalid = [key for key, names in columns.items() if not (stems[key] and _are_valid(names, uses))]
+        if not invalid:
             break
-        stems |= {(kind, place): f"{kind}{place + 1}" for kind, place in unfit}
+        stems |= {(kind, place): f"{kind}{place + 1}" for kind, place in invalid}
     strata, covariates, arms, outcomes = (
         [name for key in columns if key[0] == kind for name in columns[key]] for kind in kinds
     )
@@ -115,7 +132,9 @@ def header(design: Design) -> tuple[list[object], list[str]]:
 
 def as_text(value: Value | None) -> Value | None:
     """An apostrophe goes before whatever a spreadsheet would take for a formula."""
-    return _defuse("'", value) if isinstance(value, str) and not _is_negative_number(value) else value
+    if not isinstance(value, str) or (value[:1].isalnum() and ";" not in value) or _is_negative_number(value):
+        return value
+    return _defuse("'", value)
 
 
 def _plain(name: str) -> str:
@@ -123,14 +142,13 @@ def _plain(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "_", letters).strip("_")
 
 
-def _fit(names: Sequence[str], uses: Counter[str]) -> bool:
+def _are_valid(names: Sequence[str], uses: Counter[str]) -> bool:
     return all(name[0].isalpha() and len(name) <= LONGEST_COLUMN and uses[name.lower()] == 1 for name in names)
 
 
-def _read(log: Log) -> tuple[Projection, list[_Logged]]:
+def _read(log: Log) -> tuple[Projection, _Assignments]:
     """One pass over the log. Returns the state at its end, and each assignment's event."""
-    projection, logged, receipt = Projection(log.trial, log.uploads), [], ""
-    shared = cache(lambda weights: weights)
+    projection, assignments, receipt = Projection(log.trial, log.uploads), _Assignments(), ""
 
     def records() -> Iterator[Record]:
         nonlocal receipt
@@ -139,35 +157,36 @@ def _read(log: Log) -> tuple[Projection, list[_Logged]]:
             yield record
 
     def observe(state: TrialState, event: ev.Event) -> None:
-        if isinstance(event.data, ev.ParticipantRandomized):
-            draw = event.data.draw
-            look, weights = (draw.look, shared(tuple(draw.weights))) if draw else (None, None)
-            logged.append(_Logged(state.seq + 1, event.at, receipt, look, weights))
+        if type(event.data) is ev.ParticipantRandomized:
+            assignments.add(state.seq + 1, event.at, event.data.draw, receipt)
 
     projection.follow(records(), observe)
-    return projection, logged
+    return projection, assignments
 
 
-def _rows(state: TrialState, logged: list[_Logged], head: Head) -> Iterator[list[object]]:
+def _rows(state: TrialState, assignments: _Assignments, head: Head) -> Iterator[list[object]]:
+    """The cells that many rows have in common are cached."""
     design, label, spelled = state.design, cache(as_text), lru_cache(2)(_time)
+    arms, factors, covariates = [as_text(arm) for arm in design.arms], list(design.strata), list(design.covariates)
     outcomes = [(name, list(outcome.fields(name))) for name, outcome in design.outcomes.items()]
     eligible = cache(lambda arms: arms and as_text(",".join(arm_names(design, arms))))
-    flags = cache(lambda raised: [int(flag in raised) for flag in FLAGS])
+    flags = cache(lambda raised: ["1" if flag in raised else "0" for flag in FLAGS])
     chances = lru_cache(4096)(lambda weights: _chances(design, weights))
-    events = iter(logged)
+    events, last_seq = iter(assignments), str(head.seq)
     for person in state.roster:
-        event, values = next(events), person.values
-        while event.seq != person.seq:  # a damaged assignment never reached the roster
-            event = next(events)
+        seq, recorded_at, (look, weights), receipt = next(events)
+        while seq != person.seq:  # a damaged assignment never reached the roster
+            seq, recorded_at, (look, weights), receipt = next(events)
         row: list[object] = [as_text(person.id), label(person.site)]
-        for factor in design.strata:
+        for factor in factors:
             row += label(person.strata[factor]), label((person.corrected_strata or person.strata).get(factor))
-        if design.covariates:
-            row += map(person.covariates.get, design.covariates)
-        row += spelled(person.randomized_at), spelled(event.at), person.source, eligible(person.eligible)
-        row += label(design.arms[person.arm]), person.number and as_text(person.number)
+        if covariates:
+            row += map(person.covariates.get, covariates)
+        row += spelled(person.randomized_at), spelled(recorded_at), person.source, eligible(person.eligible)
+        row += arms[person.arm], person.number and as_text(person.number)
         row += person.kit and as_text(person.kit), person.replacement_kit and as_text(person.replacement_kit)
-        row += (by_arm := chances(event.weights))
+        by_arm, values = chances(weights), person.values
+        row += by_arm
         row.append(by_arm[person.arm])
         for name, fields in outcomes:
             for field in fields:
@@ -175,7 +194,7 @@ def _rows(state: TrialState, logged: list[_Logged], head: Head) -> Iterator[list
                 row.append(label(value) if isinstance(value, str) else value)
             row.append("observed" if values.get(name) is not None else "missing" if name in values else "pending")
         row += flags(person.flags)
-        row += event.look, person.seq, event.receipt, head.seq, head.hash
+        row += look, seq, receipt, last_seq, head.hash
         yield row
 
 
@@ -183,7 +202,7 @@ def _chances(design: Design, weights: tuple[int, ...] | None) -> list[str]:
     """Each arm's weight as a share of 1. An arm that was added later had none."""
     if weights is None:
         return [""] * len(design.arms)
-    return [f"{weight / PPB:.9f}" for weight in (*weights, *[0] * len(design.arms))[: len(design.arms)]]
+    return [f"{weight / PPB:.9f}" for weight in islice(chain(weights, repeat(0)), len(design.arms))]
 
 
 def _time(at: datetime | None) -> str | None:

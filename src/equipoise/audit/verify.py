@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from equipoise.audit.conduct import Conduct
 from equipoise.audit.draws import DrawChecker
-from equipoise.audit.headlines import clock_headline, headlines
+from equipoise.audit.headlines import LONG_GAP, clock_headline, headlines
 from equipoise.audit.looks import LookChecker
 from equipoise.audit.seals import Anchors, Seals
 from equipoise.audit.streams import Stream
@@ -20,6 +20,7 @@ from equipoise.trial.state.external import Uploads
 from equipoise.trial.state.projection import MOST_FINDINGS, Finding, Observer, Projection
 from equipoise.trial.state.trial_state import TrialState
 
+NO_TIME = timedelta(0)
 CLOCK_STEP = timedelta(seconds=5)
 ODD_Z = 4.0
 
@@ -95,7 +96,7 @@ class Auditor:
             self._draws.flush()
 
     def compare_streams(self, streams: Mapping[str, Stream]) -> None:
-        """Hold the other streams to what the checkpoints say of them."""
+        """Compare the other streams with the heads that the checkpoints give for them."""
         for name, records in streams.items():
             self._seals.note_stream(name, records())
 
@@ -107,10 +108,9 @@ class Auditor:
         elif not projection.faults:
             self._report(1, "sequence", "The log is empty.")
         seals.finish(length)
-        findings = [*projection.faults, *self._findings, *seals.findings]
-        findings = sorted(dict.fromkeys(findings), key=lambda finding: (finding.seq, finding.kind == "state"))[
-            :MOST_FINDINGS
-        ]
+        distinct = dict.fromkeys([*projection.faults, *self._findings, *seals.findings])
+        # A "state" finding usually follows from another about the same event, so it comes after that one.
+        findings = sorted(distinct, key=lambda finding: (finding.seq, finding.kind == "state"))[:MOST_FINDINGS]
         arms = {arm: self._arm_draws(index) for index, arm in enumerate(state.design.arms if state else ())}
         odd = [
             Finding(
@@ -156,16 +156,20 @@ class Auditor:
         data = event.data
         if not self._seals.keys:
             self._begin(state)
-        if event.at < state.last_event_at and (back := state.last_event_at - event.at) > CLOCK_STEP:
+        if not NO_TIME <= event.at - state.timeline.latest <= LONG_GAP:
+            self._observe_odd_time(state, event)
+        self._conduct.check(state, event)
+        if type(data) is ev.ParticipantRandomized and data.draw and data.source == "drawn":
+            self._sources["drawn"] += 1
+            self._draws.check(state, event.at, data, data.draw)
+        elif type(data) is not ev.OutcomesRecorded:
+            self._observe_rarer(state, event)
+
+    def _observe_odd_time(self, state: TrialState, event: ev.Event) -> None:
+        if (back := state.last_event_at - event.at) > CLOCK_STEP:
             self._warnings.append(Finding(state.seq + 1, "clock", f"The clock stepped back by {back}."))
         if message := clock_headline(state, event):
             self._headlines.append(Finding(state.seq + 1, "clock", message))
-        self._conduct.check(state, event)
-        if isinstance(data, ev.ParticipantRandomized) and data.draw and data.source == "drawn":
-            self._sources["drawn"] += 1
-            self._draws.check(state, event.at, data, data.draw)
-        elif not isinstance(data, ev.OutcomesRecorded):
-            self._observe_rarer(state, event)
 
     def _observe_rarer(self, state: TrialState, event: ev.Event) -> None:
         seq = state.seq + 1

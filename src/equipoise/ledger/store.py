@@ -175,7 +175,9 @@ class Transaction:
 
 
 def fetch(connection: Connection, query: Executable, parameters: Mapping[str, Any]) -> list[Any]:
-    return list(map(tuple, connection.execute(query, parameters).all()))
+    """The driver's own tuples. Wrapping them in SQLAlchemy's rows would double the time that a log takes to read."""
+    with connection.execute(query, parameters) as result:
+        return list(result.cursor.fetchall())
 
 
 def insert(connection: Connection, stream: str, records: Iterable[Record]) -> None:

@@ -1,4 +1,4 @@
-"""When two ids, sites, kit codes or numbers are the same to a person who reads them.
+"""Matching ids, sites, kit codes and numbers that a reader would take for the same.
 
 Names *read the same* if they differ only in letter case, width, invisible marks, spaces, dashes and underscores,
 or in Greek or Cyrillic letters that look Latin. Names are *alike* if they read the same once leading zeros are
@@ -19,6 +19,7 @@ _LATIN = str.maketrans("авекмнорстухіјѕαβεζηικμνορτυ
 _DASHES = "_\N{MINUS SIGN}\N{HYPHEN BULLET}\N{MODIFIER LETTER MINUS SIGN}"
 _INVISIBLE = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 _digit_runs = re.compile("[0-9]+").findall
+_letters_then_number = re.compile("([a-z]*)-?0*([1-9][0-9]*|0)").fullmatch
 _leading_zeros = re.compile("0(?<![0-9]0)0*(?=[0-9])")
 
 
@@ -28,7 +29,7 @@ def without_zeros(name: str) -> str:
 
 
 def search_key(name: str) -> str:
-    """What names that read the same have in common. A search looks for one key within another."""
+    """A spelling that is equal for names that read the same. A search looks for one such key within another."""
     return _plain(name).replace("-", "")
 
 
@@ -45,13 +46,14 @@ def are_alike(one: str, other: str) -> bool:
 
 
 class Names(dict[str, Named]):
-    """Things by their folded names. Enter them with `add`, so that they can be found by other spellings.
+    """A mapping from folded names. Enter each with `add`, so that it can be found by other spellings.
 
     Logs of format 1 can hold names that read the same, so the exact spelling always comes first.
     """
 
     def __init__(self) -> None:
-        self._by_key: dict[str, tuple[str, ...]] = {}
+        self._by_key: dict[str, str | tuple[str, ...]] = {}
+        """The names that have each key. Most keys have one, which is kept without a tuple to save memory."""
 
     def copy(self) -> "Names[Named]":
         twin = Names[Named]()
@@ -61,46 +63,55 @@ class Names(dict[str, Named]):
 
     def add(self, name: str, thing: Named) -> bool:
         """Returns whether any other name could be alike to it."""
-        name, by_key, near = folded(name), self._by_key, False
+        name, shares_a_key = folded(name), False
         if name in self:
             raise ValueError(f"{name!r} was there before")
-        self[name], alone = thing, (name,)
+        self[name] = thing
         for key in _keys(name):
-            if key in by_key:
-                by_key[key], near = (*by_key[key], name), True
-            else:
-                by_key[key] = alone
-        return near
+            if self._by_key.setdefault(key, name) is not name:
+                self._by_key[key], shares_a_key = (*self._with_key(key), name), True
+        return shares_a_key
 
     def remove(self, name: str) -> None:
         name = folded(name)
         del self[name]
         for key in _keys(name):
-            self._by_key[key] = tuple(other for other in self._by_key[key] if other != name)
+            self._by_key[key] = tuple(other for other in self._with_key(key) if other != name)
 
     def find(self, given: str) -> Named | None:
-        """The thing with this name, or else the only one whose name reads the same."""
+        """The entry with this name, or else the only one whose name reads the same."""
         name = folded(given)
         if name in self:
             return self[name]
-        same = [other for other in self._by_key.get(search_key(name), ()) if reads_the_same(name, other)]
-        return self[same[0]] if len(same) == 1 else None
+        same = {other for other in self._near(name) if reads_the_same(name, other)}
+        return self[same.pop()] if len(same) == 1 else None
 
     def alike(self, given: str) -> list[Named]:
         name = folded(given)
-        keys = _keys(name)
-        if self._by_key.keys().isdisjoint(keys):
-            return []
-        near = {other: None for key in keys for other in self._by_key.get(key, ())}
-        return [self[other] for other in near if are_alike(name, other)]
+        near = self._near(name)
+        return [self[other] for other in dict.fromkeys(near) if are_alike(name, other)] if near else []
+
+    def _near(self, name: str) -> tuple[str, ...]:
+        """The names that share a key with this one. One that shares both keys appears twice."""
+        near: tuple[str, ...] = ()
+        for key in _keys(name):
+            if key in self._by_key:
+                near += self._with_key(key)
+        return near
+
+    def _with_key(self, key: str) -> tuple[str, ...]:
+        names = self._by_key[key]
+        return (names,) if isinstance(names, str) else names
 
 
 @lru_cache(maxsize=16)  # a new name is looked for and then added
 def _keys(name: str) -> tuple[str, ...]:
-    """Alike names share at least one of these."""
+    """Alike names share at least one of these: the name without dashes and leading zeros, dropped in either order."""
+    if usual := _letters_then_number(name):  # gives the same key, more quickly
+        return (usual[1] + usual[2],)
     plain = _plain(name)
-    whole, unpadded = plain.replace("-", ""), without_zeros(plain).replace("-", "")
-    return (whole,) if whole == unpadded else (whole, unpadded)
+    dashes_first, zeros_first = without_zeros(plain.replace("-", "")), without_zeros(plain).replace("-", "")
+    return (dashes_first,) if dashes_first == zeros_first else (dashes_first, zeros_first)
 
 
 def _unpadded(name: str) -> tuple[str, list[str]]:
@@ -109,7 +120,7 @@ def _unpadded(name: str) -> tuple[str, list[str]]:
 
 
 def _plain(name: str) -> str:
-    """In small letters, with a hyphen for each space or dash."""
+    """The name in small letters, with a hyphen for each space or dash."""
     if name.isascii() and name.isprintable():
         return name.lower().replace(" ", "-").replace("_", "-")
     name = _INVISIBLE.sub("", unicodedata.normalize("NFKC", name).casefold()).translate(_LATIN)

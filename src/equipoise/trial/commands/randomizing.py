@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from functools import partial
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -90,9 +91,9 @@ def admit(state: TrialState, request: Enrolment) -> Admission | None:
 def available_arms(state: TrialState, now: datetime, admitted: Admission) -> ArmSet:
     """The checks that come after any look, and the arms that the draw is among."""
     require_recruiting(state)
-    state.looks.require_drawable(admitted.strata)
     available = state.looks.available(admitted.strata, admitted.eligible)
     if len(available) < 2:
+        state.looks.require_drawable(admitted.strata)
         raise CannotRandomize("Fewer than two of the participant's eligible arms are open.")
     if state.design.masking == "kit" and (lack := supply.shortage(state, now, admitted.site)):
         raise CannotRandomize(lack)
@@ -103,6 +104,7 @@ def assignment(state: TrialState, now: datetime, admitted: Admission, draw: ev.D
     """The event that follows from a draw's link and weights."""
     design, link = state.design, bytes.fromhex(draw.link)
     arm = design.arms[pick(np.array([draw.weights]), np.array([[ticket(link)]]))[0, 0]]
+    number, kit = number_and_kit(state, now, admitted.site, arm, draw)
     return ev.ParticipantRandomized(
         participant=admitted.participant,
         site=admitted.site,
@@ -110,19 +112,30 @@ def assignment(state: TrialState, now: datetime, admitted: Admission, draw: ev.D
         source="drawn",
         strata=admitted.strata,
         eligible=None if admitted.eligible is None else arm_names(design, admitted.eligible),
-        number=next_number(state) if design.masking == "pharmacist" else None,
-        kit=supply.drawn_kit(state, now, admitted.site, arm, link) if design.masking == "kit" else None,
+        number=number,
+        kit=kit,
         draw=draw,
         covariates=admitted.covariates,
         origin=admitted.origin,
     )
 
 
+def number_and_kit(
+    state: TrialState, now: datetime, site: str, arm: str, draw: ev.Draw
+) -> tuple[str | None, str | None]:
+    """What blinded staff are given in place of the arm. A masked trial has one of the two, and an open one neither."""
+    if state.design.masking == "kit":
+        return None, supply.drawn_kit(state, now, site, arm, bytes.fromhex(draw.link))
+    return next_number(state) if state.design.masking == "pharmacist" else None, None
+
+
 def require_recruiting(state: TrialState) -> None:
-    for halt in state.halts.values():
+    if state.halts:
+        halt = next(iter(state.halts.values()))
         raise CannotRandomize(f"Randomization is halted. {halt.explanation}")
     if state.phase != "recruiting":
-        raise CannotRandomize(f"The trial is not recruiting: it is {state.phase.replace('follow', 'in follow')}.")
+        phase = "in follow-up" if state.phase == "follow-up" else state.phase
+        raise CannotRandomize(f"The trial is not recruiting: it is {phase}.")
 
 
 def next_number(state: TrialState, ahead: int = 0, taken: Names[str] | None = None) -> str:
@@ -132,21 +145,22 @@ def next_number(state: TrialState, ahead: int = 0, taken: Names[str] | None = No
     """
     series = state.recoveries[-1].series if state.recoveries else None
     prefix = f"R-{series}-" if series else "R-"
-    in_use = state.by_number, taken or Names[str]()
     for count in itertools.count(state.next_number + ahead):
         number = f"{prefix}{count:04d}"
-        if not any(
-            names.alike(number) if state.guards.lookalike_names else folded(number) in names for names in in_use
-        ):
+        if not (_is_in_use(state, number, state.by_number) or (taken and _is_in_use(state, number, taken))):
             break
     return number
+
+
+def _is_in_use(state: TrialState, number: str, numbers: Names[Any]) -> bool:
+    return bool(numbers.alike(number)) if state.guards.lookalike_names else folded(number) in numbers
 
 
 def earlier_assignment(state: TrialState, participant: str, site: str) -> Participant | None:
     """The assignment under this very id, if any. An id that is only alike to another is refused."""
     found = state.roster.by_id.get(participant.casefold())
-    if found is None:
-        alike = [other.id if other.site == site else None for other in state.roster.by_id.alike(participant)]
+    if found is None and (others := state.roster.by_id.alike(participant)):
+        alike = [other.id if other.site == site else None for other in others]
         require_distinct(state, "participant id", participant, alike, "participant")
     return found
 

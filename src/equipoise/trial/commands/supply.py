@@ -13,7 +13,6 @@ from equipoise.trial import events as ev
 from equipoise.trial.commands.guards import known_site, refuse_rows, require_distinct, require_unlocked
 from equipoise.trial.names import Names
 from equipoise.trial.requests import KitRow, Rows
-from equipoise.trial.state.arms import arm_names
 from equipoise.trial.state.roster import Participant
 from equipoise.trial.state.stock import UNACCOUNTED
 from equipoise.trial.state.trial_state import TrialState
@@ -35,9 +34,13 @@ def needed_until(state: TrialState, now: datetime) -> date:
 
 def usable_kits(state: TrialState, now: datetime, site: str, arm: str) -> list[str]:
     """The sorted codes of the kits that could be given now, the reserve included."""
+    return _usable_until(state, needed_until(state, now), site, arm)
+
+
+def _usable_until(state: TrialState, until: date, site: str, arm: str) -> list[str]:
     if not state.guards.safe_kits:
         return state.stock.shelf(site, arm)
-    return [] if site in state.stock.uncounted else state.stock.usable(site, arm, needed_until(state, now))
+    return [] if site in state.stock.uncounted else state.stock.usable(site, arm, until)
 
 
 def shortage(state: TrialState, now: datetime, site: str) -> str | None:
@@ -45,8 +48,10 @@ def shortage(state: TrialState, now: datetime, site: str) -> str | None:
     if site in state.stock.uncounted:
         return f"The kits at {site} are in doubt until its pharmacist has counted them."
     reserve = RESERVE if state.guards.safe_kits else 0
-    if any(len(usable_kits(state, now, site, arm)) <= reserve for arm in arm_names(state.design, state.looks.offered)):
-        return f"Site {site} lacks a kit for an open arm, beyond the reserve of {reserve} and those near expiry."
+    until = needed_until(state, now)
+    for arm in state.looks.offered:
+        if len(_usable_until(state, until, site, state.design.arms[arm])) <= reserve:
+            return f"Site {site} lacks a kit for an open arm, beyond the reserve of {reserve} and those near expiry."
     return None
 
 
@@ -60,22 +65,23 @@ def given_kit(state: TrialState, given: str | None, site: str, arm: str) -> str:
     """The listed code of a kit that was given by hand. It has been given, so the reserve and expiry do not apply."""
     stock = state.stock
     kit = stock.find(given) if given else None
-    in_stock = kit and stock.gone.get(kit.code) in (None, *UNACCOUNTED)
-    if not (kit and in_stock and (kit.site, kit.arm) == (site, arm)) or (
-        state.guards.safe_kits and stock.holder(kit.code)
-    ):
-        raise Refused(
-            "The code of the kit that was given is needed, and it must be in stock for that site and arm.",
-            code="unknown_kit" if given else "required",
-            field="kit",
-        )
-    return kit.code
+    if kit and (kit.site, kit.arm) == (site, arm):
+        in_stock = stock.gone.get(kit.code) in (None, *UNACCOUNTED)
+        if in_stock and not (state.guards.safe_kits and stock.holder(kit.code)):
+            return kit.code
+    raise Refused(
+        "The code of the kit that was given is needed, and it must be in stock for that site and arm.",
+        code="unknown_kit" if given else "required",
+        field="kit",
+    )
 
 
 def alike_codes(state: TrialState, code: str) -> list[str]:
     """The other codes, listed or given out, that could be taken for this one."""
-    stock = state.stock
-    codes = [*(kit.code for kit in stock.kits.alike(code)), *(held for held, _ in stock.holders.alike(code))]
+    listed, held = state.stock.kits.alike(code), state.stock.holders.alike(code)
+    if not (listed or held):
+        return []
+    codes = [kit.code for kit in listed] + [other for other, _ in held]
     return [other for other in codes if folded(other) != folded(code)]
 
 
@@ -216,7 +222,7 @@ def _plan(state: TrialState, kit: ev.Kit, planned: Names[ev.Kit]) -> None:
         if (completed := _completed(listed, kit)) != listed:
             planned.add(name, completed)
     else:
-        alike = [*alike_codes(state, kit.code), *(other.code for other in planned.alike(kit.code))]
+        alike = alike_codes(state, kit.code) + [other.code for other in planned.alike(kit.code)]
         require_distinct(state, "kit code", kit.code, alike, "code")
         holder = state.holder_of(kit.code) if state.guards.safe_kits else None
         if holder and (holder.site, state.design.arms[holder.arm]) != (kit.site, kit.arm):

@@ -6,7 +6,7 @@ from copy import copy
 from msgspec import DecodeError, Struct
 
 from equipoise.errors import Unavailable
-from equipoise.ledger.chain import Head, Record, content_hash, link_fault, next_hash, origin
+from equipoise.ledger.chain import Head, Record, content_hash, next_hash, origin
 from equipoise.ledger.envelope import refuse_later_format
 from equipoise.trial.events import Event, decode
 from equipoise.trial.state.external import Uploads
@@ -17,7 +17,7 @@ MOST_FINDINGS = 1000
 
 
 class Finding(Struct, frozen=True, order=True):
-    """Something about the event at `seq`."""
+    """A fault, a warning or a headline about the event at `seq`."""
 
     seq: int
     kind: str
@@ -25,7 +25,7 @@ class Finding(Struct, frozen=True, order=True):
 
     @property
     def name(self) -> str:
-        """Tells this finding from any other, even a later one about the same event."""
+        """An identifier that differs for every finding, even for two about the same event."""
         return f"{self.kind}@{self.seq}#{content_hash(self.message.encode())[:12]}"
 
 
@@ -38,9 +38,10 @@ def stream_of(trial: str) -> str:
 
 
 class Projection:
-    """A damaged event is noted in `faults` and passed over, so that the rest can still be read.
+    """Builds a trial's state from its records.
 
-    An event that only a later release can follow is not damage, and raises `LaterRelease`.
+    A damaged event is noted in `faults` and passed over, so that the rest can still be read. An event that only a
+    later release can read is not damage, and raises `LaterRelease`.
     """
 
     def __init__(self, trial: str, uploads: Uploads) -> None:
@@ -66,13 +67,9 @@ class Projection:
         state = self.state
         try:
             for seq, body, digest in records:
-                fault = link_fault((last, previous), (seq, body, digest))
-                if fault == "sequence":
-                    self._fault(last + 1, "sequence", f"Event {last + 1} is missing: the next one is {seq}.")
-                elif fault:
-                    found = next_hash(previous, body)
-                    message = f"The event hashes to {found:.12}, not {digest!s:.12}: it was changed, moved or replaced."
-                    self._fault(seq, "hash", message)
+                linked = seq == last + 1 and digest == next_hash(previous, body)
+                if not linked:
+                    self._note_broken_link(Head(last, previous), (seq, body, digest))
                 try:
                     event = decode(body)
                     if state is None:
@@ -86,11 +83,11 @@ class Projection:
                 except Unavailable:
                     raise
                 except LaterRelease as error:
-                    if not fault:
+                    if linked:
                         raise
                     self._fault(seq, "format", f"The event cannot be read: {error}")
                 except DecodeError as error:
-                    if not fault:
+                    if linked:
                         refuse_later_format(body)
                     self._fault(seq, "format", f"The event cannot be read: {error}")
                 except Exception as error:  # a forged event can break the projector in any way
@@ -100,6 +97,15 @@ class Projection:
             self.head = Head(last, previous)
             if state:
                 state.seq, state.guards = last, GUARDS[LOG_FORMAT]
+
+    def _note_broken_link(self, head: Head, record: Record) -> None:
+        seq, body, digest = record
+        if seq != head.seq + 1:
+            self._fault(head.seq + 1, "sequence", f"Event {head.seq + 1} is missing: the next one is {seq}.")
+        else:
+            found = next_hash(head.hash, body)
+            message = f"The event hashes to {found:.12}, not {digest!s:.12}: it was changed, moved or replaced."
+            self._fault(seq, "hash", message)
 
     def _fault(self, seq: int, kind: str, message: str) -> None:
         if len(self.faults) < MOST_FINDINGS:

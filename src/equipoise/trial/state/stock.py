@@ -24,7 +24,10 @@ class Stock:
         self.events: dict[int, Sequence[Kit]] = {}
         """The seq of each event that changed the stock, with any kits that it listed."""
         self._shelves: dict[tuple[str, str], list[str]] = {}
+        self._good_until: dict[str, date] = {}
+        """The last day on which each shelved kit may be given, if it has one. A held kit has `date.min`."""
         self._all_good_until: dict[tuple[str, str], date] = {}
+        """The earliest of those days that each shelf has had. Until then, its kits need not be checked one by one."""
 
     def copy(self) -> "Stock":
         twin = Stock()
@@ -33,7 +36,7 @@ class Stock:
         return twin
 
     def gone_by_shelf(self) -> Counter[tuple[str, str, bool]]:
-        """By site, arm, and whether they were dispensed."""
+        """How many kits have left the stock, by site, arm, and whether they were dispensed."""
         gone = (kit for name, kit in self.kits.items() if kit.code in self.gone or name in self.holders)
         return Counter((kit.site, kit.arm, folded(kit.code) in self.holders) for kit in gone)
 
@@ -55,8 +58,7 @@ class Stock:
         shelf = self.shelf(site, arm)
         if until <= self._all_good_until.get((site, arm), date.max):
             return shelf
-        names = (name for name in map(folded, shelf) if name not in self.holders)
-        return [kit.code for kit in map(self.kits.__getitem__, names) if until <= (kit.expiry or date.max)]
+        return [code for code in shelf if until <= self._good_until.get(code, until)]
 
     def add(self, kits: list[Kit], *, shelve_held: bool) -> None:
         """Log format 1 shelved kits that imported history had given out, and its draws chose among them."""
@@ -76,7 +78,7 @@ class Stock:
                 self._shelve(kit)
 
     def give(self, code: str, participant: str, *, must_be_listed: bool = True) -> None:
-        """A kit that is missing or in doubt may turn out to have been given."""
+        """Record who holds a kit. It may be one that was missing or in doubt."""
         kit = self.kits.get(folded(code))
         if kit and self.gone.get(kit.code) in UNACCOUNTED:
             self.gone[kit.code] = "dispensed"
@@ -103,7 +105,10 @@ class Stock:
         self.uncounted = [other for other in self.uncounted if other != site]
 
     def doubt(self, damaged: Iterable[int], sites: Iterable[str]) -> None:
-        """A damaged list may give a kit the wrong arm, and any damaged event may hide that a kit was given."""
+        """If any of the `damaged` events changed the stock, withdraw the kits that they listed and call for a count.
+
+        A damaged list may give a kit the wrong arm, and any damaged event may hide that a kit was given.
+        """
         if touched := [self.events[seq] for seq in damaged if seq in self.events]:
             self.uncounted = sorted(sites)
             for kit in (kit for listed in touched for kit in listed):
@@ -116,5 +121,7 @@ class Stock:
         place = kit.site, kit.arm
         self.gone.pop(kit.code, None)
         insort(self._shelves.setdefault(place, []), kit.code)
+        self._good_until.pop(kit.code, None)
         if until := date.min if folded(kit.code) in self.holders else kit.expiry:
+            self._good_until[kit.code] = until
             self._all_good_until[place] = min(until, self._all_good_until.get(place, until))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from datetime import datetime
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from equipoise.design import Design, Value
 from equipoise.trial import events as ev
@@ -22,6 +22,9 @@ ABOUT_OTHER_STREAMS = ("access", "accounts", "stream", "bundle")
 NOT_ABOUT_ONE_EVENT = (*ABOUT_OTHER_STREAMS, "checkpoint", "receipt")
 """The kinds of fault whose seq does not name a damaged event of the trial's own log."""
 
+_EMPTY: dict[str, Any] = {}
+"""Shared by every participant who has no outcomes or no covariates, to save memory."""
+
 
 def apply(state: "TrialState", event: ev.Event) -> None:
     """`state` has the event's seq and time already."""
@@ -35,9 +38,9 @@ def apply(state: "TrialState", event: ev.Event) -> None:
     elif isinstance(fact, ev.KitEvent):
         _change_stock(state, fact, event.version)
     elif isinstance(fact, ev.IntegrityEvent):
-        _protect(state, fact, event.version)
+        _change_integrity(state, fact, event.version)
     else:
-        _steer(state, event)
+        _change_conduct(state, event)
 
 
 def _enrol(state: "TrialState", fact: ev.ParticipantRandomized, at: datetime) -> None:
@@ -49,9 +52,11 @@ def _enrol(state: "TrialState", fact: ev.ParticipantRandomized, at: datetime) ->
         offered = state.looks.offered_at(since, fact.strata)
     else:
         offered = state.looks.available(fact.strata, None) or state.looks.offered
-    available = offered if eligible is None and arm in offered else shared((offered & (eligible or offered)) | {arm})
+    available = offered & eligible if eligible else offered
+    if eligible or arm not in available:
+        available = shared(available | {arm})
     site = state.sites[fact.site.casefold()]
-    levels = tuple(map(fact.strata.__getitem__, design.strata))
+    levels = tuple(map(fact.strata.__getitem__, design.strata)) if design.strata else ()
     if (strata := state.shared_strata.get(levels)) is None:
         if any(level not in design.strata[factor] for factor, level in fact.strata.items()):
             raise ValueError("a stratum is not in the design")
@@ -68,9 +73,9 @@ def _enrol(state: "TrialState", fact: ev.ParticipantRandomized, at: datetime) ->
         eligible=eligible,
         number=fact.number,
         kit=fact.kit,
-        values={},
-        covariates=fact.covariates,
-        first_covariates=fact.covariates,
+        values=_EMPTY,
+        covariates=fact.covariates or _EMPTY,
+        first_covariates=fact.covariates or _EMPTY,
     )
     state.roster.add(participant)
     if fact.draw:
@@ -119,7 +124,8 @@ def _change_record(state: "TrialState", participant: Participant, fact: ev.Recor
         case ev.StrataCorrected():
             participant.corrected_strata = fact.strata
         case ev.ParticipantUnblinded():
-            participant.flags += ("unblinded",) * ("unblinded" not in participant.flags)
+            if "unblinded" not in participant.flags:
+                participant.flags += ("unblinded",)
     state.looks.record_changed(participant)
 
 
@@ -161,7 +167,7 @@ def _change_stock(state: "TrialState", fact: ev.KitEvent, log_format: int) -> No
         state.kit_changes += 1
 
 
-def _steer(state: "TrialState", event: ev.Event) -> None:
+def _change_conduct(state: "TrialState", event: ev.Event) -> None:
     match fact := event.data:
         case ev.DesignAmended():
             _amend(state, fact)
@@ -217,7 +223,7 @@ def _amend(state: "TrialState", fact: ev.DesignAmended) -> None:
         state.balance, state.balanced_since = Balance(new), state.seq
 
 
-def _protect(state: "TrialState", fact: ev.IntegrityEvent, log_format: int) -> None:
+def _change_integrity(state: "TrialState", fact: ev.IntegrityEvent, log_format: int) -> None:
     match fact:
         case ev.TrialHalted():
             if fact.cause == "restore":
