@@ -146,3 +146,10 @@ def test_damaged_bytes_in_sqlite_reach_the_reader_as_text(on_sqlite):
     drop_trigger(on_sqlite, "events_no_update")
     execute(on_sqlite, "UPDATE events SET body = x'62ff' WHERE seq = 2")
     assert bodies(on_sqlite, "s") == ["a", "b\ufffd", "c"]
+
+
+def test_a_writer_finds_the_head_of_a_stream_whatever_its_name(ledger):
+    name = "trial/O'Neil é \\ 5% %s :x"
+    append(ledger, name, "a")
+    append(ledger, name, "b")
+    assert list(ledger.read(name)) == list(chained(name, "ab"))

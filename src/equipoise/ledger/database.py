@@ -65,20 +65,27 @@ def connected(database: Database) -> Iterator[Connection]:
 
 
 @contextmanager
-def locked(database: Database, name: str, *, bulk: bool = False) -> Iterator[Connection]:
-    """A transaction under the write lock of that name. A clean exit commits, unless any statement failed.
-
-    A `bulk` write uses bounded memory, but on SQLite it shuts readers out until it ends.
-    """
+def committing(database: Database) -> Iterator[Connection]:
+    """A connection on which the caller takes a write lock. A clean exit commits, unless any statement failed."""
     with connected(database) as connection:
-        database.lock(connection, name, bulk=bulk)
         yield connection
         if connection.invalidated:  # the caller caught a failure and went on
             raise failures.refusal("abandoned")
         connection.commit()
 
 
+@contextmanager
+def locked(database: Database, name: str, *, bulk: bool = False) -> Iterator[Connection]:
+    """A transaction under the write lock of that name.
+
+    A `bulk` write uses bounded memory, but on SQLite it shuts readers out until it ends.
+    """
+    with committing(database) as connection:
+        database.lock(connection, name, bulk=bulk)
+        yield connection
+
+
 def _close_after_failure(context: ExceptionContext) -> None:
-    """So that half a transaction is never committed, and a failed commit leaves none open for the next user."""
+    """Discard a connection after any failure, so that half a transaction is never committed or left open."""
     context.invalidate_pool_on_disconnect = context.is_disconnect
     context.is_disconnect = True

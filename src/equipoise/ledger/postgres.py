@@ -1,4 +1,4 @@
-"""PostgreSQL: durable commits, a lock for each stream, and no wait without an end.
+"""PostgreSQL: durable commits, a lock for each stream, and a time limit on every wait.
 
 Nothing is set or prepared for a whole session, so that a pooler such as PgBouncer may share the server's
 connections between clients.
@@ -7,16 +7,18 @@ connections between clients.
 import selectors
 import time
 from collections.abc import Generator
+from functools import lru_cache
 from hashlib import sha256
-from typing import Any
+from typing import Any, Self
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from sqlalchemy import URL, Connection, Engine, Integer, create_engine, event, literal_column, make_url, text
+from sqlalchemy import URL, Connection, Engine, Integer, create_engine, event, literal_column, make_url, select, text
 from sqlalchemy.exc import ArgumentError, DisconnectionError
 
 from equipoise.errors import Refused
-from equipoise.ledger import failures
+from equipoise.ledger import failures, statements
+from equipoise.ledger.chain import Record
 
 SILENCE_SECONDS = 20.0
 
@@ -89,6 +91,7 @@ class Postgres:
 
     def __init__(self, url: str, lock_seconds: float, **options: Any) -> None:
         self._lock_seconds = lock_seconds
+        self._cached_statements = lru_cache(256)(self._lock_and_read_statements)
         try:
             self.engine: Engine = create_engine(_parse(url), use_native_hstore=False, **options)
         except (ArgumentError, ValueError, psycopg.Error):
@@ -112,9 +115,24 @@ class Postgres:
 
     def lock(self, connection: Connection, name: str, *, bulk: bool) -> None:
         """Begins the transaction and takes the lock, in one round trip."""
+        connection.exec_driver_sql(self._lock_statements(name))
+
+    def lock_stream(self, connection: Connection, stream: str) -> tuple[list[Record], int | None]:
+        """Lock a stream, and return its last event, if any, and the timeline. This takes one round trip.
+
+        The last event is read by a statement of its own, which therefore sees what the lock's last holder wrote.
+        """
+        found = connection.exec_driver_sql(self._cached_statements(stream)).first()
+        return ([found[:3]], found[3]) if found else ([], connection.scalar(select(self.timeline)))
+
+    def _lock_statements(self, name: str) -> str:
         key = int.from_bytes(sha256(name.encode()).digest()[:8], signed=True)
-        statements = _LOCK.format(milliseconds=round(1000 * self._lock_seconds), key=key)
-        connection.exec_driver_sql(statements)
+        return _LOCK.format(milliseconds=round(1000 * self._lock_seconds), key=key)
+
+    def _lock_and_read_statements(self, stream: str) -> str:
+        """Several statements can be sent at once only without parameters, so SQLAlchemy quotes the name."""
+        last = statements.LAST.add_columns(self.timeline).params(stream=stream)
+        return f"{self._lock_statements(stream)}; {last.compile(self.engine, compile_kwargs={'literal_binds': True})}"
 
     def begin_snapshot(self, connection: Connection) -> None:
         connection.exec_driver_sql("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
@@ -139,18 +157,33 @@ def _parse(url: str) -> URL:
 
 
 def _connect(dialect: object, entry: object, arguments: list[Any], given: dict[str, Any]) -> "_Connection":
-    own: dict[str, Any] = {"autocommit": True, "client_encoding": "utf8", "prepare_threshold": None}
+    own: dict[str, Any] = {
+        "autocommit": True,
+        "client_encoding": "utf8",
+        "prepare_threshold": None,
+        "cursor_factory": _Cursor,
+    }
     return _Connection.connect(*arguments, **(_CONNECTION_DEFAULTS | given | own))
 
 
 def _replace_if_closed(connection: "_Connection", *_: object) -> None:
-    """A server sends a message when it hangs up, so a restart shows without a round trip."""
+    """Have the pool replace a closed connection. A server says when it hangs up, so this needs no round trip."""
     if not connection.closed:
         with selectors.PollSelector() as selector:
             selector.register(connection.fileno(), selectors.EVENT_READ)
             if not selector.select(0):
                 return
     raise DisconnectionError("The server closed the connection.")
+
+
+class _Cursor(psycopg.Cursor[Any]):
+    """When several statements are sent at once, it gives the rows of the last."""
+
+    def execute(self, *arguments: Any, **options: Any) -> Self:
+        super().execute(*arguments, **options)
+        while self.nextset():
+            pass
+        return self
 
 
 class _Connection(psycopg.Connection[Any]):
@@ -160,7 +193,7 @@ class _Connection(psycopg.Connection[Any]):
         return super().wait(self._until_silence(gen), *arguments, **options)
 
     def _until_silence(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        """psycopg's steps are told what the socket is ready for, or ten times a second that it is not ready."""
+        """Wrap psycopg's generator. It is sent the socket's readiness, or ten times a second that there is none."""
         ready, heard_at = None, time.monotonic()
         while time.monotonic() < heard_at + SILENCE_SECONDS:
             try:

@@ -14,7 +14,8 @@ from sqlalchemy import Connection, Engine, Integer, create_engine, literal_colum
 from sqlalchemy.pool import QueuePool
 
 from equipoise.errors import Refused, Unavailable
-from equipoise.ledger import failures
+from equipoise.ledger import failures, statements
+from equipoise.ledger.chain import Record
 
 T = TypeVar("T")
 
@@ -42,7 +43,7 @@ _CAUSES = {
 
 
 class SQLite:
-    """The file at `path`. Only `create` makes it."""
+    """A database in the file at `path`. Connecting never makes the file: only `create` does."""
 
     Error = sqlite3.Error
     timeline = literal_column("NULL", Integer)
@@ -73,6 +74,11 @@ class SQLite:
         """
         connection.exec_driver_sql(f"PRAGMA cache_spill = {'ON' if bulk else 'OFF'}")
         connection.exec_driver_sql(_BEGIN_WRITING)
+
+    def lock_stream(self, connection: Connection, stream: str) -> tuple[list[Record], None]:
+        """Take the write lock, and return the stream's last event, if any. SQLite has no timeline."""
+        self.lock(connection, stream, bulk=False)
+        return [row[:] for row in connection.execute(statements.LAST, {"stream": stream})], None
 
     def begin_snapshot(self, connection: Connection) -> None:
         connection.exec_driver_sql("BEGIN")

@@ -15,7 +15,7 @@ from equipoise.errors import Conflict, NotFound
 from equipoise.ledger import failures, guards
 from equipoise.ledger import statements as sql
 from equipoise.ledger.chain import Head, Record, content_hash, next_hash, origin
-from equipoise.ledger.database import Database, connected, locked, open_database
+from equipoise.ledger.database import Database, committing, connected, locked, open_database
 
 Fetch = Callable[[Executable, Mapping[str, Any]], list[Any]]
 """Runs a query with its parameters, and returns its rows."""
@@ -42,7 +42,6 @@ class Ledger:
         self.url = url
         self._ordinary, self._reserved = open_database(url), open_database(url, emergency=True)
         self.engine = self._ordinary.engine
-        self._last_and_timeline = sql.LAST.add_columns(self._ordinary.timeline)
         _engines.update([self.engine, self._reserved.engine])
 
     def __enter__(self) -> Self:
@@ -114,10 +113,9 @@ class Ledger:
     @contextmanager
     def writing(self, stream: str) -> Iterator["Transaction"]:
         """Hold the stream's write lock. A clean exit commits durably, and an exception rolls back."""
-        with locked(self.database, stream) as connection:
-            rows = fetch(connection, self._last_and_timeline, {"stream": stream})
-            timeline = rows[0][3] if rows else connection.scalar(select(self.database.timeline))
-            yield Transaction(connection, stream, [row[:3] for row in rows], timeline)
+        with committing(self.database) as connection:
+            last, timeline = self.database.lock_stream(connection, stream)
+            yield Transaction(connection, stream, last, timeline)
 
     @contextmanager
     def connected(self) -> Iterator[Connection]:
@@ -133,7 +131,7 @@ class Ledger:
 class Transaction:
     """A stream under its write lock. `timeline` is as in `Ledger.timeline`.
 
-    The usual write takes four round trips: the lock, the last event, the insert and the commit.
+    The usual write takes three round trips on PostgreSQL: the lock with the last event, the insert and the commit.
     """
 
     def __init__(self, connection: Connection, stream: str, last: list[Record], timeline: int | None) -> None:
@@ -162,7 +160,10 @@ class Transaction:
         if head != self.head:
             raise Conflict(f"Event {head.seq} with that hash is not the head of {self._stream}.")
         seq, digest = head
-        records = [(seq := seq + 1, body, digest := next_hash(digest, body)) for body in bodies]
+        records = []
+        for body in bodies:
+            seq, digest = seq + 1, next_hash(digest, body)
+            records.append((seq, body, digest))
         insert(self.connection, self._stream, records)
         self._last = records[-1:] or self._last
         return self.head
@@ -175,7 +176,7 @@ class Transaction:
 
 
 def fetch(connection: Connection, query: Executable, parameters: Mapping[str, Any]) -> list[Any]:
-    """The driver's own tuples. Wrapping them in SQLAlchemy's rows would double the time that a log takes to read."""
+    """Returns the driver's own tuples, since a long log is much slower to read as SQLAlchemy's rows."""
     with connection.execute(query, parameters) as result:
         return list(result.cursor.fetchall())
 
@@ -191,7 +192,7 @@ def head_of(stream: str, last: list[Record]) -> Head:
 
 
 def read_pages(fetch: Fetch, stream: str, after: int, last: int) -> Iterator[Record]:
-    """From the start, this includes any row forged below seq 1, so that the audit sees it.
+    """The events after `after`, up to `last`. From the start, any row forged below seq 1 is included, for the audit.
 
     Each query asks for one page's range of numbers. Given the whole range and stale statistics, PostgreSQL may
     sort the rest of the stream for every page. Only a gap widens the range.
@@ -210,7 +211,7 @@ def read_pages(fetch: Fetch, stream: str, after: int, last: int) -> Iterator[Rec
 
 
 def stream_names(fetch: Fetch, prefix: str) -> list[str]:
-    """Steps from name to name through the primary key, however many events lie between them."""
+    """The streams whose names begin with `prefix`. Each is found by one search of the primary key."""
     names = []
     start = prefix
     while (rows := fetch(sql.NEXT_STREAM, {"start": start})) and rows[0][0].startswith(prefix):
