@@ -199,3 +199,14 @@ def test_an_amendment_that_could_never_act_is_refused(home):
         trial.amend(design(arms=[*THREE, "D"], stopping=[WIN], **settings), reason="A new arm")
     with pytest.raises(Conflict, match="would never run"):
         trial.amend(design(arms=THREE, stopping=[{**WIN, "looks": [30], "at": "interim"}], **settings), reason="A look")
+
+
+def test_a_rule_shows_no_probability_for_an_arm_that_was_dropped_before_it_ran(home):
+    trial = start(home, DROP, {"when": "beats_value", "value": 0.5, "below": 0.001, "then": "drop"})
+    import_counts(trial, {"A": (15, 20), "B": (15, 20), "C": (7, 20)})
+    trial.look("Review")
+    assert fates(trial) == [("drop", ["C"], "binding")]
+    first, second = (history.looks[0].probabilities for history in trial.rule_history())
+    assert (first["A"], first["B"]) == (0.5, 0.5)
+    assert 0 < first["C"] < 0.01
+    assert second == pytest.approx(dict.fromkeys("AB", stats.beta(16, 6).sf(0.5)))

@@ -1,5 +1,6 @@
 """The stopping rules as a committee reads them: what each would test now, what it tested before, and the verdicts."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
@@ -10,12 +11,14 @@ from equipoise.allocation import stopping
 from equipoise.allocation.evidence import Evidence
 from equipoise.allocation.ppb import PPB
 from equipoise.allocation.schedule import counter_of
+from equipoise.allocation.status import ArmStatus
 from equipoise.arrays import Integers, Mask
 from equipoise.design import Design, StoppingRule, describe_rule
+from equipoise.trial import events as ev
 from equipoise.trial.state.arms import ArmSet, arm_names, from_mask, to_mask
 from equipoise.trial.state.looks import RuleLook, bounds_at
 from equipoise.trial.state.trial_state import TrialState
-from equipoise.trial.state.verdicts import Decision, Verdict, VerdictStatus
+from equipoise.trial.state.verdicts import Decision, TrialArms, Verdict, VerdictStatus
 from equipoise.trial.views.summary import numbers
 from equipoise.versions import Algorithm
 
@@ -90,7 +93,7 @@ def verdict_report(verdict: Verdict) -> VerdictReport:
 
 
 def rule_reports(state: TrialState, evidence: Evidence, just_taken: RuleLook | None) -> Iterator[RuleReport]:
-    """On the data that count. The rules that ran at a look which was `just_taken` show what it logged."""
+    """Each rule's probabilities on the outcomes that count. A rule that ran at `just_taken` shows what it logged."""
     design, looks = state.design, state.looks
     status = looks.arms.row
     logged = {(check.rule, check.subgroup): check for check in (just_taken.checks if just_taken else ())}
@@ -122,9 +125,13 @@ def rule_history(state: TrialState) -> list[RuleHistory]:
     """Where a verdict started the rules over at a look, each arm shows the last probability that it was tested on."""
     histories: dict[tuple[int, str, str | None], RuleHistory] = {}
     words: dict[tuple[int, int], str] = {}
+    enacted: defaultdict[int, list[Verdict]] = defaultdict(list)
+    for verdict in state.looks.verdicts:
+        if verdict.design.allocation.binding and not verdict.too_few_reported:
+            enacted[verdict.seq].append(verdict)
     for look in state.looks.rule_looks:
         design, bounds = look.arms.design, _bounds(state, look) if look.checks else []
-        for check in look.checks:
+        for check, status in _checks_with_status(look, enacted.get(look.seq, [])):
             rule = design.stopping[check.rule - 1]
             if (id(design), check.rule) not in words:
                 words[id(design), check.rule] = describe_rule(design, rule)
@@ -133,13 +140,22 @@ def rule_history(state: TrialState) -> list[RuleHistory]:
             if not points or points[-1].seq != look.seq:
                 points.append(RulePoint(look.seq, look.at, look.enrolled, bounds[check.rule - 1], {}))
             subgroup = None if check.subgroup is None else design.subgroups.index(check.subgroup)
-            among = look.arms.row.for_final_look() if look.cause == "final" else look.arms.row
-            shown = _shown(design, state.algorithm, rule, among.undecided(subgroup), among.control)
-            for arm in arm_names(design, shown):
-                part = check.probabilities[design.arms.index(arm)]
-                if part or arm not in points[-1].probabilities:
-                    points[-1].probabilities[arm] = part / PPB
+            for arm in sorted(_shown(design, state.algorithm, rule, status.undecided(subgroup), status.control)):
+                points[-1].probabilities[design.arms[arm]] = check.probabilities[arm] / PPB
     return list(histories.values())
+
+
+def _checks_with_status(look: RuleLook, enacted: list[Verdict]) -> Iterator[tuple[ev.Check, ArmStatus]]:
+    """Each check, with the arms' status when it was made. It logs a zero for an arm that the look had closed."""
+    arms = look.arms
+    if look.cause == "final":
+        arms = TrialArms.of(arms.design, arms.row.for_final_look())
+    for check in look.checks:
+        yield check, arms.row
+        tested = check.rule, check.subgroup, tuple(check.probabilities)
+        for verdict in enacted:
+            if (verdict.rule_number, verdict.subgroup, verdict.probabilities) == tested:
+                arms = arms.enacting(verdict)
 
 
 def _shown(design: Design, algorithm: Algorithm, rule: StoppingRule, among: Mask, control: Integers) -> ArmSet:
