@@ -173,3 +173,28 @@ def test_a_checkpoint_from_a_fast_clock_that_a_restore_abandoned_is_no_fault(hom
         trial.recover(f"{head.seq}:{head.hash}:3", "A disk failed", incomplete=True)
         found = trial.audit()
     assert (found.findings, "checkpoint" in [each.kind for each in found.headlines]) == ([], True)
+
+
+@pytest.mark.parametrize(("masking", "key", "forged"), [("pharmacist", "number", "R-0099"), ("kit", "kit", "B-0")])
+def test_a_masked_draw_like_the_one_before_it_must_have_the_right_number_or_kit(home, masking, key, forged):
+    trial = home.start_trial(design(masking=masking, allocation=FIXED))
+    if masking == "kit":
+        trial.import_kits(
+            csv(("code", "arm", "site"), *((f"{arm}-{n}", arm, "main") for arm in "AB" for n in range(6)))
+        )
+    for name in ("P1", "P2", "P3"):
+        trial.randomize(name, "main")
+    events = events_of(home, trial)
+    assert findings(events) == []
+    last = events[-1]["data"]
+    last[key] = "B-1" if last[key] == forged else forged
+    assert (len(events), "conduct") in findings(events)
+
+
+def test_a_correction_needs_its_reason_though_it_looks_like_an_earlier_first_value(home):
+    trial = home.start_trial(design(allocation=FIXED))
+    run(trial, 2, lambda number, arm: {"response": number % 2})
+    events = events_of(home, trial)
+    first, second = (event for event in events if event["data"]["type"] == "OutcomesRecorded")
+    events.append(second | {"data": first["data"] | {"participant": "P2"}})
+    assert findings(events) == [(len(events), "conduct")]

@@ -1,7 +1,10 @@
+from itertools import product
+
 import pytest
 
 from equipoise.errors import NotFound, Refused
 from equipoise.service.permissions import Caller, Grant
+from equipoise.trial.names import Names, are_alike
 from tests.trials import assert_sound, csv, design, records, refusal
 
 READ_THE_SAME = [
@@ -95,3 +98,12 @@ def test_a_stored_trial_that_holds_such_pairs_finds_each_by_its_exact_spelling(a
     trial.record_outcomes("LDS010", {"response": 1})
     trial.amend(reason="New protocol", documents={"protocol": "0" * 64})
     assert trial.audit().findings == []
+
+
+def test_the_index_finds_what_comparing_every_pair_finds():
+    spellings = ["".join(letters) for length in range(1, 5) for letters in product("a-01", repeat=length)]
+    names = Names()
+    for name in spellings:
+        names.add(name, name)
+    for name in spellings[::3]:
+        assert set(names.alike(name)) == {other for other in spellings if are_alike(name, other)}

@@ -5,14 +5,15 @@ never made, and a duplicate never counted. An outcome that merely came later is 
 arms, the tickets and every earlier assignment are held as logged.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import groupby, takewhile
+from itertools import groupby
 
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import DecodeError, Struct, structs
 
 from equipoise.allocation import adaptive
 from equipoise.allocation.draw import pick, ticket
@@ -22,7 +23,6 @@ from equipoise.audit.replay import Replay
 from equipoise.audit.timeline import shares
 from equipoise.audit.tolerance import BATCH
 from equipoise.design import Value
-from equipoise.ledger.chain import Record
 from equipoise.trial import events as ev
 from equipoise.trial.commands.look_data import standing_data
 from equipoise.trial.state.arms import ArmSet, arm_set, to_mask
@@ -32,10 +32,13 @@ from equipoise.trial.state.snapshot import AnalysisPlan, Look, Snapshot
 from equipoise.trial.state.tallies import Group, Tallies
 from equipoise.trial.state.trial_state import TrialState
 
+Correction = ev.OutcomesRecorded | ev.CovariatesRecorded | ev.OutcomesRetracted | ev.ParticipantFlagged
+"""The events that can correct a record. One that does so has a reason."""
+
 
 @dataclass
 class Corrections:
-    """Gathered by observing a whole log. Participants are known by the seq of their assignment."""
+    """The corrections in a whole log. Participants are known by the seq of their assignment."""
 
     values: dict[int, dict[str, tuple[int, Value | None]]] = field(default_factory=dict)
     """The seq of each outcome's last correction, and the value that it gave."""
@@ -45,29 +48,32 @@ class Corrections:
     duplicates: set[int] = field(default_factory=set)
 
     def observe(self, state: TrialState, event: ev.Event) -> None:
-        match fact := event.data:
-            case ev.OutcomesRecorded() if fact.reason:
-                participant = state.roster[fact.participant]
-                for name in fact.values.keys() & participant.values.keys():
-                    self.values.setdefault(participant.seq, {})[name] = state.seq + 1, fact.values[name]
-            case ev.CovariatesRecorded() if fact.reason:
-                self.covariates.setdefault(state.roster[fact.participant].seq, {}).update(fact.values)
+        fact = event.data
+        if isinstance(fact, Correction) and fact.reason:
+            self.add(state.seq + 1, state.roster[fact.participant].seq, fact)
+
+    def add(self, seq: int, participant: int, fact: Correction) -> None:
+        """A first value that came with a remark is kept too. No earlier look saw that outcome, so it changes none."""
+        match fact:
+            case ev.OutcomesRecorded():
+                self.values.setdefault(participant, {}).update({name: (seq, v) for name, v in fact.values.items()})
+            case ev.CovariatesRecorded():
+                self.covariates.setdefault(participant, {}).update(fact.values)
             case ev.OutcomesRetracted():
-                key = state.roster[fact.participant].seq
                 for name in fact.outcomes:
-                    self.retracted.setdefault(key, {})[name] = state.seq + 1
-                    self.values.get(key, {}).pop(name, None)
+                    self.retracted.setdefault(participant, {})[name] = seq
+                    self.values.get(participant, {}).pop(name, None)
             case ev.ParticipantFlagged(flag="duplicate", lifted=True):
-                self.duplicates.discard(state.roster[fact.participant].seq)
+                self.duplicates.discard(participant)
             case ev.ParticipantFlagged(flag="duplicate"):
-                self.duplicates.add(state.roster[fact.participant].seq)
+                self.duplicates.add(participant)
 
     @property
     def participants(self) -> set[int]:
         return {*self.values, *self.covariates, *self.retracted, *self.duplicates}
 
     def right_values(self, participant: Participant, seq: int) -> dict[str, Value | None]:
-        """In place of those on record at `seq`."""
+        """The outcomes that the participant should have had on record just before the event `seq`."""
         if participant.seq in self.duplicates:
             return {}
         last, retracted = self.values.get(participant.seq, {}), self.retracted.get(participant.seq, {})
@@ -122,22 +128,27 @@ class CorrectedReplay(Replay, kw_only=True):
     corrected: Counterfactual | None = None
 
 
-def revisions(log: Log, corrections: Corrections, only: int | None = None) -> list[Revision]:
-    """For every adaptive decision, or `only` the one at that seq."""
+def revisions(log: Log, corrections: Corrections) -> list[Revision]:
+    """A revision for each group of adaptive decisions whose data the corrections change."""
     if not corrections.participants:
         return []
-    reviser = _Reviser(corrections, only)
-    Projection(log.trial, log.uploads).follow(_upto(log.records(), only), reviser.observe)
+    reviser = _Reviser(corrections)
+    Projection(log.trial, log.uploads).follow(log.records(), reviser.observe)
     reviser.flush()
     return reviser.revisions
 
 
-def replay_corrected(log: Log, replay: Replay) -> CorrectedReplay:
+def _rebuilt(log: Log, seq: int) -> Projection:
+    projection = Projection(log.trial, log.uploads)
+    projection.follow(record for record in log.records() if record[0] <= seq)
+    return projection
+
+
+def replay_corrected(log: Log, replay: Replay, trial_at: Callable[[int], Projection] | None = None) -> CorrectedReplay:
+    """`trial_at` gives the trial just after an event, as a copy that may be changed."""
     found = CorrectedReplay(**structs.asdict(replay))
-    corrections = Corrections()
-    if replay.method == "adaptive":
-        Projection(log.trial, log.uploads).follow(log.records(), corrections.observe)
-    revision = next(iter(revisions(log, corrections, replay.seq)), None)
+    trial_at = trial_at or (lambda seq: _rebuilt(log, seq))
+    revision = _revision_of(log, replay.seq, trial_at(replay.known.seq - 1)) if replay.known else None
     if replay.link is None:
         note = "No outcome had a part in it here, so no correction can change it."
     elif revision is None:
@@ -157,6 +168,27 @@ def replay_corrected(log: Log, replay: Replay) -> CorrectedReplay:
     return found
 
 
+def _revision_of(log: Log, seq: int, before_look: Projection) -> Revision | None:
+    """The revision of the decision at `seq`. Only participants who came before its look can bear on it."""
+    if before_look.state is None:
+        return None
+    roster, corrections, since_look = before_look.state.roster, Corrections(), []
+    for record in log.records():
+        if before_look.head.seq < record[0] <= seq:
+            since_look.append(record)
+        if '"reason"' in record[1]:  # spares decoding most events
+            with suppress(DecodeError, KeyError):  # a damaged event, or a later participant
+                fact = ev.decode(record[1]).data
+                if isinstance(fact, Correction) and fact.reason:
+                    corrections.add(record[0], roster[fact.participant].seq, fact)
+    if not corrections.participants:
+        return None
+    reviser = _Reviser(corrections, roster, only=seq)
+    before_look.follow(since_look, reviser.observe)
+    reviser.flush()
+    return next(iter(reviser.revisions), None)
+
+
 @dataclass
 class _Case:
     revision: Revision
@@ -168,14 +200,19 @@ class _Case:
 
 
 class _Reviser:
-    """Puts the right values into a state of its own before each look, and weighs in batches what then differs."""
+    """Observes a state, and puts the corrected values into it before each look. Changed looks are weighed in batches.
 
-    def __init__(self, corrections: Corrections, only: int | None) -> None:
+    `enrolled` are the participants whom that state has already. `only` restricts the work to the decision at that seq.
+    """
+
+    def __init__(self, corrections: Corrections, enrolled: Iterable[Participant] = (), only: int | None = None) -> None:
         self.revisions: list[Revision] = []
         self._corrections, self._only = corrections, only
         self._affected = corrections.participants
-        self._stale: dict[int, Participant] = {}
-        self._unflagged: set[int] = set()
+        self._stale = {each.seq: each for each in enrolled if each.seq in self._affected}
+        """Participants whose values must be corrected before the next look."""
+        self._unflagged = {seq for seq, each in self._stale.items() if seq in corrections.duplicates and each.counts}
+        """Duplicates who still count, because their flag comes later."""
         self._known: Snapshot | None = None
         """What the standing look would have seen. For a slow model it is worked out when a decision needs it."""
         self._at_look: dict[tuple[int, ArmSet, int], _Case] = {}
@@ -210,7 +247,7 @@ class _Reviser:
             self.flush()
 
     def _right_records(self, state: TrialState, look: Look) -> Snapshot:
-        """The look's own data, if no correction touches them."""
+        """A slow look's data with the corrections made. If none applies, returns the look's own data."""
         records, corrections = standing_data(state, look).records, self._corrections
         assert records is not None
         seen = [each for each in records.participants if each.seq not in corrections.duplicates]
@@ -262,7 +299,3 @@ def _revise(cases: list[_Case]) -> None:
             picked = pick(weighed[None], np.array([[decision.ticket for decision in case.decisions]]))[0]
             instead = zip(case.decisions, (design.arms[arm] for arm in picked), strict=True)
             case.revision.changed = [(decision, arm) for decision, arm in instead if arm != decision.arm]
-
-
-def _upto(records: Iterable[Record], last: int | None) -> Iterable[Record]:
-    return records if last is None else takewhile(lambda record: record[0] <= last, records)

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 import numpy as np
 from msgspec import Struct
 
-from equipoise.allocation.ppb import Floats
+from equipoise.arrays import Floats
 
 Row = TypeVar("Row")
 
