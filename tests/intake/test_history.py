@@ -59,7 +59,7 @@ def test_dates_are_read_however_they_are_spelt(text, options, expected):
         ("2026-02-30", {}, "not a date"),
         ("March 2026", {}, "not a date"),
         ("4 March", {}, "not a date"),
-        ("2026-03-04 14:30 CST", {}, "not a date"),
+        ("2026-03-04 14:30 CST", {}, "CST is not read as a time zone"),
         ("20516", {}, "not a date"),
         ("2026-10-25 01:30", {"timezone": "Europe/London"}, "change of the clocks"),
         ("", {}, "no value for randomized_at"),

@@ -85,9 +85,12 @@ def _day(text: str, order: str | None) -> date:
 
 
 def _zone(name: str | None, offset: int | None) -> tzinfo | None:
-    """The time zone of an offset. An abbreviation such as CST can name several zones, so it is refused."""
+    """The time zone that dateutil found. Only an offset, UTC or GMT is accepted."""
     if offset is None and name:
-        raise ValueError
+        raise Refused(
+            f"{name} is not read as a time zone, since an abbreviation can name several; "
+            "write the offset in its place, such as -06:00, or leave it out and give --timezone"
+        )
     return None if offset is None else timezone(timedelta(seconds=offset))
 
 
