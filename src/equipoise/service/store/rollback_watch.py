@@ -50,9 +50,10 @@ class RollbackWatch:
 
     def store_timeline(self, transaction: Transaction) -> bool:
         """Record the server's timeline for this trial, and say whether it replaces another."""
-        timeline, this = transaction.timeline, timelines.c.stream == self._stream
+        timeline = transaction.timeline
         if timeline is None or timeline == self._timeline:
             return False
+        this = timelines.c.stream == self._stream
         stored = transaction.connection.scalar(select(timelines.c.timeline).where(this))
         if stored == timeline:
             self._timeline = timeline
