@@ -8,6 +8,7 @@ import pytest
 from equipoise.design import design_hash
 from equipoise.trial.state.verdicts import VerdictHistory
 from equipoise.validation import validate, validation_report
+from equipoise.validation.allocating import after_outcomes
 from equipoise.validation.stopping import waiting_verdicts
 from tests.designs import KINDS, SHARED, kind_of_design
 from tests.trials import design
@@ -76,6 +77,16 @@ def protocol(name):
 @pytest.mark.parametrize("name", PROTOCOLS)
 def test_protocol_rules_and_regressions_pass(name):
     assert failures(validate(protocol(name))) == []
+
+
+@pytest.mark.parametrize("limit", [{"A": 14}, [40, 14]])
+def test_a_design_whose_arms_have_limits_of_their_own_passes(limit):
+    allocation = {"burn_in": 8, "block_sizes": [2], "max_per_arm": limit, "binding": True}
+    chosen = design(allocation=allocation, max_participants=100, stopping=[WIN | {"at": "interim"}])
+    checks = [*after_outcomes(chosen), *waiting_verdicts(chosen)]
+    assert [check.what for check in checks if not check.passed] == []
+    assert any("P(best)" in check.what for check in checks)
+    assert any("while it waits" in check.what for check in checks)
 
 
 def plant(monkeypatch, name, wrong):

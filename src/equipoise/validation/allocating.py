@@ -1,8 +1,8 @@
 """Randomizing in every stratum and eligibility subset, before and after outcomes are known."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 from equipoise.design import Design
@@ -34,10 +34,17 @@ def after_outcomes(design: Design) -> Iterator[Check]:
     needed = min(needed, max(rule["burn_in"], design.max_participants // 2), design.max_participants - 1)
     spread = min(0.4, (needed / arms + 1) ** -0.5) if _is_conjugate(design) else 0.6
     by_arm = [
-        made_up.outcomes(design, design.target, len(range(arm, needed, arms)), 0.5 + spread * (arm / (arms - 1) - 0.5))
-        for arm in range(arms)
+        made_up.outcomes(design, design.target, size, 0.5 + spread * (arm / (arms - 1) - 0.5))
+        for arm, size in enumerate(_arm_sizes(design, needed))
     ]
     yield from _randomize_all(variant(design), by_arm)
+
+
+def _arm_sizes(design: Design, total: int) -> list[int]:
+    """Shares the participants among the arms in turn, and leaves a place on each arm that has a `max_per_arm`."""
+    turns = (arm for turn in range(total) for arm, most in enumerate(design.max_per_arm) if turn < most - 1)
+    sizes = Counter(islice(turns, total))
+    return [sizes[arm] for arm in range(len(design.arms))]
 
 
 def _is_conjugate(design: Design) -> bool:
@@ -47,8 +54,8 @@ def _is_conjugate(design: Design) -> bool:
 def _randomize_all(design: Design, by_arm: list[list[Values]]) -> Iterator[Check]:
     """A small trial fills up before every case has had its turn, so the rest go into further trials."""
     cases, history = made_up.cases_of(design), sum(map(len, by_arm))
-    full_arm = design.document()["allocation"].get("max_per_arm", math.inf) - len(by_arm[0])
-    room = int(max(min(design.max_participants - history, full_arm), 1))
+    left_on_arms = (most - len(outcomes) for most, outcomes in zip(design.max_per_arm, by_arm, strict=True))
+    room = int(max(min(design.max_participants - history, *left_on_arms), 1))
     for start in range(0, len(cases), room):
         with rehearse(design) as rehearsal:
             rehearsal.supply_kits(cases)

@@ -30,14 +30,17 @@ OF_THE_SCHEDULE = ("update_every", "update_at", "update_every_days")
 def variant(design: Design, stopping: Sequence[int] = (), keep: Collection[str] = (), **changes: Any) -> Design:
     """The design with only the stopping rules at these places, so that no other verdict gets in the way.
 
-    `while_waiting` and `min_reported` do not suit every rule, so they are left out unless they are in `keep`.
+    `while_waiting` and `min_reported` do not suit every rule, so they are left out unless they are in `keep`. A
+    stopping rule is tried without `max_per_arm`, since the outcomes that it needs could fill an arm.
     """
     document = design.document() | changes
     document["stopping"] = [document["stopping"][place] for place in stopping]
     if document["masking"] != "kit":
         document.pop("kit_days", None)
     unused = [key for key in ("while_waiting", "min_reported") if key not in keep]
-    if not stopping:
+    if stopping:
+        unused.append("max_per_arm")
+    else:
         unused += ["binding"] if design.allocation.adaptive else ["binding", *OF_THE_SCHEDULE]
     document["allocation"] = {key: value for key, value in document["allocation"].items() if key not in unused}
     return checked_design(document)
