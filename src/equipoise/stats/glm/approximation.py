@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from equipoise.stats.glm.families import ProportionalOdds
 from equipoise.stats.glm.normal import Conditional, Quadratic, expand
 from equipoise.stats.glm.points import Histogram, midpoints
 from equipoise.stats.glm.problem import Problem
@@ -113,8 +114,9 @@ def _newton_step(
         x = x - problem.at_cells(slope)
     if problem.family.exact:
         return step, site_step, variance, np.sqrt(size)
-    loadings = x @ root[..., problem.baseline * problem.family.skewed :]
-    variance += np.einsum("bck,bck->bc", loadings, loadings)
+    skewed = problem.baseline if isinstance(problem.family, ProportionalOdds) else 0
+    loadings = root[..., skewed:].mT @ x.mT
+    variance += np.einsum("bkc,bkc->bc", loadings, loadings)
     largest = np.where(problem.size > 0, np.abs(change[..., 0]), 0).max(1, initial=0.0)
     largest = np.maximum(largest, np.abs(step[:, : problem.baseline]).max(1))
     shorten = (_MAX_CHANGE_IN_ETA / np.maximum(largest, _MAX_CHANGE_IN_ETA))[:, None]

@@ -1,4 +1,9 @@
-"""The four likelihoods. Arrays of draws are [B, cell or coefficient, draw]."""
+"""The logistic, piecewise-exponential, linear and proportional-odds likelihoods.
+
+Arrays of draws are [B, cell or coefficient, draw].
+"""
+
+from abc import ABC, abstractmethod
 
 import numpy as np
 from scipy import special
@@ -22,30 +27,34 @@ def softplus(values: Reals) -> Reals:
 
 
 def logistic(values: Reals) -> Reals:
-    return np.asarray(1 / (1 + np.exp(np.minimum(-values, 80))))
+    """1 / (1 + exp(-values)). It works in one array, which is several times faster than `special.expit`."""
+    result: Reals = np.clip(values, -80, np.inf)  # exp would overflow in single precision
+    np.exp(np.negative(result, out=result), out=result)
+    result += 1
+    np.reciprocal(result, out=result)
+    return result
 
 
-class Family:
+class Family(ABC):
     """A cell's log likelihood is total * eta - size * cumulant(eta), where eta is its linear predictor."""
 
     exact = False
     """Whether the posterior is normal once the spreads are given."""
-    skewed = False
-    """Whether the baseline coefficients are drawn by `skew`."""
 
+    @abstractmethod
     def start(self, problem: Problem) -> Floats:
         """[B, baseline]: a first guess at the baseline coefficients."""
-        raise NotImplementedError
 
+    @abstractmethod
     def cumulant(self, eta: Reals) -> Reals:
-        raise NotImplementedError
+        """The function of eta that defines the likelihood."""
 
+    @abstractmethod
     def moments(self, eta: Floats, variance: Floats) -> tuple[Floats, Floats]:
         """The cumulant's first and second derivatives, averaged over a normal linear predictor."""
-        raise NotImplementedError
 
     def linear(self, problem: Problem, coefficients: Reals) -> Reals:
-        """The values that `x` multiplies."""
+        """The values that `x` multiplies. These are the coefficients, unless the family transforms some of them."""
         return coefficients
 
     def linearized(self, problem: Problem, coefficients: Floats) -> tuple[Floats, Floats | float, Floats | float]:
@@ -55,10 +64,6 @@ class Family:
     def log_extra(self, problem: Problem, coefficients: Reals) -> Reals | float:
         """[B, draw]: any term of the log posterior that is neither a cell's nor a normal prior's."""
         return 0.0
-
-    def skew(self, problem: Problem, mode: Floats) -> Histogram:
-        """[B, baseline]: densities with mode 0 and curvature 1 there, to draw from in place of standard normals."""
-        raise NotImplementedError
 
 
 class Logistic(Family):
@@ -99,6 +104,10 @@ class Linear(Family):
     def start(self, problem: Problem) -> Floats:
         return np.asarray((problem.total.sum(1) + problem.prior_mean[0]) / (problem.size.sum(1) + 1))[:, None]
 
+    def cumulant(self, eta: Reals) -> Reals:
+        """For a residual sd of 1."""
+        return eta**2 / 2
+
     def moments(self, eta: Floats, variance: Floats) -> tuple[Floats, Floats]:
         return eta, np.ones_like(eta)
 
@@ -112,8 +121,6 @@ class ProportionalOdds(Logistic):
     participants at each level and eta = 0. The baseline coefficients are logit(1 - exp(-d)) for each inner level,
     and then the `anchor` cut. `extra`[B, level] is each level's count plus its alpha.
     """
-
-    skewed = True
 
     @staticmethod
     def anchor(counts: Floats) -> Floats:
@@ -148,14 +155,19 @@ class ProportionalOdds(Logistic):
         slope, gradient = np.ones_like(coefficients), np.zeros_like(coefficients)
         slope[:, :gaps] = special.expit(coefficients[:, :gaps])
         gradient[:, :gaps] = problem.extra[:, 1:-1] * special.expit(-coefficients[:, :gaps])
-        # At the mode, this term's curvature and what the slope's own change adds to the cells' sum to its gradient.
+        # Two curvatures are due: that of `log_extra`, and the one that the change of slope adds to the cells' terms.
+        # At the mode, their sum equals the gradient of `log_extra`.
         return problem.x * slope[:, None], gradient, gradient
 
     def log_extra(self, problem: Problem, coefficients: Reals) -> Reals:
         return -(problem.extra[:, None, 1:-1] @ softplus(-coefficients[:, : problem.baseline - 1]))[:, 0]
 
     def skew(self, problem: Problem, mode: Floats) -> Histogram:
-        """The logit of a Beta(a, b). That is exact for a level far from the anchor, however small its count."""
+        """[B, baseline]: skewed densities to draw the baseline coefficients from, in place of standard normals.
+
+        Each is the logit of a Beta(a, b), scaled to have mode 0 and curvature 1 there. That shape is exact for a level
+        far from the anchor, however small its count.
+        """
         below, above = self._sides(problem)
         inner = problem.extra[:, 1:-1]
         a = np.concatenate([inner, below], 1)[..., None]

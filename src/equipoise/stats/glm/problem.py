@@ -67,6 +67,11 @@ class Problem:
             extra=self.extra[rows],
         )
 
+    def repeated(self, count: int) -> "Problem":
+        """This problem's one row, `count` times. The copies share one `x`, stored by columns, which is faster."""
+        x = np.asfortranarray(self.x[0])
+        return replace(self.take(np.zeros(count, np.intp)), x=np.broadcast_to(x, (count, *x.shape)))
+
     @cached_property
     def unknown(self) -> list[int]:
         """The places of the spreads that are integrated over."""

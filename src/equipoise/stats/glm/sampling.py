@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from equipoise.stats.glm.approximation import Approximation, log_half_normal, recentre
-from equipoise.stats.glm.families import softplus
+from equipoise.stats.glm.families import ProportionalOdds, softplus
 from equipoise.stats.glm.normal import Conditional
 from equipoise.stats.glm.points import REPLICATES, Histogram, node_uniforms, normal_points
 from equipoise.stats.glm.problem import Problem, Reals
@@ -97,7 +97,7 @@ def sample(problem: Problem, approximation: Approximation, effort: int, summary:
     points = _points(problem, nodes, effort, 0.0 if family.exact else caution)
     spreads, log_node_prior = _nodes(problem, approximation, nodes, caution / 2)
     reflections = _reflections(problem) if effort < REFLECT_BELOW else np.ones((rows, coefficients), np.float32)
-    skew = family.skew(problem, approximation.quadratic.centre) if family.skewed else None
+    skew = family.skew(problem, approximation.quadratic.centre) if isinstance(family, ProportionalOdds) else None
     # In single precision, a log likelihood's rounding error is about 1e-7 for each participant.
     dtype = np.float32 if not family.exact and problem.total.sum(1).max() < 50_000 else np.float64
     values, log_weights, log_evidence = None, np.empty((rows, nodes, draws * (1 + hold))), np.empty((rows, nodes, 1))
@@ -115,7 +115,7 @@ def sample(problem: Problem, approximation: Approximation, effort: int, summary:
         shape = given.shape[:2]
         if refit:  # the piece has one row, and each of its nodes now becomes a row
             copies, given = np.zeros(shape[1], np.intp), given.swapaxes(0, 1)
-            part, piece = part.take(copies), piece.as_rows()
+            part, piece = part.repeated(shape[1]), piece.as_rows()
             quadratic = recentre(part, quadratic.take(copies), given[:, 0])
         normal = Conditional(part, quadratic, given)
         linear, sites, found = _draw(part, normal, piece, dtype, bool(summary))
