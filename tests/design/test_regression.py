@@ -67,3 +67,14 @@ WORDS = {
 def test_the_model_is_read_back_with_what_its_priors_imply(kind):
     text = " ".join(dict(describe(design_of(kind, **EVERY_TERM)))["Outcome: y"])
     assert [words for words in WORDS[kind] if words not in text] == []
+
+
+@pytest.mark.parametrize("code", [99, 99.0, "+99"])
+def test_a_missing_code_that_is_a_number_is_a_real_day_however_it_is_spelled(code):
+    fields = design_of("time_to_event", outcome={"missing": [code, "UNK"]}).fields
+    assert (fields["y"].parse(99), fields["y_days"].parse(99), fields["y_days"].parse("UNK")) == (None, 99, None)
+
+
+def test_a_fixed_residual_sd_is_not_read_back_as_estimated():
+    said = " ".join(dict(describe(design_of("continuous", residual={"sd": 3})))["Outcome: y"])
+    assert "its standard deviation is taken as known, 3." in said

@@ -17,7 +17,10 @@ Probabilities = dict[str, Integers]
 
 @dataclass(frozen=True)
 class Weighing:
-    """weights[B, arm], the value after each step that led to them, and the rows that took an exception."""
+    """weights[B, arm], and the values after each step that led to them.
+
+    `fell_back` marks the rows that used the rule's fallback, and `relaxed` those in which `max_share` was relaxed.
+    """
 
     weights: Integers
     steps: dict[str, Floats]
@@ -26,7 +29,10 @@ class Weighing:
 
 
 def probability_kinds(design: Design) -> tuple[str, ...]:
-    """The rule's own, P(best) where that is its fallback, and each arm's share of the variance if that is needed."""
+    """The kinds of probability that a look logs for the allocation rule.
+
+    These are the rule's own, P(best) if that is its fallback, and each arm's share of the variance under `weighting`.
+    """
     rule = design.allocation
     kinds = ("threshold", "best") if rule.fallback and rule.fallback.use == "best" else (rule.rule,)
     return (*kinds, "variance") if rule.weighting else kinds
@@ -35,7 +41,7 @@ def probability_kinds(design: Design) -> tuple[str, ...]:
 def probability(
     design: Design, posterior: Posterior, kind: str, subgroup: int | None, available: Mask, control: Integers
 ) -> Floats:
-    """[B, arm], over the available arms."""
+    """One kind of probability[B, arm], over the available arms."""
     rule, scope = design.allocation, Scope(subgroup if design.target.has_subgroups else None)
     if kind == "best":
         return posterior.best(available, scope)
@@ -57,7 +63,7 @@ def probability(
 def probabilities(
     evidence: Evidence, subgroup: int, rows: Integers, available: Mask, control: Integers
 ) -> Probabilities:
-    """For some rows of the evidence, over their available[row, arm] arms."""
+    """Each kind of probability in some rows of the evidence, over their available[row, arm] arms."""
     design = evidence.design
     posterior = evidence.posterior_in(design.target, rows)
     kinds = probability_kinds(design)
@@ -89,8 +95,7 @@ def allocation_weights(
     score, fell_back = _scores(design, logged, available, observed, enrolled, steps)
     shares, relaxed = _shares(design, score, available, observed, control, steps)
     if least := design.allocation.suspend_below:
-        fixed = design.allocation.control_share not in (None, "match")
-        exempt = fixed & (np.arange(len(design.arms)) == control[:, None])
+        exempt = design.allocation.fixes_control_share & (np.arange(len(design.arms)) == control[:, None])
         kept = available & (exempt | (shares >= np.minimum(least, (shares * ~exempt).max(-1, keepdims=True))))
         shares, relaxed = _shares(design, score * kept, kept, observed, control, {})
         steps["suspend_below"] = shares
@@ -153,13 +158,13 @@ def _shares(
             fixed, low, high = control, np.where(control, share, low), np.where(control, share, high)
             steps["control_share"] = within_limits(score, low * fixed, np.where(fixed, high, available))
 
-    # Too few arms may remain for their maximums to cover the whole: then all of those grow alike.
+    # Too few arms may remain for their maximums to cover the whole: then each maximum grows by the same factor.
     stretch = (1 - (high * fixed).sum(-1)) / (high * ~fixed).sum(-1)
     relaxed = stretch > 1 + 1e-12
     if relaxed.any():
         high = np.where(relaxed[:, None] & ~fixed, high * stretch[:, None], high)
     if rule.min_observed:
-        young, equal = observed < rule.min_observed, within_limits(available.astype(float), low, high)
-        low, high = np.where(young, equal, low), np.where(young, equal, high)
+        too_few, equal = observed < rule.min_observed, within_limits(available.astype(float), low, high)
+        low, high = np.where(too_few, equal, low), np.where(too_few, equal, high)
     shares = steps["limits"] = within_limits(score, low, high)
     return shares, relaxed

@@ -4,13 +4,14 @@ from hashlib import sha256
 
 import numpy as np
 
-from equipoise.allocation.ppb import PPB, Integers
+from equipoise.allocation.ppb import PPB
+from equipoise.arrays import Integers
 
 STRIDE = 1024
 
 
 def ticket(link: bytes, label: bytes = b"draw") -> int:
-    """A number under PPB. Other labels give a link's other choices: a block's size, a kit."""
+    """The number under PPB that a link gives. Other labels give the tickets for a block's size and for a kit."""
     return int.from_bytes(sha256(label + link).digest(), "big") % PPB
 
 
@@ -26,25 +27,28 @@ def link_before(link: bytes) -> bytes:
 
 
 class Chain:
-    """link[length] is the seed, link[i - 1] = SHA256(link[i]), and link[0] is the public commitment.
+    """A hash chain: link[length] is the seed, link[i - 1] = SHA256(link[i]), and link[0] is the public commitment.
 
-    Only every STRIDE-th link is kept, with the stretch in use.
+    To save memory, it keeps only the first link of each segment of `STRIDE` links, and the whole segment in use.
     """
 
     def __init__(self, seed: bytes, length: int) -> None:
         self._length = length
-        self._marks = [seed]
+        self._first_links = [seed]
         for _ in range(length // STRIDE):
-            self._marks.append(_stretch(self._marks[-1])[-1])
-        self._mark = 0
-        self._links = _stretch(seed)
+            self._first_links.append(_segment_from(self._first_links[-1])[-1])
+        self._segment = 0
+        self._links = _segment_from(seed)
 
     def link(self, index: int) -> bytes:
-        mark, offset = divmod(self._length - index, STRIDE)
-        if mark != self._mark:
-            self._mark, self._links = mark, _stretch(self._marks[mark])
+        segment, offset = divmod(self._length - index, STRIDE)
+        if segment != self._segment:
+            self._segment, self._links = segment, _segment_from(self._first_links[segment])
         return self._links[offset]
 
 
-def _stretch(link: bytes) -> list[bytes]:
-    return [link, *[link := link_before(link) for _ in range(STRIDE)]]
+def _segment_from(link: bytes) -> list[bytes]:
+    links = [link]
+    for _ in range(STRIDE):
+        links.append(link_before(links[-1]))
+    return links

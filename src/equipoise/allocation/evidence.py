@@ -17,7 +17,10 @@ NO_CONTROL = -1
 
 @dataclass(frozen=True)
 class Evidence:
-    """An audit gives the logged fits, to `repeat` their effort."""
+    """The data of a batch of looks, and each target's posterior, which is made when it is first needed.
+
+    An audit passes the logged fits, to `repeat` their effort.
+    """
 
     design: Design
     algorithm: Algorithm
@@ -27,14 +30,13 @@ class Evidence:
     _posteriors: dict[str, Posterior | None] = field(default_factory=dict, init=False, repr=False)
 
     def posterior(self, target: Target) -> Posterior | None:
-        """None while the model has no posterior yet."""
+        """The target's posterior, or None if its model has none yet."""
         if target.name not in self._posteriors:
-            repeat = [fit for fit in self.repeat if fit.target == target.name]
-            self._posteriors[target.name] = self.models[target.name].posterior(self.data, repeat)
+            self._posteriors[target.name] = self.models[target.name].posterior(self.data, self.repeat)
         return self._posteriors[target.name]
 
     def posterior_in(self, target: Target, rows: Integers) -> Posterior:
-        """For some rows of the batch, in ascending order. The model must have a posterior."""
+        """The posterior in some rows of the batch, given in ascending order. The model must have a posterior."""
         posterior = self.posterior(target)
         assert posterior is not None
         return posterior if len(rows) == len(self.data.enrolled) else posterior.rows(rows)

@@ -2,24 +2,26 @@
 
 import numpy as np
 
-from equipoise.allocation.ppb import Floats
+from equipoise.arrays import Floats
 
-NEXT_TO_NOTHING = 1e-200
+TINY = 1e-200
 
 
 def within_limits(score: Floats, low: Floats, high: Floats) -> Floats:
     """clip(lambda * score, low, high)[B, arm], with the lambda that makes each row's total 1.
 
-    Each round scales the free arms to fill what is left. If the arms under their minimum lack more than
-    the arms over their maximum have to spare, lambda can only fall, so the former are settled; otherwise
-    the latter are. That settles an arm a round, and is exact. A score of zero counts as next to nothing,
-    so such arms share equally whatever the others cannot take. The limits must be feasible.
+    Each round scales the free arms to fill what is left, and then fixes some arms at a limit. If the total shortfall
+    under the minimums exceeds the total excess over the maximums, lambda can only fall, so the arms under their
+    minimum are fixed. Otherwise those over their maximum are. The result is exact, in at most one round an arm.
+
+    A score of zero counts as a tiny one, so such arms share equally whatever the others cannot take.
+    The limits must be feasible.
     """
-    free = np.where(low < high, np.fmax(score, NEXT_TO_NOTHING), 0.0)
+    free = np.where(low < high, np.fmax(score, TINY), 0.0)
     settled = np.where(low < high, 0.0, low)
     while True:
         left = 1 - settled.sum(-1, keepdims=True)
-        wanted = free * (left / np.maximum(free.sum(-1, keepdims=True), NEXT_TO_NOTHING))
+        wanted = free * (left / np.maximum(free.sum(-1, keepdims=True), TINY))
         allowed = np.where(free > 0, wanted.clip(low, high), 0.0)
         gap = allowed - wanted
         if not gap.any():

@@ -46,7 +46,10 @@ class Check(NamedTuple):
 
 @dataclass
 class LookResult:
-    """Where `failed`[B], an integral missed its accuracy. Nothing of such a row stands, and its status is unchanged."""
+    """What a batch of looks found.
+
+    In a row that has `failed`, an integral missed its accuracy. Its status is unchanged, and its results are void.
+    """
 
     evidence: Evidence
     status: ArmStatus
@@ -57,7 +60,7 @@ class LookResult:
     """By subgroup: the rows that have the allocation rule's probabilities, and those over their open arms."""
 
     def weights(self, subgroup: int, eligible: Mask | None = None) -> tuple[Integers, Integers]:
-        """Those rows, and their weights[row, arm] for a participant who may be restricted to `eligible`[B, arm].
+        """The rows that have probabilities, and their weights[row, arm] among the `eligible`[B, arm] arms.
 
         A row whose probabilities over the restricted arms cannot be integrated has FAILED for its weights.
         """
@@ -125,7 +128,7 @@ def _test(
     bound: Integers,
     source: ProbabilitySource,
 ) -> list[Verdicts]:
-    """Test one rule in one subgroup. Its verdicts follow from the integers that `source` gives, and from no float."""
+    """Test one rule in one subgroup. Its verdicts depend only on the integers that `source` gives."""
     evidence, control = result.evidence, result.status.control[rows]
     rule = evidence.design.stopping[index]
     posterior = evidence.posterior_in(evidence.design.target_of(rule), rows)

@@ -19,11 +19,11 @@ Counter = tuple[str, str]
 
 NOT_DUE = -1
 INSTANT = 1e-9
-"""Days. Times this close are the same time."""
+"""Times that differ by less than this many days count as equal."""
 
 
 def method_of(design: Design, enrolled: int, *, has_probabilities: bool) -> Method:
-    """An adaptive rule keeps to permuted blocks until a look has given it probabilities."""
+    """The method of the next draw. An adaptive rule uses permuted blocks until a look has given it probabilities."""
     rule = design.allocation
     if enrolled < (rule.burn_in or 0):
         return "blocks"
@@ -33,7 +33,7 @@ def method_of(design: Design, enrolled: int, *, has_probabilities: bool) -> Meth
 
 
 def first_allocation_look(design: Design) -> float:
-    """The number of participants at which it falls due."""
+    """The number of participants at which the first allocation look is due."""
     rule = design.allocation
     if rule.update_at:
         return rule.update_at[0]
@@ -41,7 +41,7 @@ def first_allocation_look(design: Design) -> float:
 
 
 def next_allocation_look(design: Design, enrolled: int) -> float:
-    """The number of participants at which the next falls due, after one that was taken at `enrolled`."""
+    """The number of participants at which the next allocation look is due, after one that was taken at `enrolled`."""
     rule = design.allocation
     if rule.update_at:
         return [*rule.update_at, math.inf][bisect_right(rule.update_at, enrolled)]
@@ -50,7 +50,7 @@ def next_allocation_look(design: Design, enrolled: int) -> float:
 
 
 def next_calendar_look(design: Design, was_due: Floats, today: Floats) -> Floats:
-    """The day of the next allocation look by the calendar, which starts at the first. Infinity stands for none."""
+    """The day of the next allocation look under `update_every_days`, counted from the first look, or infinity."""
     every = design.allocation.update_every_days
     if every is None:
         return np.full_like(today, np.inf)
@@ -64,21 +64,21 @@ def counter_of(design: Design, rule: StoppingRule) -> Counter:
 
 
 def next_own_look(rule: StoppingRule, seen: Integers) -> Floats:
-    """The count at which the rule next calls for a look, once looks have `seen` so many. Infinity stands for none."""
+    """The first of the rule's own `looks` that is past the count that looks have `seen` so far, or infinity."""
     looks = rule.looks if rule.looks and "interim" in rule.at else []
     due: Floats = np.array([*looks, np.inf])[np.searchsorted(looks, seen, side="right")]
     return due
 
 
 def is_judged(model: Model, cause: Cause) -> bool:
-    """Rules on a posterior that does not follow the outcomes run only at a look that someone asked for."""
+    """Whether this model's rules run at such a look. Those on uploaded draws run only when someone asks."""
     return model.follows_outcomes or cause not in ("allocation", "stopping")
 
 
 def targets_awaited(design: Design, models: Mapping[str, Model]) -> set[str]:
-    """A due allocation look is taken as soon as everyone's outcomes on these targets have come.
+    """The targets that a due allocation look waits for. It is taken once everyone's outcomes on them have come.
 
-    With none, the look is quick and can decide nothing, so it waits for the next participant.
+    If there are none, the look is quick and can reach no verdict, so it waits for the next participant.
     """
     regular = (design.target_of(rule).name for rule in design.stopping if "interim" in rule.at and not rule.looks)
     awaited = {name for name in regular if models[name].follows_outcomes}
@@ -99,14 +99,13 @@ def bounds_due(
     """bounds[B, rule] in parts per billion, or NOT_DUE. `counts` are as of this look, and `seen` as of earlier ones.
 
     A rule with `looks` of its own runs once it has reached a new one, at the bound of the latest that it has reached.
-    Any other runs at every look but those that another rule's `looks` called for.
+    Any other rule runs at every look, except one that is taken only because of another rule's `looks`.
     """
     bounds = np.full((batch, len(design.stopping)), NOT_DUE, order="F")
     for index, rule in enumerate(design.stopping):
         counter = counter_of(design, rule)
-        if not is_judged(models[counter[0]], cause) or not (
-            rule.at_final if cause == "final" else "interim" in rule.at
-        ):
+        applies = rule.at_final if cause == "final" else "interim" in rule.at
+        if not applies or not is_judged(models[design.target_of(rule).name], cause):
             continue
         if rule.looks and cause != "final":
             before, now = (np.searchsorted(rule.looks, each[counter], side="right") for each in (seen, counts))

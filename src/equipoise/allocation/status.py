@@ -13,7 +13,7 @@ from equipoise.design import Design, StoppingRule
 class Verdicts:
     """Stopping rule number `rule` (from 0) acts on arms[row, arm] in some `rows` of a batch.
 
-    A `subgroup` of None is a verdict on all of them. Only the arms in `may_win`[row, arm] can win by being left last.
+    A `subgroup` of None stands for all of them. Only an arm in `may_win`[row, arm] can win as the last one left.
     """
 
     rule: int
@@ -26,6 +26,8 @@ class Verdicts:
 
 @dataclass(frozen=True)
 class ArmStatus:
+    """The state of the arms in a batch of trials."""
+
     open: Mask
     """[B, subgroup, arm]"""
     won: Mask
@@ -102,7 +104,8 @@ class ArmStatus:
                 self.ended[rows, subgroup] = True
                 self.awaits_final_look[rows, subgroup] = rule.awaits_final_look
                 continue
-            open_arms &= ~(np.arange(arms.shape[1]) == self.control[rows, None] if rule.then == "promote" else arms)
+            closing = np.arange(arms.shape[1]) == self.control[rows, None] if rule.then == "promote" else arms
+            open_arms &= ~closing
             alone = open_arms.sum(-1) < 2
             self.open[rows, subgroup], self.ended[rows, subgroup] = open_arms, alone
             if rule.then == "promote":  # a subgroup that had dropped the new control cannot go on

@@ -13,7 +13,7 @@ from equipoise.versions import Algorithm
 
 
 def subgroups_judged(design: Design, rule: StoppingRule) -> list[int | None]:
-    """None stands for one verdict on all subgroups together."""
+    """The subgroups that the rule judges one by one, or [None] if it gives one verdict on them all."""
     return list(range(len(design.subgroups))) if design.by_subgroup(rule) else [None]
 
 
@@ -45,9 +45,9 @@ def judged_arms(design: Design, algorithm: Algorithm, rule: StoppingRule, among:
 def has_enough_outcomes(
     evidence: Evidence, rule: StoppingRule, subgroup: int | None, rows: Integers, among: Mask, control: Integers
 ) -> Mask:
-    """[row, arm]: an efficacy verdict waits until it rests on `min_observed` outcomes of the arm.
+    """[row, arm]: whether the arm has the `min_observed` outcomes that an efficacy verdict needs.
 
-    Dropping or stopping on another target than the allocation's is for safety, and does not wait.
+    A rule that drops or stops on a target other than the allocation's is a safety rule, and needs no minimum.
     """
     design, groups = evidence.design, evidence.data.groups
     target, least = design.target_of(rule), design.allocation.min_observed

@@ -10,8 +10,9 @@ from equipoise.errors import Refused
 Path = tuple[str | int, ...]
 
 LIMIT_KEYS = ("min_share", "max_share", "block_sizes", "stratify_by_site")
-"""The keys of [allocation] that are not the rule itself."""
+"""The keys of [allocation] that can change without changing the science."""
 OUTCOME_KEYS = ("better", "scores", "sd", "unit", "if_missing", "follow_up_days", "assess_every_days", "model")
+"""The keys of an outcome, besides its priors, whose change is a change of the science."""
 
 
 def check_amendment(old: Design, new: Design) -> None:

@@ -25,8 +25,8 @@ class Section(BaseModel):
     )
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        """Unlike pydantic's own, it keeps no cached property, which the update could outdate."""
-        twin = super().model_copy(update=update, deep=deep)
-        for name in vars(twin).keys() - type(self).model_fields.keys():
-            del vars(twin)[name]
-        return twin
+        """Like pydantic's copy, but drops the cached properties, which the update could make wrong."""
+        copy = super().model_copy(update=update, deep=deep)
+        for name in vars(copy).keys() - type(self).model_fields.keys():
+            del vars(copy)[name]
+        return copy

@@ -18,7 +18,7 @@ from equipoise.errors import NotFound, Refused, TooLarge
 MAX_BYTES = 1_000_000
 
 Fault = tuple[tuple[int | str, ...], ErrorDetails]
-"""What remains of the path to an error, and the error."""
+"""A validation error, with the part of its path that has not been turned into a key yet."""
 
 SHAPES = {
     "float_type": "a number",
@@ -85,7 +85,7 @@ def parse_toml(text: str, name: str = "the file") -> dict[str, Any]:
 
 def problems_of(error: ValidationError, model: Any, under: str = "") -> list[str]:
     """One "key: cause" for each fault that validating as `model` found. `under` is the key of the whole."""
-    return list(_worded([(found["loc"], found) for found in error.errors()], model, under))
+    return list(_messages([(found["loc"], found) for found in error.errors()], model, under))
 
 
 def key_of(parent: str, part: int | str) -> str:
@@ -116,7 +116,7 @@ def nearest(name: str, known: Iterable[str]) -> str:
 
 
 def alternatives(annotation: Any) -> list[Any]:
-    """The types that an annotation allows, None aside."""
+    """The types that an annotation allows, other than None."""
     if get_origin(annotation) is Annotated:
         return alternatives(get_args(annotation)[0])
     if get_origin(annotation) in (Union, UnionType):
@@ -124,7 +124,8 @@ def alternatives(annotation: Any) -> list[Any]:
     return [] if annotation is NoneType else [annotation]
 
 
-def _worded(faults: Sequence[Fault], annotation: Any, key: str) -> Iterator[str]:
+def _messages(faults: Sequence[Fault], annotation: Any, key: str) -> Iterator[str]:
+    """Follows each fault's path down through the annotation, and gives a "key: cause" for it."""
     kinds = alternatives(annotation)
     below: dict[int | str, list[Fault]] = {}
     for path, fault in faults:
@@ -142,15 +143,15 @@ def _worded(faults: Sequence[Fault], annotation: Any, key: str) -> Iterator[str]
     for part, found in below.items():
         fields = getattr(kind, "model_fields", None)
         if fields is None:
-            yield from _worded(found, _entry(kind), key_of(key, part))
+            yield from _messages(found, _entry(kind), key_of(key, part))
         elif part in fields:
-            yield from _worded(found, fields[part].annotation, key_of(key, part))
+            yield from _messages(found, fields[part].annotation, key_of(key, part))
         else:
             yield f"{key_of(key, str(part))}: unknown key{nearest(str(part), fields)}"
 
 
 def _likeliest_branch(branches: dict[int | str, list[Fault]], kinds: list[Any], key: str) -> Iterator[str]:
-    """A key that takes several forms fails once for each. Only the form that the user meant matters."""
+    """Pydantic reports an error for each form that a key may take. This keeps the form that the user likely meant."""
     meant, shapes = [], []
     for label, faults in branches.items():
         path, fault = faults[0]
@@ -158,7 +159,7 @@ def _likeliest_branch(branches: dict[int | str, list[Fault]], kinds: list[Any], 
             shapes.append(shape)
         else:
             kind = next((kind for kind in kinds if _is_labelled(kind, str(label))), Any)
-            meant.append(list(_worded(faults, kind, key)))
+            meant.append(list(_messages(faults, kind, key)))
     yield from min(meant, key=len) if meant else [f"{key}: must be {_either(shapes)}{_given(fault)}"]
 
 

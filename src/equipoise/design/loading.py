@@ -1,4 +1,4 @@
-"""From a design file to a checked design."""
+"""Loads a design file and checks it."""
 
 import json
 from collections.abc import Mapping
@@ -37,20 +37,20 @@ def parse_design(text: str) -> Design:
 def checked_design(document: Mapping[str, Any]) -> Design:
     """The design, or a refusal that lists every problem with its key.
 
-    A design that is already in a log is opened with `Design.model_validate` instead, so that a check
-    added in a later release cannot lock it out.
+    A design that is already in a log is opened with `Design.model_validate` instead, so that the trial still opens
+    if its design fails a check.
     """
     try:
         design = Design.model_validate(document)
     except ValidationError as error:
-        raise _refusal(problems_of(error, Design) + _problems_in_the_rest(document)) from None
+        raise _refusal(problems_of(error, Design) + _problems_in_valid_keys(document)) from None
     if problems := [problem for check in checks(design) for problem in check]:
         raise _refusal(problems)
     return design
 
 
 def design_hash(design: Design) -> str:
-    """SHA-256 of the logged document. Tables keep their order, which numbers a utility's combinations."""
+    """SHA-256 of the logged document. Keys are not sorted, since their order numbers a utility's cells."""
     return sha256(json.dumps(design.document(), separators=(",", ":")).encode()).hexdigest()
 
 
@@ -60,8 +60,11 @@ def _refusal(problems: list[str]) -> Refused:
     return Refused(f"the design has {count}", distinct)
 
 
-def _problems_in_the_rest(document: object) -> list[str]:
-    """Check the keys that could be read. A check stops where it asks for one that could not."""
+def _problems_in_valid_keys(document: object) -> list[str]:
+    """The problems among the valid keys of a design that also has invalid ones.
+
+    An invalid key is left out, so a check that needs it stops with an AttributeError, which is ignored.
+    """
     design = _readable(Design, document)
     if isinstance(document, Mapping):
         outcomes, rules = document.get("outcomes"), document.get("stopping", [])

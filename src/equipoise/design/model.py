@@ -68,6 +68,11 @@ class Allocation(Section):
         return self.rule in ("best", "threshold")
 
     @property
+    def fixes_control_share(self) -> bool:
+        """Whether the control's share is set in advance, so that its score and its limits do not apply."""
+        return self.control_share not in (None, "match")
+
+    @property
     def has_regular_looks(self) -> bool:
         return bool(self.update_every or self.update_at or self.update_every_days)
 
@@ -96,7 +101,7 @@ class StoppingRule(Section):
 
     @property
     def at_final(self) -> bool:
-        """A prediction of the final look has nothing to say at it."""
+        """Whether the rule runs at the final look. A prediction of that look never does."""
         return "final" in self.at and self.horizon is None
 
     @property
@@ -109,7 +114,7 @@ class StoppingRule(Section):
         return self.then == "stop" and self.horizon is not None and self.above is not None
 
     def bound(self, look: int = -1) -> float:
-        """The probability to cross at the given one of its `looks`; the last one serves the final look."""
+        """The bound at one of the rule's `looks`. The last bound also applies at the final look."""
         bound = self.below if self.above is None else self.above
         assert bound is not None
         return bound[look] if isinstance(bound, list) else bound
@@ -149,7 +154,7 @@ class Design(Section):
 
     @cached_property
     def subgroups(self) -> tuple[str | None, ...]:
-        """The levels of that factor. A design without one has a single subgroup, which has no name."""
+        """The levels of `subgroup_factor`. A design without one has a single subgroup, which has no name."""
         return tuple(self.strata[self.subgroup_factor]) if self.subgroup_factor else (None,)
 
     def subgroup_of(self, strata: Mapping[str, str]) -> int:
@@ -160,7 +165,10 @@ class Design(Section):
         return self.target_of(rule).has_subgroups and rule.scope != "overall"
 
     def judged_arms(self, rule: StoppingRule, control: str | None) -> list[str]:
-        """No rule closes the control or compares it with itself. One about a value judges it only if told to."""
+        """The arms that the rule can give a verdict on.
+
+        No rule closes the control or compares it with itself. A `beats_value` rule judges it only if `arms` names it.
+        """
         compares = rule.criterion.compares(self, rule)
         spared = rule.then not in ("win", "stop") or compares == "control" or (compares == "nothing" and not rule.arms)
         return [arm for arm in rule.arms or self.arms if not (spared and arm == control)]
@@ -175,8 +183,20 @@ class Design(Section):
 
     @cached_property
     def target(self) -> Target:
-        """What the allocation aims at. A rule that does not adapt may leave it unsaid."""
-        return self.targets[self.allocation.target or ("utility" if self.utility else next(iter(self.outcomes)))]
+        """The allocation's target, which is also that of any stopping rule that names none."""
+        return self.targets[self.target_name]
+
+    @property
+    def target_name(self) -> str:
+        """An allocation that does not adapt may name no target. It is then the utility, or else the first outcome."""
+        return self.allocation.target or ("utility" if self.utility else next(iter(self.outcomes)))
+
+    def section_of(self, target: str) -> Outcome | Utility | None:
+        """The table of the design file that defines a target, if there is one."""
+        return self.utility if target == "utility" else self.outcomes.get(target)
+
+    def uses_uploaded_draws(self, rule: StoppingRule) -> bool:
+        return bool(self.allocation.posterior) and rule.target in (None, self.allocation.target)
 
     def target_of(self, rule: StoppingRule) -> Target:
         return self.targets[rule.target] if rule.target else self.target

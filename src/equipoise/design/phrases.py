@@ -11,6 +11,11 @@ def percent(probability: float, digits: int = 10) -> str:
     return f"{number(100 * probability, digits)}%"
 
 
+def with_the_weight_of(participants: float) -> str:
+    count = number(participants, 4)
+    return f"with the weight of {count} participant{'' if count == '1' else 's'}"
+
+
 def listed(items: Iterable[str], word: str = "and") -> str:
     *first, last = items
     return f"{', '.join(first)} {word} {last}" if first else last

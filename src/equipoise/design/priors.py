@@ -14,11 +14,12 @@ class BetaPrior(Section):
     beta: Annotated[Number, Field(ge=0.05, le=1e6)]
 
     def parameters(self, cells: int) -> tuple[float, ...]:
+        """The weights of the cells 0 and 1, in that order."""
         return self.beta, self.alpha
 
 
 class MeanPrior(Section):
-    """Normal-inverse-chi-squared with `n` and `df`; a normal prior on the mean without them."""
+    """With `n` and `df`, a normal-inverse-chi-squared prior. Without them, a normal prior on the mean."""
 
     mean: Number
     sd: Positive

@@ -1,18 +1,19 @@
-"""Choices that are allowed, but that a statistician should make on purpose."""
+"""Cautions about choices that are allowed, but that a statistician should make on purpose."""
 
 from collections.abc import Iterator
 
 from equipoise.design.files import key_of
 from equipoise.design.model import Design, StoppingRule
 from equipoise.design.phrases import number
+from equipoise.design.problems import target_key
 from equipoise.design.words.outcomes import prior_weight
 
 REGRESSION_ACCURACY = 0.0001
-"""That of a regression's probabilities near 0 and 1."""
+"""The accuracy of a regression's probabilities near 0 and 1."""
 
 
 def cautions(design: Design) -> list[str]:
-    """Each is "key: what could go wrong"."""
+    """The design's cautions, each in the form "key: what could go wrong"."""
     adaptive = _adaptive(design) if design.allocation.adaptive else ()
     others = _predictable, _size, _stopping, _outcomes, _priors, _models
     return [*adaptive, *(caution for part in others for caution in part(design))]
@@ -28,7 +29,7 @@ def _adaptive(design: Design) -> Iterator[str]:
     if (rule.update_every or 0) >= design.max_participants:
         yield "allocation.update_every: is so large that the first look is the only one"
 
-    fixed_control = rule.control_share not in (None, "match")
+    fixed_control = rule.fixes_control_share
     free = [arm for arm in range(arms) if not (fixed_control and arm == design.control_index)]
     floored = rule.clip_probability and rule.clip_probability[0] > 0
     if not floored and not all(design.min_shares[arm] for arm in free):
@@ -129,7 +130,7 @@ def _priors(design: Design) -> Iterator[str]:
     for name, target in design.targets.items():
         weight = max((prior_weight(target, prior) for prior in target.priors), default=0)
         if weight > max(4, 0.05 * design.max_participants / len(design.arms)):
-            key = _target_key(name)
+            key = target_key(name)
             remedy = "; { total = 1 } spreads the weight of one participant over all the levels"
             yield (
                 f"{key}.prior: weighs as much as {number(weight, 3)} participants on an arm, which pulls a smaller arm "
@@ -141,24 +142,17 @@ def _models(design: Design) -> Iterator[str]:
     models = {name: target.regression for name, target in design.targets.items() if target.regression}
     for name, model in models.items():
         if model.time and (model.time.participants or 0) > design.max_participants / 3:
-            yield f"{_target_key(name)}.model.time: has so few periods that a drift within them can pass for an effect"
+            yield f"{target_key(name)}.model.time: has so few periods that a drift within them can pass for an effect"
     for name in design.covariates:
         if not any(name in model.adjust for model in models.values()):
             yield f"{key_of('covariates', name)}: is recorded, but no model has it in adjust"
 
 
-def _target_key(name: str) -> str:
-    return "utility" if name == "utility" else key_of("outcomes", name)
-
-
 def _outcomes(design: Design) -> Iterator[str]:
     for name, outcome in design.outcomes.items():
         key = key_of("outcomes", name)
-        if (
-            outcome.type == "ordinal"
-            and outcome.scores
-            and sorted(outcome.scores) not in (outcome.scores, outcome.scores[::-1])
-        ):
+        scores = outcome.scores if outcome.type == "ordinal" else None
+        if scores and sorted(scores) not in (scores, scores[::-1]):
             yield f"{key}.scores: neither rise nor fall along the levels; check their order"
         if outcome.type == "continuous":
             low, high = outcome.range

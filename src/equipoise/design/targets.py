@@ -152,7 +152,7 @@ def utility_target(utility: Utility, outcomes: Mapping[str, Outcome], arms: Sequ
 
 
 def _cells(outcomes: Sequence[Outcome]) -> dict[tuple[Value, ...], int]:
-    """Empty if the values of any outcome cannot be listed."""
+    """Numbers each combination of the outcomes' values. It is empty if any outcome's values cannot be listed."""
     combinations = itertools.product(*(outcome.scale for outcome in outcomes))
     return {combination: cell for cell, combination in enumerate(combinations)}
 

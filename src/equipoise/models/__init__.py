@@ -1,1 +1,1 @@
-"""Models: from participants' data to a posterior."""
+"""The models, which turn participants' data into a posterior. `seam` says what each must provide."""

@@ -7,7 +7,7 @@ from equipoise.models.uploaded import Uploaded
 
 
 def models_of(design: Design, *, exact: bool = True) -> dict[str, Model]:
-    """A simulation may settle for a looser accuracy, with `exact=False`."""
+    """Each target's model. With `exact=False`, as in a simulation, some work to a looser accuracy."""
     return {name: _model_of(design, target, exact) for name, target in design.targets.items()}
 
 

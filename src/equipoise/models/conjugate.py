@@ -14,13 +14,12 @@ from equipoise.models.memo import Memo
 from equipoise.models.seam import Estimates, Fit, Forecast, Margin, Scope
 from equipoise.models.tallies import concurrent_groups, pool
 from equipoise.stats import Beta, DirichletMean, Normal, StudentT
-
-Independent = Beta | DirichletMean | Normal | StudentT
+from equipoise.stats.posteriors import Independent
 
 
 @dataclass(frozen=True)
 class Conjugate:
-    """A simulation may settle for a predictive probability from fewer points, with `exact=False`."""
+    """A conjugate model. With `exact=False`, as in a simulation, a predictive probability uses fewer points."""
 
     target: Target
     exact: bool = True
@@ -66,7 +65,7 @@ class ConjugatePosterior:
         return stats.prob_range_below(posterior, margin.amount, among)
 
     def predicted_win(self, forecast: Forecast, scope: Scope) -> Floats:
-        from equipoise.models.predictive import predicted_win  # it is built on this module
+        from equipoise.models.predictive import predicted_win  # that module imports this one
 
         assert self.data.outlook is not None
         return on_concurrent_future(self.data.outlook, forecast, scope, lambda each: predicted_win(self, each))
@@ -99,8 +98,7 @@ class ConjugatePosterior:
     def tally(self, concurrent_with: Mask | None = None) -> Floats:
         """[B, arm, cell], over everyone, or over those who had all of the arms `concurrent_with`[B, arm] available."""
         target, groups = self.model.target, self.data.groups
-        everyone = concurrent_with is None or groups.all()
-        included = None if everyone or concurrent_with is None else concurrent_groups(groups, concurrent_with)
+        included = None if concurrent_with is None or groups.all() else concurrent_groups(groups, concurrent_with)
         return pool(target, self.data.tallies[target.name], included)
 
     def _rank(self, among: Mask, scope: Scope, *, highest: bool) -> Floats:
@@ -110,7 +108,7 @@ class ConjugatePosterior:
             posterior = update(self.model.target, take(tally, rows))
             return stats.prob_best(posterior if highest else posterior.mirrored(), take(among, rows))
 
-        return self._once(("rank", highest), tally * among[..., None], among, integrate)
+        return self._cached(("rank", highest), tally * among[..., None], among, integrate)
 
     def _against_control(
         self, compare: Callable[..., Floats], control: int, margin: float, among: Mask, scope: Scope
@@ -134,17 +132,17 @@ class ConjugatePosterior:
         """Integrate over the posteriors of arms[case, :]. Arms that have the same prior share their answers."""
         target = self.model.target
         priors = np.array([target.priors.index(prior) for prior in target.priors])
-        return self._once(
+        return self._cached(
             question,
             tally,
             priors[arms],
             lambda cases: integrate(update(target, tally.take(cases, 0), arms.take(cases, 0))),
         )
 
-    def _once(
+    def _cached(
         self, question: Hashable, tally: Floats, labels: Integers | Mask, integrate: Callable[[Integers], Floats]
     ) -> Floats:
-        """`integrate(rows)` for every row, where the answer depends only on tally[B, arm, cell] and labels[B, arm]."""
+        """Calls `integrate(rows)` for the rows that are not cached. Only tally[B, arm, cell] and labels may matter."""
         rows, arms, cells = tally.shape
         if not rows:
             return np.zeros(labels.shape)
@@ -178,7 +176,7 @@ def update(target: Target, tally: Floats, arms: Integers | None = None) -> Indep
 
 
 def variance_of(posterior: Independent) -> Floats:
-    """A t on under three degrees of freedom is given the variance of one on three, so that it stays finite."""
+    """Each arm's variance. A t is given at least three degrees of freedom, so that its variance is finite."""
     if isinstance(posterior, Beta):
         return np.asarray(posterior.mean * (1 - posterior.mean) / (posterior.alpha + posterior.beta + 1))
     if isinstance(posterior, Normal):

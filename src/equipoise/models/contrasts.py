@@ -1,6 +1,7 @@
 """The posterior of one arm against another: a difference or a ratio, with its median and central 95% interval.
 
 A median is given because it is the same on every scale, and because a ratio's mean need not exist.
+SciPy and the regression code are imported only when needed, since every command loads this module.
 """
 
 import math
@@ -8,17 +9,14 @@ from collections.abc import Callable
 
 import numpy as np
 from msgspec import Struct
-from scipy.special import betaincinv, ndtr, ndtri, stdtrit
 
 from equipoise import stats
-from equipoise.arrays import Floats, Integers, Mask
+from equipoise.arrays import Floats, Mask
 from equipoise.design import Target
-from equipoise.models.conjugate import ConjugatePosterior, Independent, update, variance_of
-from equipoise.models.regression import RegressionPosterior
+from equipoise.models.conjugate import ConjugatePosterior, update, variance_of
 from equipoise.models.seam import Posterior
 from equipoise.models.uploaded import UploadedPosterior
-from equipoise.stats.glm.integral import Quantity
-from equipoise.stats.glm.problem import Reals
+from equipoise.stats.posteriors import Independent
 
 QUANTILES = np.array([0.5, 0.025, 0.975])
 NORMAL_SCORES = np.linspace(-5, 5, 201)
@@ -45,8 +43,9 @@ class Measure(Struct, frozen=True):
 def measures(
     posterior: Posterior, target: Target, arm: int, versus: int, subgroup: int | None, compared: Mask | None
 ) -> list[Measure]:
-    """For a batch of one row, from those who could have had all of the arms compared[1, arm], or else everyone.
+    """The measures of `arm` against `versus`, for a batch of one row.
 
+    They use the participants who could have had all of the arms compared[1, arm], or everyone if that is None.
     A measure that cannot be worked out to its accuracy is left out.
     """
     scales = RATE_SCALES if target.model == "beta" else MEAN_SCALES
@@ -58,8 +57,10 @@ def measures(
         draws = posterior.draws.values[:, [arm, versus]].T
         found = {name: np.quantile(np.subtract(*scale(draws)), QUANTILES) for name, scale in scales.items()}
     else:
+        from equipoise.models.regression import RegressionPosterior
+
         assert isinstance(posterior, RegressionPosterior)
-        found = _regression_quantiles(posterior, scales, [arm, versus], subgroup, compared)
+        found = posterior.difference_quantiles(QUANTILES, scales, [arm, versus], subgroup, compared)
     return [_measure(name, quantiles) for name, quantiles in found.items() if not np.isnan(quantiles).any()]
 
 
@@ -70,6 +71,8 @@ def _measure(name: str, quantiles: Floats) -> Measure:
 
 def _quantile_table(posterior: Independent) -> Floats:
     """[arm, point]: each arm's quantiles at `NORMAL_SCORES`."""
+    from scipy.special import betaincinv, ndtr, stdtrit
+
     levels = ndtr(NORMAL_SCORES)
     if isinstance(posterior, stats.Beta):
         return np.asarray(betaincinv(posterior.alpha[:, None], posterior.beta[:, None], levels))
@@ -82,6 +85,8 @@ def _quantile_table(posterior: Independent) -> Floats:
 
 def _mean_score_table(posterior: stats.DirichletMean) -> Floats:
     """Start from the Beta distribution with the same range, mean and variance, and correct it by the true one."""
+    from scipy.special import betaincinv, ndtr, ndtri
+
     low, width = posterior.scores.min(), np.ptp(posterior.scores)
     mean, variance = (posterior.mean - low) / width, variance_of(posterior) / width**2
     size = mean * (1 - mean) / variance - 1
@@ -101,6 +106,8 @@ def _difference_quantiles(first: Floats, second: Floats) -> Floats:
     P(X - Y < d) = E[F_X(Y + d)]. The mean is taken over whichever is narrower, so that the integrand is smooth.
     The result is within about a thousandth of the difference's standard deviation.
     """
+    from scipy.special import ndtr
+
     middle = np.abs(NORMAL_SCORES) <= 1
     if np.ptp(first[middle]) < np.ptp(second[middle]):
         first, second = -second[::-1], -first[::-1]
@@ -114,27 +121,3 @@ def _difference_quantiles(first: Floats, second: Floats) -> Floats:
         below = ndtr(np.interp((low + step)[:, None] + second, first, NORMAL_SCORES)) @ weights
         low = low + step * (below < QUANTILES)
     return low
-
-
-def _regression_quantiles(
-    posterior: RegressionPosterior,
-    scales: dict[str, Scale],
-    pair: list[int],
-    subgroup: int | None,
-    compared: Mask | None,
-) -> dict[str, Floats]:
-    """An odds or hazard ratio is the model's own. The others compare the arms' averages over the participants."""
-    rows, terms = posterior.batch_rows[:1], posterior.terms
-    fitted, own, _ = next(posterior.batch.fitted(rows, posterior.batch.left_out(rows, compared)))
-
-    def quantiles(of_arms: Quantity, scale: Scale) -> Floats:
-        def statistic(values: Reals, weights: Floats) -> Floats:
-            differences = np.subtract(*scale(values[0, pair].astype(np.float64)))
-            order: Integers = differences.argsort()
-            return np.asarray(differences[order[np.searchsorted(weights[0, order].cumsum(), QUANTILES)]])[None]
-
-        return np.asarray(fitted.integral.statistic(own, of_arms, statistic).values[0])
-
-    own_measure = {"time_to_event": "hazard ratio", "continuous": "mean difference"}.get(terms.kind, "odds ratio")
-    found = {own_measure: quantiles(Quantity(terms.contrasts(subgroup)), np.asarray)}
-    return found | {name: quantiles(fitted.means(subgroup), each) for name, each in scales.items() if name not in found}

@@ -1,4 +1,4 @@
-"""What a model is given: the participants of a batch of trials, and their tallies."""
+"""The data that a model is given: the participants of a batch of trials, and their tallies."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ class Dataset:
     enrolled: Mask
     """False only where a trial has fewer participants than the widest of its batch."""
     counted: Mask
-    """Whose outcome the model may use. `value` and `days` mean nothing for anyone else."""
+    """Whether the model may use the outcome. `value` and `days` mean nothing for anyone else."""
     value: Floats
     """The cell of a categorical target, the measurement or score of a continuous one, or 1 for an event."""
     days: Floats | None
@@ -68,7 +68,7 @@ class LookData:
     participants: Callable[["Target", Integers], Dataset] | None = None
     """Gives a target's data for some `ids`. It is called only by a model that needs more than tallies."""
     ids: Integers | None = None
-    """[B]: what `participants` knows each row by."""
+    """[B]: each row's id, which is passed to `participants`."""
     reported: Mapping[str, Floats] | None = None
     """[target][B]: the share of the outcomes that are due which has been reported. None stands for all."""
     outlook: Outlook | None = None

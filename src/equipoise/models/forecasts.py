@@ -1,4 +1,4 @@
-"""What every model's predictive probability has in common."""
+"""The part of a predictive probability that is the same for every model."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,10 @@ from equipoise.models.seam import Forecast, Scope
 def on_concurrent_future(
     outlook: Outlook, forecast: Forecast, scope: Scope, predict: Callable[[Forecast], Floats]
 ) -> Floats:
-    """`predict`, except that later recruits add nothing to a concurrent comparison with an arm that is full."""
+    """Calls `predict`, but leaves later recruits out of a concurrent comparison with an arm that is full.
+
+    Those recruits could not have had that arm, so the final test will not use them.
+    """
     if not (forecast.recruit and scope.concurrent) or forecast.when == "beats_value":
         return predict(forecast)
     offered = outlook.to_recruit.sum(1) > 0

@@ -1,4 +1,4 @@
-"""Integrate each posterior once, however many trials of a batch, looks or rules ask about it."""
+"""A cache of integrals, so that each posterior is integrated once, however many trials, looks or rules ask."""
 
 from collections.abc import Callable, Hashable
 
@@ -7,15 +7,15 @@ import numpy as np
 from equipoise.arrays import Floats, Integers, Mask
 
 NUMBERS_KEPT = 2**20
-"""For each question, so that memory stays bounded."""
-FEW = 32
+"""The size of one question's hash table, which bounds its memory."""
+FEW_ROWS = 32
 
 Compute = Callable[[Integers], Floats]
 """Some rows of a batch -> their answers."""
 
 
 class Memo:
-    """Earlier answers to each question: the latest for a few rows, and a hash table of those for many."""
+    """Remembers answers to each question. A small batch keeps only its latest, and a large one uses a hash table."""
 
     def __init__(self) -> None:
         self._latest: dict[Hashable, tuple[bytes, Floats]] = {}
@@ -23,7 +23,7 @@ class Memo:
 
     def answers(self, question: Hashable, keys: Floats, width: int, compute: Compute) -> Floats:
         """answers[row, width], which depend on keys[row, :] alone."""
-        if len(keys) > FEW:
+        if len(keys) > FEW_ROWS:
             return np.asfortranarray(self._from_table(question, keys, width, compute))
         asked, latest = keys.tobytes(), self._latest.get(question)
         if latest is None or latest[0] != asked:
@@ -41,13 +41,14 @@ class Memo:
         new = np.flatnonzero(_differ(known.take(slot, 0), keys))
         if len(new):
             slot, keys = slot[new], keys.take(new, 0)
-            owner = np.empty(len(known), np.int64)
-            owner[slot] = np.arange(len(new))
-            twin = owner[slot]
-            fresh = (twin == np.arange(len(new))) | _differ(keys.take(twin, 0), keys)
-            found[new[fresh]] = compute(new[fresh])
-            known[slot], answers[slot] = keys.take(twin, 0), found.take(new[twin], 0)
-            found[new[~fresh]] = answers.take(slot[~fresh], 0)
+            # Of the new rows that fall on one slot, the last owns it. Rows with the owner's key copy its answer.
+            owner_of_slot = np.empty(len(known), np.int64)
+            owner_of_slot[slot] = np.arange(len(new))
+            owner = owner_of_slot[slot]
+            computed = (owner == np.arange(len(new))) | _differ(keys.take(owner, 0), keys)
+            found[new[computed]] = compute(new[computed])
+            known[slot], answers[slot] = keys.take(owner, 0), found.take(new[owner], 0)
+            found[new[~computed]] = answers.take(slot[~computed], 0)
         return found
 
 

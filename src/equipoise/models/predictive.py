@@ -13,29 +13,29 @@ from scipy import special
 
 from equipoise.arrays import Floats, Integers, Mask
 from equipoise.design import Target
-from equipoise.models.conjugate import Independent, update, variance_of
+from equipoise.models.conjugate import update, variance_of
 from equipoise.models.dataset import LookData
 from equipoise.models.seam import Forecast
 from equipoise.models.tallies import concurrent_groups, pool
 from equipoise.stats import Beta, DirichletMean, Normal, StudentT
-from equipoise.stats.glm.points import uniforms
+from equipoise.stats.glm.points import REPLICATES, uniforms
+from equipoise.stats.posteriors import Independent
 
 if TYPE_CHECKING:
     from equipoise.models.conjugate import Conjugate, ConjugatePosterior
 
 ACCURACY = 0.005
-REPLICATES = 8
 POINTS = (2**11, 2**13, 2**15)
-"""In each replicate, as the effort rises."""
+"""The numbers of points in each replicate, which are tried in turn."""
 SIMULATED_POINTS = 2**7
 AT_ONCE = 2**15
-"""Points in one array operation."""
+"""The number of points in one array operation."""
 LARGEST_TABLE = 2**23
-"""Chances in one table of a beta-binomial distribution. Past it, a Beta with the same moments stands in."""
+"""The most entries in a table of beta-binomial distributions. Past it, a Beta with the same moments is used."""
 
 
 def predicted_win(posterior: "ConjugatePosterior", forecast: Forecast) -> Floats:
-    """[B, arm]"""
+    """[B, arm]: the probability that each arm passes the final test."""
     model, data = posterior.model, posterior.data
     assert data.outlook is not None
     name, found = model.target.name, np.zeros(forecast.among.shape)
@@ -50,7 +50,7 @@ def predicted_win(posterior: "ConjugatePosterior", forecast: Forecast) -> Floats
 
 
 def _comparisons(data: LookData, forecast: Forecast) -> list[tuple[Mask, Mask]]:
-    """Arms[arm] whose final tests use the same groups[B, group] of participants."""
+    """Pairs of arms[arm] and the groups[B, group] of participants that those arms' final tests use."""
     rows, arms = forecast.among.shape
     if forecast.when == "beats_value" or data.groups.all():
         return [(np.ones(arms, bool), np.ones((rows, len(data.groups)), bool))]
@@ -61,6 +61,7 @@ def _comparisons(data: LookData, forecast: Forecast) -> list[tuple[Mask, Mask]]:
 
 
 def _refined(model: "Conjugate", forecast: Forecast, tally: Floats, to_come: Integers) -> Floats:
+    """[B, arm]: the probabilities, from more and more points until each row is accurate enough."""
     found, rows = np.full(to_come.shape, np.nan), np.arange(len(tally))
     for points in POINTS if model.exact else [SIMULATED_POINTS]:
         step = 1 if model.target.model == "dirichlet" else max(AT_ONCE // (REPLICATES * points), 1)
@@ -99,7 +100,7 @@ def _points(count: int, dimensions: int) -> Floats:
 
 
 def _categorical(target: Target, tally: Floats, to_come: Integers, chances: Floats) -> Floats:
-    """final[row, point, arm, cell]. Each cell in turn takes a beta-binomial share of the outcomes that are left."""
+    """The final tallies[row, point, arm, cell]. Each cell in turn takes a beta-binomial share of what is left."""
     alpha = tally + np.array(target.priors)
     final = np.repeat(tally[:, None], len(chances), 1)
     left = np.repeat(to_come[:, None], len(chances), 1)
@@ -114,7 +115,7 @@ def _categorical(target: Target, tally: Floats, to_come: Integers, chances: Floa
 
 
 def _beta_binomial(trials: Integers, alpha: Floats, beta: Floats, chances: Floats) -> Integers:
-    """Its quantiles at chances[point], for trials[row, point]. These differ between points only if there is one row."""
+    """Beta-binomial quantiles at chances[point]. trials[row, point] may vary by point only if there is one row."""
     if len(trials) > 1:
         sizes, table_of = trials[:, 0], np.arange(len(trials))[:, None]
     else:
@@ -129,23 +130,23 @@ def _beta_binomial(trials: Integers, alpha: Floats, beta: Floats, chances: Float
     ratios = np.maximum(n - k, 1) * (a + k) / ((k + 1) * (b + np.maximum(n - k - 1, 0)))
     logs = np.concatenate([np.zeros((len(sizes), 1)), np.where(k < n, np.log(ratios), -np.inf).cumsum(1)], 1)
     cumulative = np.exp(logs - logs.max(1, keepdims=True)).cumsum(1)
-    # Each table is lifted by its number, so that one search serves them all.
-    lifted = cumulative / cumulative[:, -1:] + np.arange(len(sizes))[:, None]
-    quantiles: Integers = np.searchsorted(lifted.ravel(), table_of + chances) - table_of * width
+    # Adding each table's index to it makes one ascending array, so that one search serves all tables.
+    stacked = cumulative / cumulative[:, -1:] + np.arange(len(sizes))[:, None]
+    quantiles: Integers = np.searchsorted(stacked.ravel(), table_of + chances) - table_of * width
     return quantiles
 
 
 def _continuous(target: Target, tally: Floats, to_come: Integers, chances: Floats) -> Floats:
-    """final[row, point, arm, cell], from the number, mean and squares of the outcomes to come."""
+    """The final tallies[row, point, arm, cell], from the number, mean and squares of the outcomes to come."""
     now, number = update(target, tally[:, None]), to_come[:, None]
     if isinstance(now, StudentT):
         weight = np.array(target.priors)[:, 2] + tally[:, None, :, 0]
         variance = now.scale**2 * weight * now.df / special.chdtri(now.df, chances[:, 1])
-        doubt = variance / weight
+        mean_variance = variance / weight
         squares = np.where(number > 1, variance * special.chdtri(np.maximum(number - 1, 1), chances[:, 2]), 0.0)
     else:
-        variance, doubt, squares = np.square(target.sd or 0.0), variance_of(now), np.zeros(1)
-    mean = now.mean + np.sqrt(doubt + variance / np.maximum(number, 1)) * special.ndtri(chances[:, 0])
+        variance, mean_variance, squares = np.square(target.sd or 0.0), variance_of(now), np.zeros(1)
+    mean = now.mean + np.sqrt(mean_variance + variance / np.maximum(number, 1)) * special.ndtri(chances[:, 0])
     coming = np.stack(np.broadcast_arrays(number, mean, squares), -1)
     both = np.stack(np.broadcast_arrays(tally[:, None], coming), 2)
     return pool(target, both.reshape(-1, *both.shape[2:])).reshape(coming.shape)
@@ -172,7 +173,10 @@ def _screened(target: Target, forecast: Forecast, final: Independent, among: Mas
 
 
 def _bounds_on_best(mean: Floats, variance: Floats, slack: Floats, among: Mask) -> tuple[Floats, Floats]:
-    """As normal scores[arm, point]. P(best) is at most any P(beats a rival), and at least the product of them all."""
+    """Bounds on P(best), as normal scores[arm, point].
+
+    P(best) is at most any P(beats a rival), and at least the product of them all.
+    """
     low, high = np.empty_like(mean), np.empty_like(mean)
     for arm in range(len(mean)):
         z = np.where(among, (mean[arm] - mean) / np.sqrt(variance[arm] + variance), np.inf)
@@ -186,7 +190,7 @@ def _bounds_on_best(mean: Floats, variance: Floats, slack: Floats, among: Mask) 
 
 
 def _departure_from_normal(posterior: Independent) -> Floats:
-    """The skewness, plus a term for the tails: what the first terms of a Cornish-Fisher expansion go by."""
+    """The skewness plus a term for the tails, which set the size of a Cornish-Fisher correction."""
     if isinstance(posterior, Normal):
         return np.zeros_like(posterior.mean)
     if isinstance(posterior, StudentT):

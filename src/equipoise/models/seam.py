@@ -1,4 +1,4 @@
-"""What every model provides: a posterior for a batch of looks, and answers to the criteria's questions.
+"""The interface of a model. It gives a posterior for a batch of looks, which answers the criteria's questions.
 
 "Best" and "beats" follow the target's `better`, and a positive margin means benefit. `among` is a mask[B, arm].
 An arm outside it gets probability 0. An answer that cannot reach its stated accuracy is NaN.
@@ -43,9 +43,11 @@ class Posterior(Protocol):
     def rows(self, rows: Integers) -> "Posterior":
         """Some rows of the batch. They share any work that has been done."""
 
-    def best(self, among: Mask, scope: Scope) -> Floats: ...
+    def best(self, among: Mask, scope: Scope) -> Floats:
+        """P(the arm is the best of `among`)."""
 
-    def worst(self, among: Mask, scope: Scope) -> Floats: ...
+    def worst(self, among: Mask, scope: Scope) -> Floats:
+        """P(the arm is the worst of `among`)."""
 
     def beats_value(self, value: float, among: Mask, scope: Scope) -> Floats:
         """P(the arm's rate or mean is on the better side of `value`)."""
@@ -69,16 +71,16 @@ class Posterior(Protocol):
         """[B, arm]: the posterior variance of each arm's rate or mean."""
 
     def estimates(self, scope: Scope) -> Estimates:
-        """Of each arm's rate or mean, on the outcome's own scale."""
+        """The estimates of each arm's rate or mean, on the outcome's own scale."""
 
     def effects(self, scope: Scope) -> Estimates | None:
-        """Of each arm's effect on the linear predictor, if the model has one."""
+        """The estimates of each arm's effect on the linear predictor, if the model has one."""
 
     def below(self, values: Floats, scope: Scope) -> Floats:
         """P(each arm's rate or mean is under values[arm]), for a plot of its density."""
 
     def report(self) -> RegressionReport | None:
-        """Every term of the model, for a batch of one row, if it has more than a parameter for each arm."""
+        """Every term of a regression, for a batch of one row. Other models give None."""
 
     def tolerance(self, concurrent_with: Mask | None = None) -> Floats:
         """[B]: how far a logged probability may lie from the one that an audit works out again.
@@ -99,4 +101,4 @@ class Model(Protocol):
     """Whether a look takes long enough that it must be worked out with no lock held."""
 
     def posterior(self, data: LookData, repeat: Sequence[Fit] = ()) -> Posterior | None:
-        """None while there is no posterior yet. An audit gives the logged fits, to `repeat` their effort."""
+        """The posterior, or None if there is none yet. An audit passes the logged fits, to `repeat` their effort."""

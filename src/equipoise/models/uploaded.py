@@ -16,7 +16,7 @@ from equipoise.stats import JointDraws
 
 MOST_DRAWS = 100_000
 DRAWS_IN_THE_TAIL = 5
-"""A bound needs enough draws for this many to lie beyond it, so 0.975 needs 200."""
+"""The number of draws that must be able to lie beyond a bound. So a bound of 0.975 needs 200 draws."""
 
 
 def draws_needed(design: Design) -> tuple[int, float | None]:
@@ -43,7 +43,7 @@ class Uploaded:
 
 @dataclass(frozen=True)
 class UploadedPosterior:
-    """The same draws serve every row of the batch. Which participants they rest on was their author's choice."""
+    """The same draws serve every row of the batch. Their author chose which participants to fit."""
 
     draws: JointDraws
     higher: bool

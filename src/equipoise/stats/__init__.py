@@ -1,4 +1,4 @@
-"""Posteriors and their integrals. Arrays in, arrays out: arms on the last axis, and higher is better."""
+"""Posteriors and their integrals, as functions of arrays. Arms are on the last axis, and higher is better."""
 
 from equipoise.stats.posteriors import Beta, DirichletMean, JointDraws, Normal, Posterior, StudentT
 from equipoise.stats.probabilities import (

@@ -5,13 +5,13 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from equipoise.arrays import Floats, Integers
 from equipoise.stats import grid
-from equipoise.stats.posteriors import Floats, Indices
 
 LOGIT_LIMIT = 700.0
 SMALLEST_PARAMETER = 0.04  # below this, mass lies at logits whose rates a float cannot hold
 LARGEST_ON_GRID = 3e6  # a log density is rounded by about 1e-16 times alpha + beta
-LARGEST_IN_WINDOW = 3e5  # there the same rounding enters the normalizing constant, and does not average out
+LARGEST_IN_WINDOW = 3e5  # with a margin, that rounding enters the normalizing constant, and does not average out
 CUT = 1e-14  # how close a grid comes to an end of its window that cuts through a posterior
 
 
@@ -39,7 +39,7 @@ def _logit_shape(parameters: Floats, size: Floats) -> tuple[Floats, Floats, Floa
 
 
 def _stirling_remainder(x: Floats) -> Floats:
-    """log Gamma(x) less Stirling's formula, free of the cancellation that large x would bring."""
+    """log Gamma(x) minus Stirling's formula, free of the cancellation that large x would bring."""
     from scipy.special import gammaln
 
     direct = gammaln(x) - (x - 0.5) * np.log(x) + x - np.log(2 * np.pi) / 2
@@ -53,7 +53,7 @@ def _combine(powers: tuple[Floats, ...], logs: Floats, out: Floats) -> None:
 
 @dataclass(slots=True)
 class BetaArms:
-    """parameters[2, arms, rows] holds alpha and beta. The last `lowered` arms are less by `margin`.
+    """parameters[2, arms, rows] holds alpha and beta. `margin` is subtracted from the last `lowered` arms.
 
     The arms are compared over the window 0 < x < 1 - margin, on the axis z = logit(x / (1 - margin)).
     Its ends are the only points in it at which a density, lowered or not, can be singular.
@@ -68,7 +68,7 @@ class BetaArms:
     def shape(self) -> tuple[int, ...]:
         return self.parameters.shape[1:]
 
-    def take(self, arms: Indices | slice, rows: Indices | slice) -> Self:
+    def take(self, arms: Integers | slice, rows: Integers | slice) -> Self:
         return type(self)(self.parameters[:, arms, rows], self.margin, self.lowered)
 
     def lower(self, count: int, margin: float) -> Self:
@@ -161,7 +161,7 @@ class BetaArms:
         edges: Floats = np.arcsinh(np.vstack([-limit, limit, means]))
         return edges
 
-    def cdf(self, rows: Indices, z: Floats) -> Floats:
+    def cdf(self, rows: Integers, z: Floats) -> Floats:
         odds = np.exp(np.sinh(z))
         rest, shift = (1 - self.margin) / (1 + odds), self._shift()[..., None]
         alpha, beta = self.parameters[:, :, rows, None]

@@ -10,20 +10,20 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from equipoise.arrays import Floats, Integers, Mask
 from equipoise.stats import grid
 from equipoise.stats.gamma_sum import prob_positive
-from equipoise.stats.posteriors import Flags, Floats, Indices
 
 SIZES = (32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048)
 MAX_SERIES_ERROR = 4e-7
-TERMS_PER_SD = 4.3  # of a normal density, whose coefficients are exp(-(n sd)^2 / 2)
+TERMS_PER_SD = 4.3  # a normal density needs this over its sd, since its coefficients are exp(-(n sd)^2 / 2)
 FEW_OUTCOMES = 10
-FEW_OUTCOMES_SLACK = 100
+FEW_OUTCOMES_SLACK = 100  # with few outcomes, the allowed error is this many times larger
 
 
-def has_few_outcomes(alpha: Floats) -> Flags:
+def has_few_outcomes(alpha: Floats) -> Mask:
     """Whether each arm is known to have under ten outcomes. A level cannot have more than floor(alpha)."""
-    few: Flags = np.floor(alpha).sum(-1) < FEW_OUTCOMES
+    few: Mask = np.floor(alpha).sum(-1) < FEW_OUTCOMES
     return few
 
 
@@ -85,7 +85,7 @@ class DirichletArms:
     def shape(self) -> tuple[int, ...]:
         return self.alpha.shape[:2]
 
-    def take(self, arms: Indices | slice, rows: Indices | slice) -> Self:
+    def take(self, arms: Integers | slice, rows: Integers | slice) -> Self:
         """Rows may pick different arms only before `lower` is called, while all arms still have the same scores."""
         return type(self)(self.alpha[arms, rows], self.scores[arms if isinstance(arms, slice) else arms[:, 0]])
 
@@ -160,6 +160,6 @@ class DirichletArms:
         mean, _ = self._mean_and_sd(self.scores)
         return np.vstack([mean, np.outer([self.scores.min(), self.scores.max()], np.ones(self.shape[1]))])
 
-    def cdf(self, rows: Indices, z: Floats) -> Floats:
+    def cdf(self, rows: Integers, z: Floats) -> Floats:
         gap = (z[..., None] - scores for scores in self.scores)
         return np.array([prob_positive(alpha[rows, None], g) for alpha, g in zip(self.alpha, gap, strict=True)])

@@ -1,15 +1,19 @@
-"""Probabilities from joint draws: shares of rows. Values within 1e-12 of a row's magnitude tie."""
+"""Probabilities from joint draws, each the share of the draws in which an event holds.
+
+Two values tie if they differ by at most `TIE` times their draw's magnitude.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from equipoise.stats.posteriors import Flags, Floats, JointDraws
+from equipoise.arrays import Floats, Mask
+from equipoise.stats.posteriors import JointDraws
 
 TIE = 1e-12
 
 
-def _share(happened: Flags | Floats) -> Floats:
+def _share(happened: Mask | Floats) -> Floats:
     # Along a contiguous axis NumPy sums pairwise, which keeps 100,000 split ties exact to 1e-12.
     share: Floats = np.ascontiguousarray(happened.swapaxes(-1, -2)).mean(-1)
     return share
@@ -19,16 +23,16 @@ def _slack(post: JointDraws) -> Floats:
     return TIE * post.magnitude[..., None]
 
 
-def _for_each_mask(post: JointDraws, among: Flags, shares: Callable[[Flags], Floats]) -> Floats:
-    """Apply `shares` to masks [..., 1, arms]. One set of draws meets each distinct mask once, by itself."""
+def _for_each_mask(post: JointDraws, among: Mask, shares: Callable[[Mask], Floats]) -> Floats:
+    """Apply `shares` to masks [..., 1, arms]. For a single set of draws, each distinct mask is done once."""
     if post.values.ndim > 2 or not among.size:
         return shares(among[..., None, :])
     masks, which = np.unique(among.reshape(-1, among.shape[-1]), axis=0, return_inverse=True)
     return np.take([shares(mask[None]) for mask in masks], which.reshape(among.shape[:-1]), axis=0)
 
 
-def best(post: JointDraws, among: Flags) -> Floats:
-    def shares(mask: Flags) -> Floats:
+def best(post: JointDraws, among: Mask) -> Floats:
+    def shares(mask: Mask) -> Floats:
         values = np.where(mask, post.values, -np.inf)
         leads = mask & (values >= values.max(-1, keepdims=True) - _slack(post))
         return _share(leads / np.maximum(leads.sum(-1, keepdims=True), 1))
@@ -48,8 +52,8 @@ def near_control(post: JointDraws, control: int, margin: float) -> Floats:
     return _share(margin - np.abs(post.values - post.values[..., [control]]) > _slack(post))
 
 
-def range_below(post: JointDraws, margin: float, among: Flags) -> Floats:
-    def shares(mask: Flags) -> Floats:
+def range_below(post: JointDraws, margin: float, among: Mask) -> Floats:
+    def shares(mask: Mask) -> Floats:
         top = np.where(mask, post.values, -np.inf).max(-1, keepdims=True)
         bottom = np.where(mask, post.values, np.inf).min(-1, keepdims=True)
         return _share(margin - np.maximum(top - bottom, 0) > _slack(post))

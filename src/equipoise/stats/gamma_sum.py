@@ -8,7 +8,7 @@ the midpoint rule is good to about 1e-8.
 
 import numpy as np
 
-from equipoise.stats.posteriors import Floats
+from equipoise.arrays import Floats
 
 STEP = 0.15
 BEND = 0.4
@@ -46,7 +46,10 @@ def _saddle(alpha: Floats, gap: Floats) -> Floats:
 
 
 def _along_path(alpha: Floats, gap: Floats) -> Floats:
-    """Both are [levels, cases], the largest gap is one, and s = saddle * (1 + width * (across + i up))."""
+    """The integral along the path s = saddle * (1 + width * (across + i up)).
+
+    `alpha` and `gap` are [levels, cases], scaled so that the largest gap is one.
+    """
     gap = _saddle(alpha, gap) * gap
     pull, height = gap / (1 - gap), -(alpha * np.log1p(-gap)).sum(0)
     width = 1 / np.sqrt(1 + (np.maximum(alpha, 1) * pull**2).sum(0))

@@ -12,15 +12,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from equipoise.stats.posteriors import Flags, Floats
+from equipoise.arrays import Floats, Mask
 
 SIZES = (48, 64, 80, 112, 160, 256, 384)
 LOG_DENSITY_RANGE = 26.0  # the grid reaches to where each log density has fallen by this much
-MAX_END = 2e-11  # an arm's share of its mass on the first or last node
-MAX_RIPPLE = 1e-6  # an arm's Fourier transform near the highest frequency; the error is about its square
+MAX_END = 2e-11  # the limit on an arm's share of its mass on the first or last node
+MAX_RIPPLE = 1e-6  # the limit on its Fourier transform near the highest frequency; the error is about its square
 NEGLIGIBLE = -200.0  # a floor on log densities, since an exp that underflows is ten times slower
-CORE = 5.0  # sds on each side of a mode
-STRETCH = 3.0  # sds of the narrowest arm over which the spacing stays about even
+CORE = 5.0  # an arm's core reaches this many sds on each side of its mode
+STRETCH = 3.0  # the spacing stays about even over this many sds of the narrowest arm
 
 
 def sizes(arms: int) -> tuple[int, ...]:
@@ -35,7 +35,7 @@ class Table(NamedTuple):
     running: Floats  # [arms, rows, nodes] the mass on the grid below each node
     total: Floats  # [arms, rows] the mass on the grid
     mass: Floats  # [arms, rows] the mass of the whole posterior
-    resolved: Flags  # [rows] whether the grid resolves every arm
+    resolved: Mask  # [rows] whether the grid resolves every arm
 
 
 @cache
@@ -51,7 +51,10 @@ def high_frequency_probe(size: int) -> NDArray[np.complex128]:
 
 @cache
 def _matrices(size: int) -> tuple[Floats, Floats]:
-    """The running integral, 1/2 + Si(pi (j - i)) / pi, and the probes, each divided by its limit."""
+    """The matrix of the running integral, 1/2 + Si(pi (j - i)) / pi, and the vectors that test a density.
+
+    Those give its total, its ripple (two vectors) and its mass at the ends. Each test is divided by its limit.
+    """
     index = np.arange(size)
     nodes, weights = np.polynomial.legendre.leggauss(12)
     lobes = np.sinc(index[:, None] + (nodes + 1) / 2) @ weights / 2

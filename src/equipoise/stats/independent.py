@@ -10,18 +10,19 @@ from typing import TypeAlias
 
 import numpy as np
 
+from equipoise.arrays import Floats, Integers, Mask
 from equipoise.stats import panels
 from equipoise.stats.beta import BetaArms
 from equipoise.stats.dirichlet import DirichletArms
 from equipoise.stats.grid import Table, high_frequency_probe
-from equipoise.stats.posteriors import Flags, Floats, Indices
 from equipoise.stats.student import StudentArms
 
 # Each family offers the same few methods: `take` some arms and rows, `lower` the last arms by a margin,
 # `tabulate` at each of its `sizes`, and for panels the `edges` of its axis and the `cdf` along it.
 Arms: TypeAlias = BetaArms | StudentArms | DirichletArms
 
-NUMBERS_AT_ONCE = 64_000  # in one table, so that the work stays in the processor's cache
+NUMBERS_AT_ONCE = 64_000
+"""The size of one table, chosen so that the work stays in the processor's cache."""
 EVERY = slice(None)
 
 
@@ -38,10 +39,13 @@ def _integrate(
     arms: Arms,
     terms: int,
     cumulated: int,
-    from_table: Callable[[Table], tuple[Floats, Flags]],
+    from_table: Callable[[Table], tuple[Floats, Mask]],
     from_panels: Callable[[Arms], Floats],
 ) -> Floats:
-    """The result [terms, rows], each row by the first method that passes its self-check."""
+    """Integrals[terms, rows], with each row from the first method that passes its self-check.
+
+    `from_table` needs the distribution functions of the first `cumulated` arms, and also says which rows passed.
+    """
     _keep_freed_memory()
     count, rows = arms.shape
     result = np.empty((terms, rows))
@@ -81,7 +85,7 @@ def best(arms: Arms) -> Floats:
         second = beats_first(arms, 0.0)
         return np.concatenate((1 - second, second))
 
-    def from_table(table: Table) -> tuple[Floats, Flags]:
+    def from_table(table: Table) -> tuple[Floats, Mask]:
         # Dividing each arm out of the whole product is quicker, once no factor is exactly zero.
         running = np.add(table.running, 1e-100, out=table.running)
         product = np.multiply.reduce(running)
@@ -90,7 +94,7 @@ def best(arms: Arms) -> Floats:
         return shares, table.resolved & (np.abs(np.add.reduce(shares) - 1) < 2 * arms.tolerance)
 
     def from_panels(remaining: Arms) -> Floats:
-        def curves(rows: Indices, z: Floats) -> tuple[Floats, Floats]:
+        def curves(rows: Integers, z: Floats) -> tuple[Floats, Floats]:
             cdf = remaining.cdf(rows, z)
             return cdf, _product_of_others(cdf)
 
@@ -111,11 +115,11 @@ def beats_first(arms: Arms, margin: float) -> Floats:
         difference = np.array((df[1:], loc[1:] - loc[0], np.hypot(scale[1:], scale[0])))
         return StudentArms(difference, normal=True).tail(np.asarray(margin), upper=True)
 
-    def from_table(table: Table) -> tuple[Floats, Flags]:
+    def from_table(table: Table) -> tuple[Floats, Mask]:
         return np.vecdot(table.weight[1:], table.running) / (table.mass[1:] * table.mass[0]), table.resolved
 
     def from_panels(remaining: Arms) -> Floats:
-        def curves(rows: Indices, z: Floats) -> tuple[Floats, Floats]:
+        def curves(rows: Integers, z: Floats) -> tuple[Floats, Floats]:
             cdf = remaining.cdf(rows, z)
             return cdf[1:], cdf[:1]
 
@@ -132,7 +136,7 @@ def range_below(arms: Arms, margin: float) -> Floats:
     """
     count, rows = arms.shape
 
-    def from_table(table: Table) -> tuple[Floats, Flags]:
+    def from_table(table: Table) -> tuple[Floats, Mask]:
         mass = table.mass[..., None]
         cdf, beyond = table.running / mass, 1 - table.total / table.mass
         within = cdf[count:] + beyond[count:, :, None] - cdf[:count]
@@ -144,7 +148,7 @@ def range_below(arms: Arms, margin: float) -> Floats:
         return total + beyond[:count].prod(0), table.resolved & smooth
 
     def from_panels(remaining: Arms) -> Floats:
-        def curves(rows: Indices, z: Floats) -> tuple[Floats, Floats]:
+        def curves(rows: Integers, z: Floats) -> tuple[Floats, Floats]:
             cdf = remaining.cdf(rows, z)
             return cdf[:count], _product_of_others(cdf[count:] - cdf[:count])
 

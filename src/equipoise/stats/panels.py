@@ -10,17 +10,17 @@ from functools import cache
 
 import numpy as np
 
-from equipoise.stats.posteriors import Floats, Indices
+from equipoise.arrays import Floats, Integers
 
 POINTS = 21
 MAX_HALVINGS = 70
-MAX_PANELS = 2000  # unfinished, in one row
+MAX_PANELS = 2000  # a row fails if it has more unfinished panels than this
 PANELS_AT_ONCE = 256
 
 
 @cache
 def _rule() -> tuple[Floats, Floats, Floats]:
-    """Points on [0, 1]; W such that the integral is g W F; the map from values to the last coefficients."""
+    """The points on [0, 1], the matrix W of the integral g W F, and the map from values to the last coefficients."""
     from numpy.polynomial import chebyshev, legendre
 
     points = chebyshev.chebpts2(POINTS)
@@ -32,7 +32,7 @@ def _rule() -> tuple[Floats, Floats, Floats]:
 
 
 def integrate(
-    curves: Callable[[Indices, Floats], tuple[Floats, Floats]], edges: Floats, terms: int, tolerance: float
+    curves: Callable[[Integers, Floats], tuple[Floats, Floats]], edges: Floats, terms: int, tolerance: float
 ) -> Floats:
     """The integrals [terms, rows] of g dF from each row's lowest edge to its highest.
 

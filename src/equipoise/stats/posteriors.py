@@ -4,11 +4,9 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-Floats: TypeAlias = NDArray[np.float64]
-Flags: TypeAlias = NDArray[np.bool_]
-Indices: TypeAlias = NDArray[np.intp]
+from equipoise.arrays import Floats
 
 MAX_LEVELS = 256
 
@@ -119,7 +117,7 @@ class JointDraws:
     """Draws from a joint posterior fitted elsewhere: values[..., rows, arms], one row a draw.
 
     `magnitude[..., rows]` is the largest absolute term that went into a row's scores, and by default
-    its largest absolute value. Scores within 1e-12 of that from each other tie.
+    its largest absolute value. Two scores tie if they differ by at most 1e-12 times the magnitude.
     """
 
     values: Floats
@@ -144,4 +142,5 @@ class JointDraws:
         return JointDraws(-self.values, self.magnitude)
 
 
-Posterior: TypeAlias = Beta | Normal | StudentT | DirichletMean | JointDraws
+Independent: TypeAlias = Beta | Normal | StudentT | DirichletMean
+Posterior: TypeAlias = Independent | JointDraws

@@ -9,16 +9,16 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from equipoise.arrays import Floats, Mask
 from equipoise.stats import draws, independent
 from equipoise.stats.beta import BetaArms
 from equipoise.stats.dirichlet import DirichletArms, has_few_outcomes
 from equipoise.stats.independent import Arms
-from equipoise.stats.posteriors import Beta, DirichletMean, Flags, Floats, JointDraws, Normal, Posterior, StudentT
+from equipoise.stats.posteriors import Beta, DirichletMean, Independent, JointDraws, Normal, Posterior
 from equipoise.stats.student import StudentArms
 
-Independent = Beta | Normal | StudentT | DirichletMean
-
-SAME_SCORE = 1e-14  # of the largest: such scores differ only by the rounding of a utility's weighted sum
+SAME_SCORE = 1e-14
+"""Scores this close, as a share of the largest, differ only by the rounding of a utility's weighted sum."""
 
 # A row that overflows on a grid fails its self-check and is done another way, so a warning would mislead.
 _ignore_float_errors = np.errstate(all="ignore")
@@ -51,17 +51,18 @@ def _shape(post: Posterior) -> tuple[int, ...]:
     return (post.alpha if isinstance(post, Beta) else post.mean).shape
 
 
-def _mask(post: Posterior, among: ArrayLike | None) -> Flags:
+def _mask(post: Posterior, among: ArrayLike | None) -> Mask:
     shape = _shape(post)
     if among is None:
         return ~np.zeros(shape, bool)
-    mask: Flags = np.asarray(among)
+    mask: Mask = np.asarray(among)
     if mask.dtype != bool or mask.shape[-1:] != shape[-1:]:
         raise ValueError(f"among must hold True or False for each of the {shape[-1]} arms")
     return mask & np.ones(shape, bool)
 
 
 def _stacked(shape: tuple[int, ...], *parameters: Floats | float) -> Floats:
+    """The parameters broadcast to `shape`, laid out as [parameter, arms, rows]."""
     stack = np.empty((len(parameters), *shape))
     for index, parameter in enumerate(parameters):
         stack[index] = parameter
@@ -83,7 +84,7 @@ def _arms(post: Independent, shape: tuple[int, ...]) -> Arms:
 
 
 def _compare(
-    post: Independent, mask: Flags, comparison: Callable[[Arms], Floats], alone: float, first: int = 0
+    post: Independent, mask: Mask, comparison: Callable[[Arms], Floats], alone: float, first: int = 0
 ) -> Floats:
     """Applies a comparison to each row's unmasked arms, in order from arm `first` and wrapping round.
 
@@ -115,7 +116,7 @@ def _finite(margin: float) -> float:
     return float(margin)
 
 
-def _rivals(post: Posterior, control: int, among: ArrayLike | None) -> Flags:
+def _rivals(post: Posterior, control: int, among: ArrayLike | None) -> Mask:
     mask = _mask(post, among)
     if not 0 <= control < mask.shape[-1]:
         raise ValueError(f"control must be the index of one of the {mask.shape[-1]} arms, not {control}")
@@ -218,8 +219,8 @@ def interval(post: Posterior, level: float = 0.95) -> tuple[Floats, Floats]:
 def accuracy(post: Posterior) -> Floats:
     """The promised absolute accuracy of each row's probabilities.
 
-    A Dirichlet posterior does not say how much of alpha is prior. So the looser promise is made only
-    where the whole parts of some arm's alpha sum to under ten, so that it surely has under ten outcomes.
+    A Dirichlet posterior has a looser one where some arm is sure to have under ten outcomes. Since alpha does not say
+    how much of it is prior, that means an arm for which the whole parts of alpha sum to under ten.
     """
     if isinstance(post, DirichletMean):
         return np.where(has_few_outcomes(post.alpha).any(-1), 1e-4, 1e-6)

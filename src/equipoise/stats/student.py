@@ -5,8 +5,8 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from equipoise.arrays import Floats, Integers
 from equipoise.stats import grid
-from equipoise.stats.posteriors import Floats, Indices
 
 SMALLEST_DF = 0.2  # below this, mass lies further out than a float can be squared
 
@@ -23,7 +23,7 @@ class StudentArms:
     def shape(self) -> tuple[int, ...]:
         return self.parameters.shape[1:]
 
-    def take(self, arms: Indices | slice, rows: Indices | slice) -> Self:
+    def take(self, arms: Integers | slice, rows: Integers | slice) -> Self:
         return type(self)(self.parameters[:, arms, rows], self.normal)
 
     def lower(self, count: int, margin: float) -> Self:
@@ -32,7 +32,7 @@ class StudentArms:
         return type(self)(np.array((df, loc, scale)), self.normal)
 
     def _centred(self) -> tuple[Floats, Floats, Floats]:
-        """Measured from each row's narrowest arm, so that a large common offset costs no digits."""
+        """The parameters, with loc measured from the narrowest arm, so that a large common offset loses no digits."""
         df, loc, scale = self.parameters
         return df, loc - loc[scale.argmin(0), np.arange(loc.shape[1])], scale
 
@@ -43,7 +43,7 @@ class StudentArms:
         return cdf
 
     def _reach(self) -> Floats:
-        """How far from its centre each arm's tail, which falls as t^-df, is down by grid.LOG_DENSITY_RANGE."""
+        """The distance from each arm's centre at which its log tail has fallen by grid.LOG_DENSITY_RANGE."""
         df, _, scale = self.parameters
         squared = 2 * grid.LOG_DENSITY_RANGE if self.normal else df * np.expm1(2 * grid.LOG_DENSITY_RANGE / df)
         reach: Floats = scale * np.sqrt(squared)
@@ -86,6 +86,6 @@ class StudentArms:
         edges: Floats = np.arcsinh(np.vstack([(loc - reach).min(0), (loc + reach).max(0), loc]) / scale.min(0))
         return edges
 
-    def cdf(self, rows: Indices, z: Floats) -> Floats:
+    def cdf(self, rows: Integers, z: Floats) -> Floats:
         df, loc, scale = (values[..., None] for values in self.take(slice(None), rows)._centred())
         return self._standard_cdf(df, (scale.min(0) * np.sinh(z) - loc) / scale)

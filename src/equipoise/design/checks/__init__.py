@@ -1,4 +1,7 @@
-"""How the keys of a design must fit together, so that no stage can fail on it or quietly ignore a key."""
+"""Checks that a design's keys fit together, so that no stage can fail on it or silently ignore a key.
+
+The audit applies these checks to stored designs, so a new one must not refuse a design that was accepted before.
+"""
 
 from collections.abc import Iterator
 
@@ -12,6 +15,6 @@ from equipoise.design.problems import Problems
 
 
 def checks(design: Design) -> Iterator[Problems]:
-    """Each check, not yet run, so that one which cannot finish on a half-read design holds up no other."""
+    """Each check as a generator of its own, so that if one fails on an invalid key, the others can still run."""
     for group in (name_checks, allocation_checks, stopping_checks, target_checks, regression_checks):
         yield from group(design)

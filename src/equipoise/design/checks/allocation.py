@@ -1,13 +1,12 @@
-"""The allocation rule: the keys that it needs, none that it ignores, and limits that can be kept."""
+"""Checks that the allocation rule has the keys that it needs and no others, and that its limits can be kept."""
 
-import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from equipoise.design.checks.targets import on_the_scale, target_names
 from equipoise.design.files import shown
 from equipoise.design.model import Allocation, Design
-from equipoise.design.problems import Problems, known
+from equipoise.design.problems import Problems, ascending, known
 
 ADAPTIVE = ("target", "burn_in", "update_every", "min_share")
 REQUIRED = {
@@ -26,7 +25,7 @@ USED_BY = {
     "stratify_by_site": ("best", "threshold", "blocks", "minimization"),
     "p": ("minimization",),
 }
-OF_THE_BURN_IN = ("block_sizes", "stratify_by_site")
+BURN_IN_KEYS = ("block_sizes", "stratify_by_site")
 """Any rule may start with a burn-in in permuted blocks, which uses these."""
 ROUNDING = 1e-12
 
@@ -48,7 +47,7 @@ def _presence(rule: Allocation, name: str) -> Problems:
         if name in REQUIRED[rule.rule] and not (name == "update_every" and (rule.posterior or rule.has_regular_looks)):
             instead = ", unless update_at or update_every_days is given" if name == "update_every" else ""
             yield f'allocation.{name}: is required with rule = "{rule.rule}"{instead}'
-    elif name in OF_THE_BURN_IN and rule.burn_in is not None:
+    elif name in BURN_IN_KEYS and rule.burn_in is not None:
         return
     elif rule.rule not in USED_BY.get(name, REQUIRED):
         harmless = 0 if name == "min_share" else Allocation.model_fields[name].default
@@ -86,7 +85,7 @@ def _control(design: Design) -> Problems:
     for name in ("versus", "control_share"):
         if getattr(rule, name) and design.control is None:
             yield f"allocation.{name}: needs a control; name one with control = ... at the top of the file"
-    if rule.versus and rule.control_share in (None, "match"):
+    if rule.versus and not rule.fixes_control_share:
         yield 'allocation.control_share: must be a number or "sqrt" with versus = "control"'
 
 
@@ -95,7 +94,8 @@ def _burn_in(design: Design) -> Problems:
     for name in ("burn_in", "min_observed"):
         if (getattr(rule, name) or 0) > design.max_participants:
             yield f"allocation.{name}: is more than max_participants, {design.max_participants:,}"
-    if rule.adaptive and rule.ratio and rule.burn_in == 0 and not (rule.posterior or any((rule.update_at or ())[:1])):
+    blocks_until_first_look = rule.posterior or (rule.update_at and rule.update_at[0] > 0)
+    if rule.adaptive and rule.ratio and rule.burn_in == 0 and not blocks_until_first_look:
         yield "allocation.ratio: shapes only the burn-in of an adaptive rule, and burn_in is 0; leave it out"
 
 
@@ -104,8 +104,7 @@ def _updates(design: Design) -> Problems:
     if sum(map(bool, (rule.update_every, rule.update_at, rule.update_every_days))) > 1:
         yield "allocation: needs only one of update_every, update_at and update_every_days"
     if rule.update_at:
-        if any(later <= earlier for earlier, later in itertools.pairwise(rule.update_at)):
-            yield "allocation.update_at: must be in ascending order, with no repeats"
+        yield from ascending("allocation.update_at", rule.update_at)
         if rule.update_at[0] < (rule.burn_in or 0):
             yield f"allocation.update_at: cannot start before the burn-in ends, at {rule.burn_in:,}"
         if rule.update_at[-1] >= design.max_participants:
@@ -121,7 +120,7 @@ def _suspension(design: Design) -> Problems:
     if least >= 1 / len(design.arms):
         yield f"allocation.suspend_below: must be below {1 / len(design.arms):.4g}, or it could suspend every arm"
     elif not any(_per_arm(design, "min_share")):
-        exempt = design.control if rule.control_share not in (None, "match") else None
+        exempt = design.control if rule.fixes_control_share else None
         if all(low >= least for arm, low in zip(design.arms, design.min_shares, strict=True) if arm != exempt):
             yield "allocation.suspend_below: would have no effect, since min_share keeps every arm above it"
 
@@ -137,7 +136,7 @@ def _full_arms(design: Design) -> Problems:
 
 def _uploaded(design: Design) -> Problems:
     name = design.allocation.target
-    owner = design.utility if name == "utility" else design.outcomes.get(name or "")
+    owner = design.section_of(name or "")
     if design.allocation.posterior and owner and owner.model:
         yield f"allocation.posterior: uploaded draws would replace the model of {name}; leave out one of the two"
 
@@ -189,7 +188,7 @@ def _limits(design: Design) -> Problems:
         if high == 0 or low > high:
             yield f"allocation.max_share: must be above 0 and at least min_share, and is not for {shown(arm)}"
     share, beside = 0.0, ""
-    if rule.control_share not in (None, "match") and design.control in design.arms:
+    if rule.fixes_control_share and design.control in design.arms:
         assert design.control_index is not None
         low, high = lows.pop(design.control_index), highs.pop(design.control_index)
         share = _control_share(rule, len(lows))

@@ -1,4 +1,4 @@
-"""Names that people, files and the command line can tell apart."""
+"""Checks that a design's names can be told apart by people, in files and on the command line."""
 
 from collections.abc import Collection, Iterator
 

@@ -1,13 +1,12 @@
-"""Regression models that have the terms their outcome needs, with priors that can be fitted."""
+"""Checks that each regression has the terms that its outcome needs, and priors that can be fitted."""
 
-import itertools
 import math
 from collections.abc import Iterator
 
 from equipoise.design.files import key_of
 from equipoise.design.model import Design
 from equipoise.design.outcomes import Continuous, Ordinal, Outcome
-from equipoise.design.problems import Problems, known
+from equipoise.design.problems import Problems, ascending, known
 from equipoise.design.regression import Kind, NormalPrior, RegressionModel
 
 MAX_PERIODS = 250
@@ -70,8 +69,8 @@ def _outcome(key: str, model: RegressionModel, outcome: Outcome | None) -> Probl
         elif (sum(alpha) if isinstance(alpha, list) else alpha * levels) < 0.5 - 1e-9:
             yield f"{key}.baseline.alpha: the weights of the {levels} levels must total at least 0.5"
     if outcome and outcome.type == "time_to_event" and model.intervals:
-        if any(later <= earlier for earlier, later in itertools.pairwise(model.intervals)):
-            yield f"{key}.intervals: must be in ascending order, with no repeats"
+        if disorder := list(ascending(f"{key}.intervals", model.intervals)):
+            yield from disorder
         elif model.intervals[-1] >= outcome.follow_up_days:
             yield (
                 f"{key}.intervals: {model.intervals[-1]:g} is not before the end of follow-up at "

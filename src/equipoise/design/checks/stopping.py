@@ -1,6 +1,5 @@
-"""Stopping rules that can run, can be crossed, and point the way that their author meant."""
+"""Checks that each stopping rule can run, that its bound can be crossed, and that it acts in the right direction."""
 
-import itertools
 from collections.abc import Iterator
 
 from equipoise.design.checks.targets import on_the_scale, target_names
@@ -8,7 +7,7 @@ from equipoise.design.criteria.predicted_win import final_wins
 from equipoise.design.files import key_of
 from equipoise.design.model import Design, StoppingRule
 from equipoise.design.phrases import listed
-from equipoise.design.problems import Problems, distinct, known
+from equipoise.design.problems import Problems, ascending, distinct, known
 
 CRITERION_KEYS = ("margin", "margin_ratio", "value", "horizon")
 
@@ -34,16 +33,12 @@ def _binding(design: Design) -> Problems:
         return
     if allocation.min_reported is not None and allocation.binding is False:
         yield "allocation.min_reported: would have no effect, since with binding = false every verdict waits"
-    elif allocation.min_reported is not None and all(_is_uploaded(design, rule) for rule in design.stopping):
+    elif allocation.min_reported is not None and all(design.uses_uploaded_draws(rule) for rule in design.stopping):
         yield "allocation.min_reported: would have no effect on verdicts from uploaded draws; leave it out"
     if allocation.while_waiting == "hold" and allocation.binding and allocation.min_reported == 0:
         yield "allocation.while_waiting: would have no effect, since with min_reported = 0 no binding verdict waits"
     elif allocation.while_waiting == "hold" and not any("interim" in rule.at for rule in design.stopping):
         yield "allocation.while_waiting: would have no effect, since every rule runs after recruitment has ended"
-
-
-def _is_uploaded(design: Design, rule: StoppingRule) -> bool:
-    return bool(design.allocation.posterior) and rule.target in (None, design.allocation.target)
 
 
 def _question(key: str, design: Design, rule: StoppingRule) -> Problems:
@@ -72,9 +67,9 @@ def _scale(key: str, design: Design, rule: StoppingRule) -> Problems:
 
 
 def _model(key: str, design: Design, rule: StoppingRule) -> Problems:
-    """The keys that ask something of the target's model."""
+    """Checks the keys that only some models support."""
     name = rule.target or design.allocation.target or target_names(design)[0]
-    owner = design.utility if name == "utility" else design.outcomes.get(name)
+    owner = design.section_of(name)
     if owner is None:
         return
     model = owner.model
@@ -84,7 +79,7 @@ def _model(key: str, design: Design, rule: StoppingRule) -> Problems:
         yield f"{key}.controls: would have no effect, since a prediction follows the final rule; put it on that rule"
     elif rule.controls and rule.when == "beats_value":
         yield f"{key}.controls: would have no effect, since this rule compares no arm with another; leave it out"
-    elif rule.controls == "concurrent" and _is_uploaded(design, rule):
+    elif rule.controls == "concurrent" and design.uses_uploaded_draws(rule):
         yield f"{key}.controls: would have no effect, since the model behind uploaded draws chooses its own data"
     elif rule.controls == "all" and not (model and model.time):
         yield f'{key}.controls: "all" needs a model with time, or a drift in outcomes would pass for an effect'
@@ -182,8 +177,7 @@ def _schedule(key: str, design: Design, rule: StoppingRule) -> Problems:
     if rule.looks:
         if "interim" not in rule.at:
             yield f'{key}.looks: would have no effect unless at includes "interim"; leave it out'
-        if any(later <= earlier for earlier, later in itertools.pairwise(rule.looks)):
-            yield f"{key}.looks: must be in ascending order, with no repeats"
+        yield from ascending(f"{key}.looks", rule.looks)
         if max(rule.looks) > design.max_participants:
             yield f"{key}.looks: {max(rule.looks):,} is more than max_participants, so it is never reached"
     elif "interim" in rule.at and not design.allocation.adaptive and not design.allocation.has_regular_looks:

@@ -1,4 +1,4 @@
-"""Outcomes and the utility: priors that fit, values on the scale, and no reward for harm."""
+"""Checks the outcomes and the utility: that priors fit, values are on the scale, and harm is not rewarded."""
 
 import itertools
 import math
@@ -9,7 +9,7 @@ from equipoise.design.files import key_of, shown
 from equipoise.design.model import Design
 from equipoise.design.outcomes import Binary, Ordinal, Outcome, TimeToEvent, label_of
 from equipoise.design.priors import DirichletPrior, MeanPrior, Prior
-from equipoise.design.problems import Problems, distinct, known
+from equipoise.design.problems import Problems, distinct, known, target_key
 from equipoise.design.targets import Target, outcome_target, utility_target
 from equipoise.design.utility import Utility
 from equipoise.errors import Refused
@@ -37,7 +37,7 @@ def target_names(design: Design) -> list[str]:
 
 
 def on_the_scale(key: str, design: Design, name: str | None, number: float, *, difference: bool) -> Problems:
-    """A number that the target's parameter, or a difference between two arms, can fall either side of."""
+    """Checks that a number is strictly inside the range of the target's parameter, or of a difference in it."""
     target = _scale_of(design, name or design.allocation.target or target_names(design)[0])
     if target is None:
         return
@@ -51,7 +51,7 @@ def on_the_scale(key: str, design: Design, name: str | None, number: float, *, d
 
 
 def _scale_of(design: Design, name: str) -> Target | None:
-    """The target without its priors, unless a fault that is reported elsewhere leaves it with no scale."""
+    """The target without its priors, or None if a problem that another check reports leaves it with no scale."""
     if name in design.outcomes:
         return None if any(design.outcomes[name].problems("")) else outcome_target(name, design.outcomes[name], [])
     if name != "utility" or not design.utility or any(_utility(design)):
@@ -105,10 +105,11 @@ def _lopsided_priors(design: Design) -> Problems:
         if target is None or owner is None or target.model != "dirichlet":
             continue
         least = 0.25 if len(set(target.scores)) > 2 else 0.05
-        for key, prior in _priors("utility" if name == "utility" else key_of("outcomes", name), owner):
+        for key, prior in _priors(target_key(name), owner):
             if not any(_dirichlet_prior(key, prior, len(target.cells), "")):
                 weights = list(zip(target.scores, prior.parameters(len(target.cells)), strict=True))
-                if any(sum(w for other, w in weights if other != score) < least - 1e-9 for score in {*target.scores}):
+                rest = min(sum(w for other, w in weights if other != score) for score in set(target.scores))
+                if rest < least - 1e-9:
                     yield f"{key}: puts nearly all its weight on one score; the others need at least {least} in all"
 
 
@@ -147,7 +148,7 @@ def _value(key: str, read: Callable[[Value], Value], value: Value) -> Problems:
 
 
 def _utility(design: Design) -> Problems:
-    """Whether the utility gives one score to everything that can happen."""
+    """Checks that the utility gives exactly one score to each combination of outcomes."""
     utility = design.utility
     if utility is None:
         return
@@ -239,6 +240,7 @@ def _utility_missing(design: Design) -> Problems:
 
 
 def _reward_for_harm(design: Design) -> Problems:
+    """Checks that the utility never falls when one outcome improves and the others stay the same."""
     if design.utility is None:
         return
     for name, weight in (design.utility.weights or {}).items():

@@ -1,4 +1,4 @@
-"""What every criterion provides, and the terms in which it puts its question to a posterior."""
+"""The base class of the stopping rules' criteria, and the types in which they put questions to a posterior."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Scope(NamedTuple):
-    """Whom a question is about, and whose outcomes may answer it."""
+    """Which subgroup a question is about, and which participants' outcomes are used."""
 
     subgroup: int | None = None
     """The place of a level in the subgroups' factor, or None for the overall effect."""
@@ -32,7 +32,10 @@ class Forecast(NamedTuple):
     """The final test whose result a predictive probability is about."""
 
     probability: Callable[["Posterior", Integers], Floats]
-    """(a posterior at the end, the row of this batch that each of its rows continues) -> what is tested[row, arm]."""
+    """Gives the probability[row, arm] that the final rule tests.
+
+    It takes a batch of possible final posteriors, and the row of the present batch that each of them continues.
+    """
     bound: float
     """An arm wins if its probability is above this."""
     when: str
@@ -64,11 +67,11 @@ class Criterion(ABC):
     ranks_arms = False
     """Whether the question changes when the open arms do."""
     accuracy = 0.0
-    """That of the probability, where it is poorer than the model's own."""
+    """The accuracy of the probability, if it is poorer than the model's own."""
 
     @abstractmethod
     def probability(self, posterior: "Posterior", question: Question) -> Floats:
-        """[B, arm]"""
+        """[B, arm]: the probability of the event for each open arm."""
 
     @abstractmethod
     def event_in_words(self, design: "Design", rule: "StoppingRule", subject: str) -> str:

@@ -1,4 +1,4 @@
-"""An arm beats the control, or a fixed value."""
+"""The criteria that an arm beats the control, or a fixed value."""
 
 import math
 from typing import TYPE_CHECKING
@@ -54,7 +54,7 @@ class BeatsValue(Criterion):
 
 
 def true_margin(rule: "StoppingRule") -> float:
-    """On the scale of the benefit that `Criterion.holds` is given."""
+    """The rule's margin, on the scale of the benefit that `Criterion.holds` is given."""
     return math.log(rule.margin_ratio) if rule.margin_ratio else rule.margin or 0.0
 
 

@@ -1,4 +1,7 @@
-"""An arm is within a margin of the control or, with no control, all open arms are within it of each other."""
+"""The criterion that an arm is within a margin of the control.
+
+With no control, it is that all open arms are within the margin of each other.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -30,10 +33,8 @@ class Equivalent(Criterion):
         target = design.target_of(rule)
         what, margin = target.parameter_in_words, target.difference_in_words(rule.margin or 0.0)
         if rule.margin_ratio:
-            what, margin = (
-                f"effect on {target.name}",
-                f"a factor of {number(rule.margin_ratio)} in the {ratio_name(target)}",
-            )
+            what = f"effect on {target.name}"
+            margin = f"a factor of {number(rule.margin_ratio)} in the {ratio_name(target)}"
         if design.control:
             return f"an arm's {what} is within {margin} of {design.control}'s"
         return f"the open arms differ in {what} by less than {margin}"

@@ -1,4 +1,4 @@
-"""The design's final rule will declare an arm the winner: a predictive probability."""
+"""The criterion that the design's final rule will declare an arm the winner. Its probability is a predictive one."""
 
 from typing import TYPE_CHECKING
 
@@ -52,7 +52,7 @@ class PredictedWin(Criterion):
             return
         if len(final_wins(design, rule)) != 1:
             yield f"{key}.when: needs exactly one other rule on the same target that declares a win at the final look"
-        if design.allocation.posterior and rule.target in (None, design.allocation.target):
+        if design.uses_uploaded_draws(rule):
             yield f"{key}.when: cannot be predicted from uploaded draws, which say nothing of outcomes to come"
         if "interim" not in rule.at:
             yield f"{key}.at: a prediction of the final look can only be tested at interim looks"
@@ -60,7 +60,7 @@ class PredictedWin(Criterion):
 
 def final_wins(design: "Design", rule: "StoppingRule") -> list["StoppingRule"]:
     """The rules that can declare a win on the same target at the final look."""
-    default = design.allocation.target or ("utility" if design.utility else next(iter(design.outcomes)))
+    default = design.target_name
     return [
         other
         for other in design.stopping

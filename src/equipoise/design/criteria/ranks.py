@@ -1,4 +1,4 @@
-"""An arm is the best, or the worst, of the open arms."""
+"""The criteria that an arm is the best, or the worst, of the open arms."""
 
 from typing import TYPE_CHECKING
 
@@ -42,6 +42,6 @@ class Worst(Criterion):
 
 
 def _leads(values: Floats) -> Mask:
-    """An arm that only ties for the lead does not have it."""
+    """Whether each arm is ahead of all the others. A tie does not count."""
     leads: Mask = values > np.sort(values, -1)[..., -2, None] + TIE
     return leads

@@ -1,4 +1,4 @@
-"""What every outcome type has: a direction, a follow-up, and the labels that data arrive with."""
+"""The base class of the outcome types, and the reading of the labels that data arrive with."""
 
 import math
 import unicodedata
@@ -74,17 +74,17 @@ class OutcomeType(Section):
         return given
 
     def is_news(self, name: str, given: Values, recorded: Values) -> bool:
-        """Whether a report that differs from the recorded one follows it in time, and so corrects nothing."""
+        """Whether a report that differs from the recorded one is a later update, and so not a correction."""
         return False
 
     def meant_by(self, given: Value) -> Value:
-        """A value in the design file itself: on the outcome's own scale, or else one of its `codes` in words."""
+        """Reads a value that is written in the design file. Only the `codes` that are not numbers apply there."""
         worded = {label_of(code): value for code, value in self.codes.items() if number_of(code) is None}
         return self.value_of(worded.get(label_of(given), given))
 
     @property
     def substitute(self) -> Value | None:
-        """What counts in place of a missing value; None leaves the participant out."""
+        """The value that counts in place of a missing one, or None if the participant is left out."""
         return None if self.if_missing in (None, "exclude") else self.meant_by(self.if_missing)
 
     def when_it_counts(self) -> str:

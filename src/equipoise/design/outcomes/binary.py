@@ -13,7 +13,7 @@ class YesOrNo(OutcomeType):
     """Reads 0 and 1, for a binary outcome and for whether an event has happened."""
 
     def parse(self, raw: object) -> Value | None:
-        """Where the codes are numbers, any other number is a stray one, such as a form's 0 for unknown."""
+        """If the codes are numbers, a 0 or 1 that is not among them is refused, since it may stand for unknown."""
         value, label = super().parse(raw), label_of(str(raw))
         if value is not None and self.codes and label in ("0", "1"):
             numbered = [label_of(code) for code in self.codes if number_of(code) is not None]

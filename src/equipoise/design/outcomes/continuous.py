@@ -33,7 +33,8 @@ class Continuous(OutcomeType):
 
     def describe(self, name: str) -> Iterator[str]:
         yield f"{self.better.capitalize()} {name} is better."
-        spread = "is estimated" if self.sd is None else f"is taken as known, {number(self.sd)}"
+        sd = self.model.residual.sd if self.model and self.model.residual else self.sd
+        spread = "is estimated" if sd is None else f"is taken as known, {number(sd)}"
         low, high = map(number, self.range)
         yield f"It runs from {low} to {high} {self.unit}".rstrip() + f", and its standard deviation {spread}."
 

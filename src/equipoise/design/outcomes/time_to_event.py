@@ -12,7 +12,7 @@ from pydantic import Field
 
 from equipoise.arrays import Floats, Mask
 from equipoise.design.fields import Number
-from equipoise.design.outcomes.base import Values
+from equipoise.design.outcomes.base import Values, label_of
 from equipoise.design.outcomes.binary import YesOrNo
 from equipoise.design.outcomes.continuous import Continuous
 from equipoise.design.phrases import number
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from equipoise.design.outcomes import Outcome
 
 INSTANT = 1e-12
-"""In assessments. It keeps rounding from putting an assessment just out of reach."""
+"""A tolerance, as a share of the time between assessments, so that rounding cannot miss one that is just due."""
 
 
 def days_field(name: str) -> str:
@@ -31,24 +31,25 @@ def days_field(name: str) -> str:
 
 
 class TimeToEvent(YesOrNo):
-    """`better = "higher"` means a longer time."""
+    """A time to an event. `better = "higher"` means that a longer time is better."""
 
     type: Literal["time_to_event"]
     assess_every_days: Annotated[Number, Field(ge=0.01, le=36_500)]
 
     @property
     def span(self) -> tuple[float, float]:
-        """Of the mean time free of the event, up to the end of follow-up."""
+        """The range of the mean time free of the event, up to the end of follow-up."""
         return 0.0, self.follow_up_days
 
     def fields(self, name: str) -> dict[str, "Outcome"]:
+        """The event and its day. A missing code that is a whole number, such as 99, is a real day in the second."""
         days = Continuous(
             type="continuous",
             unit="days",
             range=(0.0, 36_500.0),
             better=self.better,
             follow_up_days=self.follow_up_days,
-            missing=[label for label in self.missing if not label.isdigit()],
+            missing=[label for label in self.missing if not label_of(label).isdigit()],
         )
         return {name: self, days_field(name): days}
 

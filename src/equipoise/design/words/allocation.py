@@ -120,12 +120,12 @@ def _steps(design: Design) -> Iterator[str]:
     if min(design.max_shares) < 1:
         yield "If too few arms remain for the maximums to be kept, they are relaxed just enough."
     if rule.suspend_below:
-        arm = "An arm other than the control" if rule.control_share not in (None, "match") else "An arm"
+        arm = "An arm other than the control" if rule.fixes_control_share else "An arm"
         yield f"{arm} whose chance would be under {percent(rule.suspend_below)} gets nobody until the next look."
 
 
 def _limit(design: Design, side: str, shares: Sequence[float], unlimited: float) -> Iterator[str]:
-    fixed = design.control if design.allocation.control_share not in (None, "match") else None
+    fixed = design.control if design.allocation.fixes_control_share else None
     limits = {arm: share for arm, share in zip(design.arms, shares, strict=True) if arm != fixed}
     for share in sorted(set(limits.values()) - {unlimited}):
         arms = [arm for arm in limits if limits[arm] == share]

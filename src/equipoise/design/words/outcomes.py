@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from equipoise.design.fields import Value
 from equipoise.design.model import Design
 from equipoise.design.outcomes import Outcome
-from equipoise.design.phrases import listed, number
-from equipoise.design.regression_words import describe_regression
+from equipoise.design.phrases import listed, number, with_the_weight_of
 from equipoise.design.targets import Target
+from equipoise.design.words.regression import describe_regression
 
 
 def utility_table(design: Design) -> list[tuple[dict[str, Value], float]]:
-    """Each combination of outcomes with its utility. Empty with no utility, or a continuous component."""
+    """Each combination of outcomes with its utility. It is empty if the combinations cannot be listed."""
     target = design.targets.get("utility")
     if target is None:
         return []
@@ -47,8 +47,7 @@ def _priors(design: Design, target: Target) -> Iterator[str]:
     for arm, prior in zip(design.arms, target.priors, strict=False):
         arms_of.setdefault(prior, []).append(arm)
     for prior, arms in arms_of.items():
-        count = number(prior_weight(target, prior), 4)
-        weight = f"with the weight of {count} participant{'' if count == '1' else 's'}"
+        weight = with_the_weight_of(prior_weight(target, prior))
         if target.categorical:
             mean = sum(alpha * score for alpha, score in zip(prior, target.scores, strict=True)) / sum(prior)
             belief = f"{target.level_in_words(mean, 4)}, {weight}"

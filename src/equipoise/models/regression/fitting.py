@@ -49,11 +49,13 @@ Solver = Callable[[Fitted, Integers, Integers, int | None], Answer]
 
 
 class Fits:
+    """The fits of a batch, with one for each set of participants that a question leaves out."""
+
     def __init__(self, terms: Terms, data: LookData, accuracy: Accuracy, repeat: Sequence[Fit]) -> None:
         self.terms, self.data, self.accuracy = terms, data, accuracy
         self.size = len(data.enrolled)
         self.done: dict[tuple[str, str], Fit] = {}
-        """What a batch of one row has spent on each (digest, question)."""
+        """The fit to log for each (digest, question). Only a batch of one row keeps these."""
         self._repeat = {(fit.digest, fit.question): fit.effort for fit in repeat if fit.target == terms.target.name}
         self._fitted: dict[tuple[bytes, bytes], list[Fitted]] = {}
 
@@ -93,7 +95,7 @@ class Fits:
                     yield fitted, np.searchsorted(fitted.part.rows, wanted[found]), places[found]
 
     def answer(self, question: str, rows: Integers, left_out: Mask, shape: tuple[int, ...], solve: Solver) -> Floats:
-        """[row, *shape]. The `question` names what is asked, so that an audit can repeat its effort."""
+        """The answers[row, *shape] from `solve`. The `question` is logged, so that an audit can repeat its effort."""
         values = np.empty((len(rows), *shape))
         for fitted, own, places in self.fitted(rows, left_out):
             key = (fitted.digest, question) if self.size == 1 else None

@@ -53,7 +53,7 @@ class Participants:
         )
 
     def take(self, rows: Integers, include: Mask | bool = True) -> "Participants":
-        """Some rows, in which only those whom include[row, participant] picks are still counted."""
+        """Some rows of the batch. A participant is no longer counted where include[row, participant] is false."""
 
         def some(array: Any) -> Any:
             return array if array is None or len(array) == 1 else array[rows]
@@ -128,11 +128,11 @@ class Cells:
         return sums[:-1].reshape(self.shape).astype(np.float64)
 
     def count_by(self, level: Integers, levels: int) -> Floats:
-        """[B, cell, level]"""
+        """[B, cell, level]: how many of a cell's participants are at each level."""
         counts = np.bincount(self._cell * levels + level.ravel(), minlength=(self.occupied.size + 1) * levels)
         return counts[:-levels].reshape(*self.shape, levels).astype(np.float64)
 
-    def spread(self, values: Floats) -> Floats:
+    def by_participant(self, values: Floats) -> Floats:
         """From [B, cell] to [B, participant], with 0 for whoever is not counted."""
         return np.append(values, 0.0).take(self._cell).reshape(self.shape[0], -1)
 

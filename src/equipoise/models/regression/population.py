@@ -19,19 +19,21 @@ class Population:
 
     def __init__(self, terms: Terms, part: Part, participants: Participants, subgroup: int | None) -> None:
         self.terms, self.part, self.contrasts = terms, part, terms.contrasts(subgroup)
-        each = participants.take(part.rows)
+        participants = participants.take(part.rows)
         factor = terms.model.subgroups.by if terms.model.subgroups and subgroup is not None else None
-        counted = each.counted & (each.adjusted[factor] == subgroup) if factor else each.counted
-        cells = Cells(counted, [each.site, *each.adjusted.values()])
-        self.x, self.share = terms.adjustment_columns(each, cells), cells.sum()
-        self.site = np.zeros(cells.shape, np.int64) if each.site is None else cells.shared(each.site)
+        counted = participants.counted
+        if factor:
+            counted = counted & (participants.adjusted[factor] == subgroup)
+        cells = Cells(counted, [participants.site, *participants.adjusted.values()])
+        self.x, self.share = terms.adjustment_columns(participants, cells), cells.sum()
+        self.site = np.zeros(cells.shape, np.int64) if participants.site is None else cells.shared(participants.site)
         nobody = ~cells.occupied[:, 0]
         self.x[nobody, 0] = [adjustment == (factor, subgroup) for adjustment in terms.adjustments]
         self.share[nobody, 0], self.site[nobody, 0] = 1, part.problem.sites
         self.share /= self.share.sum(1, keepdims=True)
 
     def effects(self, linear: Reals) -> Reals:
-        """[row, arm, draw]"""
+        """[row, arm, draw]: each arm's effect on the linear predictor."""
         return self.contrasts.astype(linear.dtype) @ linear[:, -self.terms.effects :]
 
     def predictors(self, rows: Integers, linear: Reals, sites: Reals) -> Reals:
@@ -81,7 +83,7 @@ class Population:
         return offsets
 
     def _mean(self, baseline: Reals, eta: Reals) -> Reals:
-        """At eta[row, arm, cell, draw]."""
+        """The outcome's mean at eta[row, arm, cell, draw], which does not include the baseline."""
         coefficients = baseline.swapaxes(0, 1)[:, :, None, None]
         if self.terms.kind == "binary":
             return logistic(eta + coefficients[0])

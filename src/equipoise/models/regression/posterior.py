@@ -1,13 +1,14 @@
 """A regression as a `Model`, and its answers to the criteria's questions."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from equipoise.arrays import Floats, Integers, Mask
 from equipoise.design import Design, Target
 from equipoise.design.criteria.base import Forecast, Margin, Scope
+from equipoise.design.regression import MEASURES
 from equipoise.models.dataset import LookData
 from equipoise.models.forecasts import on_concurrent_future
 from equipoise.models.regression.fitting import Fits, Fitted
@@ -20,13 +21,14 @@ from equipoise.stats.glm.integral import LIVE, SIMULATION, Answer, Quantity, Sta
 from equipoise.stats.glm.problem import Reals
 
 REPEAT_TOLERANCE = 0.0005
+"""How closely an audit that spends the logged effort must agree with a logged probability."""
 
 Event = Callable[[Reals, Mask], Mask]
 """(each arm's benefit[row, arm, draw], among[row, arm, 1]) -> [row, arm, draw]"""
 
 
 class Regression:
-    """With `exact` it works to a live trial's accuracy, and otherwise to a simulation's."""
+    """A regression model. With `exact` it works to a live trial's accuracy, and otherwise to a simulation's."""
 
     follows_outcomes = True
     slow = True
@@ -39,6 +41,8 @@ class Regression:
 
 
 class RegressionPosterior:
+    """The posterior in some `rows` of a batch of fits. It follows `seam.Posterior`."""
+
     def __init__(self, fits: Fits, rows: Integers, answers: dict[str, tuple[Mask, Floats]]) -> None:
         self.batch, self.batch_rows, self.terms = fits, rows, fits.terms
         self._arms = len(fits.terms.design.arms)
@@ -90,7 +94,7 @@ class RegressionPosterior:
                 asked = forecast._replace(among=among[places], margin=Margin(amount))
                 return predict(self.batch, self.batch_rows[places], fitted, own, asked, scope, on_means, effort)
 
-            name = self._name("predicted win" + " at the end" * forecast.recruit, among, scope)
+            name = self._name("predicted win at the end" if forecast.recruit else "predicted win", among, scope)
             return self.batch.answer(name, self.batch_rows, left_out, (self._arms,), solve)
 
         if forecast.when in ("beats_control", "equivalent"):
@@ -109,7 +113,7 @@ class RegressionPosterior:
         return Estimates(*self._statistic("means", scope, summary, (4, self._arms), on_means=True).swapaxes(0, 1))
 
     def effects(self, scope: Scope) -> Estimates:
-        """The control's is exactly 0."""
+        """The control's effect is exactly 0."""
         return Estimates(*self._statistic("effects", scope, summary, (4, self._arms), on_means=False).swapaxes(0, 1))
 
     def below(self, values: Floats, scope: Scope) -> Floats:
@@ -119,6 +123,34 @@ class RegressionPosterior:
             return np.asarray(((means < np.asarray(values)[..., None]) * weights[:, None]).sum(-1))
 
         return self._statistic("means", scope, share, (self._arms,), on_means=True)
+
+    def difference_quantiles(
+        self,
+        levels: Floats,
+        scales: Mapping[str, Callable[[Floats], Floats]],
+        pair: list[int],
+        subgroup: int | None,
+        compared: Mask | None,
+    ) -> dict[str, Floats]:
+        """Quantiles of the difference between a pair of arms on each scale, for a batch of one row.
+
+        An odds or hazard ratio is the model's own. The others compare the arms' averages over the participants.
+        """
+        rows, terms = self.batch_rows[:1], self.terms
+        fitted, own, _ = next(self.batch.fitted(rows, self.batch.left_out(rows, compared)))
+
+        def quantiles(of_arms: Quantity, scale: Callable[[Floats], Floats]) -> Floats:
+            def statistic(values: Reals, weights: Floats) -> Floats:
+                differences = np.subtract(*scale(values[0, pair].astype(np.float64)))
+                order: Integers = differences.argsort()
+                return np.asarray(differences[order[np.searchsorted(weights[0, order].cumsum(), levels)]])[None]
+
+            return np.asarray(fitted.integral.statistic(own, of_arms, statistic).values[0])
+
+        own_measure = "mean difference" if terms.kind == "continuous" else MEASURES[terms.kind]
+        found = {own_measure: quantiles(Quantity(terms.contrasts(subgroup)), np.asarray)}
+        means = fitted.means(subgroup)
+        return found | {name: quantiles(means, scale) for name, scale in scales.items() if name != own_measure}
 
     def report(self) -> RegressionReport | None:
         return report_of(self.batch, self.batch_rows[:1], self.effects)
@@ -130,7 +162,7 @@ class RegressionPosterior:
         return list(self.batch.done.values())
 
     def _margin(self, margin: Margin) -> tuple[float, bool]:
-        """Its size, and whether it applies to the arms' means. If not, it applies to their effects."""
+        """The margin's size, and whether it applies to the arms' means. If not, it applies to their effects."""
         if margin.is_ratio:
             return math.log(margin.amount), False
         return margin.amount, margin.amount != 0 and self.terms.kind != "continuous"
@@ -174,6 +206,7 @@ class RegressionPosterior:
         on_means: bool = False,
         left_out: Mask | None = None,
     ) -> Floats:
+        """P(event)[row, arm]. The event is about the arms' rates or means if `on_means`, and else their effects."""
         rows, among = self.batch_rows, np.broadcast_to(among, (len(self.batch_rows), self._arms))
         if left_out is None:
             left_out = self.batch.left_out(rows, among if scope.concurrent else None)
@@ -217,7 +250,7 @@ class RegressionPosterior:
         return Quantity(sign * self.terms.contrasts(scope.subgroup))
 
     def _name(self, question: str, among: Mask | None, scope: Scope) -> str:
-        """As a look logs it."""
+        """The question's name, as a look logs it."""
         design = self.terms.design
         if among is not None and len(among):
             question += f": {', '.join(arm for arm, asked in zip(design.arms, among[0], strict=True) if asked)}"
@@ -233,4 +266,4 @@ def _highest(benefit: Reals, among: Mask) -> Mask:
 
 
 def _in_words(margin: Margin) -> str:
-    return f"{'ratio ' * margin.is_ratio}{margin.amount!r}"
+    return f"ratio {margin.amount!r}" if margin.is_ratio else repr(margin.amount)

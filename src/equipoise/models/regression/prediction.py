@@ -30,7 +30,10 @@ def predict(
     on_means: bool,
     effort: int | None,
 ) -> Answer:
-    """[row, arm], for some `rows` of the batch, which are the fit's `own`. The margin is on the scale of v."""
+    """The chances[row, arm] in some `rows` of the batch, which are the rows `own` of the fit.
+
+    The forecast's margin must be on the scale of v.
+    """
     terms, arms = batch.terms, len(batch.terms.design.arms)
     tested = fitted.population(scope.subgroup)
     populations = [fitted.population(level) for level in range(max(terms.subgroups, 1))]
@@ -51,7 +54,7 @@ def predict(
     mean, covariance = values[:, 0], values[:, 1:]
     information = _information(batch, rows, fitted, own, mean[:, a], mean[:, a.stop :], forecast.recruit)
     precision = information[:, None] * np.eye(information.shape[1])
-    if terms.model.time:  # the periods to come have levels of their own, so they tell only of differences
+    if terms.model.time:  # each future period has an unknown level, so its outcomes inform only the differences
         total = np.maximum(information.sum(1), 1e-300)[:, None, None]
         precision -= information[:, None] * information[..., None] / total
     solved = np.linalg.solve(np.eye(information.shape[1]) + precision @ covariance[:, a, a], precision)
@@ -65,7 +68,7 @@ def predict(
 
 
 def _direction(fitted: Fitted) -> int:
-    """Cut points are taken away from the linear predictor. Other baselines are added to it."""
+    """The baseline's sign: cut points are subtracted from the linear predictor, and other baselines are added."""
     return -1 if fitted.terms.kind == "ordinal" else 1
 
 
@@ -101,20 +104,21 @@ def _information(
         return np.asarray((pending + new) / residual[:, None] ** 2)
     above = logistic(eta[..., None] + _direction(fitted) * baseline[:, None])
     chances = -np.diff(above, prepend=1.0, append=0.0)
-    return np.asarray((pending + new) * (1 - (chances**3).sum(-1)) / 3)  # Whitehead's; p (1 - p) for two levels
+    return np.asarray((pending + new) * (1 - (chances**3).sum(-1)) / 3)  # Whitehead's formula
 
 
 def _events_to_come(batch: Fits, rows: Integers, fitted: Fitted, eta: Floats, baseline: Floats, new: Floats) -> Floats:
-    """Among the `new` and all who are still free of the event, if each is followed to the end."""
-    terms, each = batch.terms, batch.participants.take(rows)
-    assert each.days is not None
+    """The events expected among the `new` and those still free of the event, if all are followed to the end."""
+    terms, participants = batch.terms, batch.participants.take(rows)
+    assert participants.days is not None
     hazard = fitted.population(None).cumulative_hazard
     whole = hazard(baseline[..., None], terms.interval_edges[-1:])[..., 0]
-    level = each.adjusted[terms.model.subgroups.by] if terms.model.subgroups else 0
-    cell = np.arange(len(rows))[:, None] * eta.shape[1] + level * len(terms.design.arms) + each.arm
-    chance = -np.expm1((hazard(baseline[..., None], each.days)[..., 0] - whole) * np.exp(eta).take(cell))
+    level = participants.adjusted[terms.model.subgroups.by] if terms.model.subgroups else 0
+    cell = np.arange(len(rows))[:, None] * eta.shape[1] + level * len(terms.design.arms) + participants.arm
+    remaining = whole - hazard(baseline[..., None], participants.days)[..., 0]
+    chance = -np.expm1(-remaining * np.exp(eta).take(cell)) * (participants.value == 0)
     enrolled = np.broadcast_to(batch.dataset.enrolled, batch.participants.counted.shape)[rows]
-    at_risk = np.bincount(cell.ravel(), (chance * enrolled * (each.value == 0)).ravel(), eta.size).reshape(eta.shape)
+    at_risk = np.bincount(cell.ravel(), (chance * enrolled).ravel(), eta.size).reshape(eta.shape)
     return np.asarray(at_risk - new * np.expm1(-whole * np.exp(eta)))
 
 

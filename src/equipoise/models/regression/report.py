@@ -18,8 +18,8 @@ CURVE_POINTS = 40
 
 
 def report_of(batch: Fits, rows: Integers, effects_in: Callable[[Scope], Estimates]) -> RegressionReport | None:
-    """For one row of the batch, from all counted participants. None if the fit cannot reach its accuracy."""
-    terms, each = batch.terms, batch.participants.take(rows)
+    """The report on one row of the batch, from all counted participants. None if the fit misses its accuracy."""
+    terms, participants = batch.terms, batch.participants.take(rows)
     fitted, own, _ = next(batch.fitted(rows, batch.left_out(rows, None)))
     names, periods = _term_names(terms), (fitted.part.step_periods[own[0]] + 1).tolist()
     days = np.zeros(0)
@@ -38,7 +38,7 @@ def report_of(batch: Fits, rows: Integers, effects_in: Callable[[Scope], Estimat
 
     count = len(names) + len(periods) + len(terms.design.arms) * len(days)
     answer = fitted.integral.statistic(own, Quantity(np.eye(count), draws), summary)
-    effects = _effects(terms, each, effects_in)
+    effects = _effects(terms, participants, effects_in)
     if np.isnan(answer.values).any() or effects is None:
         return None
     estimates = iter(_estimates(answer.values[0]))
@@ -51,9 +51,9 @@ def report_of(batch: Fits, rows: Integers, effects_in: Callable[[Scope], Estimat
         benefit="higher" if terms.sign(of_means=False) > 0 else "lower",
         arms=terms.design.arms,
         control=terms.design.control,
-        participants=int(each.counted.sum()),
-        sites=None if each.site is None else len(np.unique(each.site[each.counted])),
-        digest=each.digest(),
+        participants=int(participants.counted.sum()),
+        sites=None if participants.site is None else len(np.unique(participants.site[participants.counted])),
+        digest=participants.digest(),
         effects=effects,
         terms={name: next(estimates) for name in names}
         | {f"{name} sd": estimate for name, estimate in learned if terms.model.spreads[name].scale},
@@ -75,17 +75,17 @@ def _term_names(terms: Terms) -> list[str]:
     return baseline + terms.adjustment_names
 
 
-def _effects(terms: Terms, each: Participants, effects_in: Callable[[Scope], Estimates]) -> list[Effect] | None:
+def _effects(terms: Terms, participants: Participants, effects_in: Callable[[Scope], Estimates]) -> list[Effect] | None:
     effects = []
     for subgroup in (None, *range(terms.subgroups)):
         found = np.array(effects_in(Scope(subgroup)))[:, 0]
         if np.isnan(found).any():
             return None
-        counted = each.counted
+        counted = participants.counted
         if subgroup is not None and terms.model.subgroups:
-            counted = counted & (each.adjusted[terms.model.subgroups.by] == subgroup)
+            counted = counted & (participants.adjusted[terms.model.subgroups.by] == subgroup)
         for place, (arm, estimate) in enumerate(zip(terms.design.arms, _estimates(found), strict=True)):
-            values = each.value[counted & (each.arm == place)]
+            values = participants.value[counted & (participants.arm == place)]
             effect = Effect(
                 arm=arm,
                 subgroup=None if subgroup is None else terms.design.subgroups[subgroup],

@@ -22,24 +22,26 @@ def stan_files(posterior: RegressionPosterior, concurrent: Mask | None = None) -
     """
     terms, batch, rows = posterior.terms, posterior.batch, posterior.batch_rows[:1]
     left_out = batch.left_out(rows, None if concurrent is None else concurrent[None])[0]
-    each = batch.participants.take(rows, ~left_out[batch.dataset.group[rows if len(batch.dataset.group) > 1 else 0]])
-    counted = each.counted[0]
-    value = each.value[0, counted]
-    data: dict[str, Any] = {"N": counted.sum(), "arm": each.arm[0, counted] + 1}
+    group = batch.dataset.group[rows if len(batch.dataset.group) > 1 else 0]
+    participants = batch.participants.take(rows, ~left_out[group])
+    counted = participants.counted[0]
+    value = participants.value[0, counted]
+    data: dict[str, Any] = {"N": counted.sum(), "arm": participants.arm[0, counted] + 1}
     data["compared"] = np.ones(len(terms.design.arms), int) if concurrent is None else concurrent.astype(int)
     data["y"] = value if terms.kind == "continuous" else value.astype(int) + (terms.kind == "ordinal")
-    if each.days is not None:
-        data["days"] = each.days[0, counted]
+    if participants.days is not None:
+        data["days"] = participants.days[0, counted]
     for column, (name, level) in enumerate(terms.adjustments, 1):
-        values = each.adjusted[name][0, counted]
+        values = participants.adjusted[name][0, counted]
         data[f"x{column}"] = values if level is None else (values == level).astype(int)
-    if each.site is not None:
-        sites, site = np.unique(each.site[0, counted], return_inverse=True)
+    if participants.site is not None:
+        sites, site = np.unique(participants.site[0, counted], return_inverse=True)
         data |= {"sites": np.int64(len(sites)), "site": site + 1}
-    if each.period is not None:
-        data |= {"periods": each.period[0, counted].max(initial=0) + 1, "period": each.period[0, counted] + 1}
+    if participants.period is not None:
+        period = participants.period[0, counted]
+        data |= {"periods": period.max(initial=0) + 1, "period": period + 1}
     if terms.model.subgroups:
-        data["subgroup"] = each.adjusted[terms.model.subgroups.by][0, counted] + 1
+        data["subgroup"] = participants.adjusted[terms.model.subgroups.by][0, counted] + 1
     templates = Environment(
         loader=PackageLoader(__package__, "."),
         undefined=StrictUndefined,
@@ -49,7 +51,7 @@ def stan_files(posterior: RegressionPosterior, concurrent: Mask | None = None) -
     )
     return {
         "model.stan": templates.get_template("model.stan.jinja").render(
-            terms=terms, design=terms.design, model=terms.model, kind=terms.kind, digest=each.digest()
+            terms=terms, design=terms.design, model=terms.model, kind=terms.kind, digest=participants.digest()
         ),
         "data.json": json.dumps({name: values.tolist() for name, values in data.items()}) + "\n",
     }

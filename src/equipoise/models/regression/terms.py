@@ -19,7 +19,11 @@ from equipoise.stats.glm.problem import Problem, Spread
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """The coefficients run: baseline, adjustments, steps in time, subgroups' departures from the effects, effects."""
+    """The layout of a target's regression.
+
+    The coefficients are, in order: the baseline, the adjustments, the steps in time, the subgroups' departures from
+    the arms' effects, and the effects.
+    """
 
     design: Design
     target: Target
@@ -35,8 +39,9 @@ class Terms:
         return outcome.type if outcome else "continuous"
 
     def sign(self, of_means: bool) -> int:
-        """Turns an effect, or else a rate or mean, into a benefit. A longer time to an event is a lower hazard."""
-        return 1 if self.target.higher != (self.kind == "time_to_event" and not of_means) else -1
+        """1 or -1, which turns an effect, or else a rate or mean, into a benefit."""
+        is_hazard = self.kind == "time_to_event" and not of_means  # a longer time to an event is a lower hazard
+        return 1 if self.target.higher != is_hazard else -1
 
     @cached_property
     def treated(self) -> list[int]:
@@ -58,11 +63,12 @@ class Terms:
 
     @cached_property
     def baseline(self) -> int:
+        """The number of baseline coefficients: one intercept, the cut points, or a log hazard for each interval."""
         return len(self.alpha) - 1 if self.kind == "ordinal" else len(self.interval_edges) - 1
 
     @cached_property
     def adjustments(self) -> list[tuple[str, int | None]]:
-        """(covariate, None), or (factor, the place of a level)."""
+        """For each adjustment's coefficient: (covariate, None), or (factor, the place of a level)."""
         return [
             (name, level)
             for name in sorted(self.model.adjust)
@@ -100,6 +106,7 @@ class Terms:
         return columns
 
     def priors(self, steps: int) -> tuple[Floats, Floats, tuple[Spread, ...]]:
+        """The `prior_mean`, `prior_sd` and `spreads` of a `Problem` that has this many steps in time."""
         model, start = self.model, self.baseline + len(self.adjustments)
         departures = self.subgroups * len(self.treated)
         effects = (model.arm_effects.get(self.design.arms[arm], model.effect) for arm in self.treated)
@@ -142,20 +149,25 @@ def _step_sizes(step_periods: Integers) -> Floats:
 
 
 def problems(terms: Terms, participants: Participants) -> Iterator[Part]:
-    """A row's problem depends on its own data alone, so that a batch gives what its rows give singly."""
-    each = participants
-    cells = Cells(each.counted, [each.period, each.site, *each.adjusted.values(), each.arm])
-    period, site = (
-        np.zeros(cells.shape, np.int64) if array is None else cells.shared(array) for array in (each.period, each.site)
+    """The batch's regression problems, with rows grouped by their numbers of steps in time and of sites.
+
+    A row's problem depends on its own data alone, so that a batch gives what its rows give singly.
+    """
+    cells = Cells(
+        participants.counted,
+        [participants.period, participants.site, *participants.adjusted.values(), participants.arm],
     )
+    zeros = np.zeros(cells.shape, np.int64)
+    period = zeros if participants.period is None else cells.shared(participants.period)
+    site = zeros if participants.site is None else cells.shared(participants.site)
     ordered = np.sort(period)
     starts = np.diff(ordered, prepend=0) > 0
-    steps, sites = starts.sum(1), np.where(cells.occupied, site + (each.site is not None), 0).max(1)
-    effects = np.eye(len(terms.design.arms))[:, terms.treated][cells.shared(each.arm)]
+    steps, sites = starts.sum(1), np.where(cells.occupied, site + (participants.site is not None), 0).max(1)
+    effects = np.eye(len(terms.design.arms))[:, terms.treated][cells.shared(participants.arm)]
     if terms.model.subgroups:
-        level = np.eye(terms.subgroups)[cells.shared(each.adjusted[terms.model.subgroups.by])]
+        level = np.eye(terms.subgroups)[cells.shared(participants.adjusted[terms.model.subgroups.by])]
         effects = np.dstack([(level[..., None] * effects[..., None, :]).reshape(*cells.shape, -1), effects])
-    adjustments, outcomes = terms.adjustment_columns(each, cells), _outcomes(terms, each, cells)
+    adjustments, outcomes = terms.adjustment_columns(participants, cells), _outcomes(terms, participants, cells)
     for step_count, site_count in sorted(set(zip(steps.tolist(), sites.tolist(), strict=True))):
         rows = np.flatnonzero((steps == step_count) & (sites == site_count))
         step_periods = ordered[rows][starts[rows]].reshape(len(rows), step_count)
@@ -173,21 +185,22 @@ class _Outcomes(NamedTuple):
     extra: Floats
 
 
-def _outcomes(terms: Terms, each: Participants, cells: Cells) -> _Outcomes:
+def _outcomes(terms: Terms, participants: Participants, cells: Cells) -> _Outcomes:
     if terms.kind == "ordinal":
-        counts = cells.count_by(each.value.astype(np.int64), len(terms.alpha))
+        counts = cells.count_by(participants.value.astype(np.int64), len(terms.alpha))
         return _Outcomes(counts[..., :-1] + counts[..., 1:], counts[..., 1:], counts.sum(1) + terms.alpha)
     nothing = np.zeros(cells.shape[0])
     if terms.kind == "time_to_event":
-        assert each.days is not None
+        assert participants.days is not None
         edges = terms.interval_edges
-        days = [cells.sum(np.clip(each.days, low, high) - low) for low, high in itertools.pairwise(edges)]
-        ended = np.where(each.value > 0, np.searchsorted(edges[1:-1], each.days), terms.baseline)
+        days = [cells.sum(np.clip(participants.days, low, high) - low) for low, high in itertools.pairwise(edges)]
+        ended = np.where(participants.value > 0, np.searchsorted(edges[1:-1], participants.days), terms.baseline)
         return _Outcomes(np.dstack(days), cells.count_by(ended, terms.baseline + 1)[..., :-1], nothing)
-    size, total = cells.sum(), cells.sum(each.value)
+    size, total = cells.sum(), cells.sum(participants.value)
     if terms.kind == "binary":
         return _Outcomes(size[..., None], total[..., None], nothing)
-    squares = cells.sum((each.value - cells.spread(total / np.maximum(size, 1))) ** 2).sum(1)
+    means = cells.by_participant(total / np.maximum(size, 1))
+    squares = cells.sum((participants.value - means) ** 2).sum(1)
     return _Outcomes(size[..., None], total[..., None], squares)
 
 
@@ -200,7 +213,7 @@ FAMILIES: dict[section.Kind, families.Family] = {
 
 
 def _problem(terms: Terms, x: Floats, site: Integers, sites: int, outcomes: _Outcomes, steps: int) -> Problem:
-    """Makes a cell for each baseline coefficient that a cell of participants bears on."""
+    """The problem, in which a cell of participants becomes one cell for each cut point or interval that it informs."""
     rows, row = len(x), np.arange(len(x))[:, None]
     size, total, extra = outcomes
     baseline: NDArray[Any] = np.broadcast_to(np.eye(terms.baseline), (rows, terms.baseline, terms.baseline))

@@ -8,27 +8,28 @@ from typing import NamedTuple
 
 import numpy as np
 
+from equipoise.arrays import Floats, Integers, Mask
 from equipoise.stats.glm.families import ProportionalOdds
 from equipoise.stats.glm.normal import Conditional, Quadratic, expand
 from equipoise.stats.glm.points import Histogram, midpoints
 from equipoise.stats.glm.problem import Problem
-from equipoise.stats.posteriors import Flags, Floats, Indices
 
 _MAX_STEPS = 80
 _MAX_CHANGE_IN_ETA = 2.5
 _SETTLED = 0.3
-"""A Newton step of fewer posterior sds than this is the last."""
+"""The iteration ends once a Newton step is shorter than this many posterior sds."""
 _VANISHING = 1e-10
 _BINS = 48
 _KNOTS = np.array([-6.0, -2.8, -1.2, 0.0, 1.0, 2.0, 4.5])
 """Where the evidence for a log spread is worked out, in posterior sds from its posterior mean."""
-_QUARTILES = np.array([0.16, 0.5, 0.84])
+_ONE_SD_LEVELS = np.array([0.16, 0.5, 0.84])
 
 
 class Approximation(NamedTuple):
-    """`log_spreads` is [B, unknown spread], and `spreads`[B, spread] are central values.
+    """The quadratic, a density for each of log_spreads[B, unknown spread], and central values spreads[B, spread].
 
-    Each of those densities holds the other spreads still, so it can be too narrow. `wide` is a safer one's mass.
+    Each density is found with the other spreads fixed, so it can be too narrow. `wide` has the masses of a wider
+    density on the same bins, which is mixed in for safety.
     """
 
     quadratic: Quadratic
@@ -36,7 +37,7 @@ class Approximation(NamedTuple):
     wide: Floats
     spreads: Floats
 
-    def take(self, rows: Indices | slice) -> "Approximation":
+    def take(self, rows: Integers | slice) -> "Approximation":
         edges, mass = self.log_spreads
         log_spreads = Histogram(edges[rows], mass[rows])
         return Approximation(self.quadratic.take(rows), log_spreads, self.wide[rows], self.spreads[rows])
@@ -48,6 +49,7 @@ def log_half_normal(log_spread: Floats, scale: float | Floats) -> Floats:
 
 
 def approximate(problem: Problem) -> Approximation:
+    """Iterates until every row has settled. A row with no proper posterior gets NaN for its centre."""
     rows, unknown = len(problem), len(problem.unknown)
     centre = np.tile(problem.prior_mean, (rows, 1))
     centre[:, : problem.baseline] = problem.family.start(problem)
@@ -69,7 +71,8 @@ def approximate(problem: Problem) -> Approximation:
         centre[active] += damping * step
         site_centre[active] += damping * site_step
         variance[active] += damping * (new_variance - variance[active])
-        settled = ~(size > _SETTLED) & (count > 0) | (count == _MAX_STEPS - 1)
+        small_step = ~(size > _SETTLED)  # true for NaN too, so that a row that has failed stops
+        settled = (small_step & (count > 0)) | (count == _MAX_STEPS - 1)
         if unknown and settled.any():
             some, now = active[settled], np.flatnonzero(settled)
             found, wide[some], spreads[some], widths[some], settled[now] = _update_spreads(
@@ -125,7 +128,7 @@ def _newton_step(
 
 def _update_spreads(
     problem: Problem, quadratic: Quadratic, spreads: Floats, widths: Floats
-) -> tuple[Histogram, Floats, Floats, Floats, Flags]:
+) -> tuple[Histogram, Floats, Floats, Floats, Mask]:
     """Each unknown log spread's density, with the others at their central values.
 
     Also returns the mass of a wider one, new central values and widths, and whether these hardly moved.
@@ -144,7 +147,7 @@ def _update_spreads(
         wides.append(Histogram.of(grid, wider_prior - np.log1p((middle / 4) ** 2)).mass)
         edges.append(grid)
         masses.append(density.mass)
-        low, median, high = density.quantiles(_QUARTILES)[0].T
+        low, median, high = density.quantiles(_ONE_SD_LEVELS)[0].T
         move = np.clip((median - centre[:, 0]) / width[:, 0], _KNOTS[0], _KNOTS[-1])
         narrowing = np.where(np.abs(move) > 2.5, 1.0, np.maximum((high - low) / 2 / width[:, 0], 0.3))
         settled &= ~(np.abs(move) > 0.9) & ~(narrowing < 0.45)
@@ -154,7 +157,7 @@ def _update_spreads(
 
 
 def _interpolate(values: Floats, at: Floats) -> Floats:
-    """Between values[B, knot], by the monotone cubic of Fritsch and Butland. Past the ends it never rises."""
+    """Interpolates values[B, knot] by the monotone cubic of Fritsch and Butland. Past the ends it never rises."""
     gaps = np.diff(_KNOTS)
     chords = np.diff(values) / gaps
     before, after = chords[:, :-1], chords[:, 1:]

@@ -8,9 +8,9 @@ from abc import ABC, abstractmethod
 import numpy as np
 from scipy import special
 
+from equipoise.arrays import Floats
 from equipoise.stats.glm.points import Histogram, midpoints
 from equipoise.stats.glm.problem import Problem, Reals
-from equipoise.stats.posteriors import Floats
 
 _NORMAL_NODES, _NORMAL_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 _NORMAL_WEIGHTS /= _NORMAL_WEIGHTS.sum()

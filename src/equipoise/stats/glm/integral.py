@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from equipoise.arrays import Floats, Integers, Mask
 from equipoise.stats.glm.approximation import Approximation, approximate
 from equipoise.stats.glm.normal import cholesky
 from equipoise.stats.glm.points import REPLICATES, normal_points
 from equipoise.stats.glm.problem import Problem, Reals
 from equipoise.stats.glm.sampling import Sample, pieces, sample, transform
-from equipoise.stats.posteriors import Flags, Floats, Indices
 
 
 class Accuracy(NamedTuple):
@@ -25,7 +25,7 @@ class Accuracy(NamedTuple):
     relative: float
     absolute: float
     standard_errors: float
-    """So many of them must fit within the allowed error."""
+    """How many standard errors must fit within the allowed error."""
     first_effort: int
     max_effort: int
 
@@ -38,9 +38,9 @@ SIMULATION = Accuracy(0.04, 0.001, 3.0, 2**8, 2**17)
 LEAST_EFFORT_FOR_SPREAD = 2**9
 """A variance or a quantile needs more draws than a simulation starts with. A mean does not."""
 
-Event = Callable[[Indices, Reals], Flags]
+Event = Callable[[Integers, Reals], Mask]
 """(places among the rows asked about, values[row, value, draw]) -> whether events hold[row, event, draw]"""
-Function = Callable[[Indices, Reals, Reals], Reals]
+Function = Callable[[Integers, Reals, Reals], Reals]
 """(rows of the batch, linear coefficients, site effects) -> values, each [row, :, draw]"""
 Statistic = Callable[[Reals, Floats], Floats]
 """(values[row, value, draw], weights[row, draw]) -> [row, ...]"""
@@ -57,7 +57,7 @@ class Answer(NamedTuple):
     """values[row, ...], which are NaN if the row's `error`, as a share of what is allowed, is over 1."""
 
     values: Floats
-    effort: Indices
+    effort: Integers
     error: Floats
 
 
@@ -65,7 +65,7 @@ class Integral:
     """The posteriors of a batch of problems. Draws are made when first needed, and kept for later questions.
 
     A row's effort, which is its number of weighted draws, rises until its check passes. If an `effort` is given,
-    just that is spent, and the values are returned whatever the check says.
+    as in an audit, exactly that is spent, and the values are returned whatever the check says.
     """
 
     def __init__(self, problem: Problem, accuracy: Accuracy) -> None:
@@ -73,24 +73,25 @@ class Integral:
         self._samples: dict[tuple[int, Function | None, bytes], Sample] = {}
         _, cells, coefficients = problem.x.shape
         limit = min(2**26 // (coefficients + problem.sites), 2**33 // cells, accuracy.max_effort)
-        self.max_effort = max(1 << limit.bit_length() - 1, accuracy.first_effort)
-        """Keeps a fit within about a gigabyte and a minute."""
+        self.max_effort = max(1 << (limit.bit_length() - 1), accuracy.first_effort)
+        """The limit that keeps a fit within about a gigabyte and a minute."""
 
     @cached_property
     def approximation(self) -> Approximation:
         with np.errstate(all="ignore"):
             return approximate(self.problem)
 
-    def probability(self, rows: Indices, quantity: Quantity, event: Event, effort: int | None = None) -> Answer:
+    def probability(self, rows: Integers, quantity: Quantity, event: Event, effort: int | None = None) -> Answer:
+        """The probabilities[row, event]. Those about a function have no control variate, and start with more draws."""
         first = self.accuracy.first_effort * (4 if quantity.function else 1)
         return self._refine(
             len(rows), first, effort, lambda some, now: self._estimate(rows, some, quantity, event, now)
         )
 
-    def statistic(self, rows: Indices, quantity: Quantity, statistic: Statistic, effort: int | None = None) -> Answer:
+    def statistic(self, rows: Integers, quantity: Quantity, statistic: Statistic, effort: int | None = None) -> Answer:
         """Moments or quantiles. The check is that uneven weights add little to their error."""
 
-        def estimate(some: Indices, now: int) -> tuple[Floats, Floats]:
+        def estimate(some: Integers, now: int) -> tuple[Floats, Floats]:
             drawn, places = self.sample(rows[some], now, quantity.function)
             weights = drawn.weights[places].reshape(len(some), -1)
             noise = np.maximum((weights**2).sum(1) - 1 / now, 0)
@@ -99,7 +100,7 @@ class Integral:
         least = 0 if statistic is mean else LEAST_EFFORT_FOR_SPREAD
         return self._refine(len(rows), max(self.accuracy.first_effort, least), effort, estimate)
 
-    def sample(self, rows: Indices, effort: int, function: Function | None = None) -> tuple[Sample, Indices]:
+    def sample(self, rows: Integers, effort: int, function: Function | None = None) -> tuple[Sample, Integers]:
         """A sample that has these rows, and their places in it. The first draws are made for the whole batch."""
         places = np.arange(len(rows))
         if effort == self.accuracy.first_effort and not function:
@@ -111,10 +112,11 @@ class Integral:
         return self._samples[key], places
 
     def _refine(
-        self, rows: int, first: int, effort: int | None, estimate: Callable[[Indices, int], tuple[Floats, Floats]]
+        self, rows: int, first: int, effort: int | None, estimate: Callable[[Integers, int], tuple[Floats, Floats]]
     ) -> Answer:
+        """Calls `estimate(rows, effort)` for values and errors, with more effort while a row's error is over 1."""
         if effort and (effort.bit_count() != 1 or not self.accuracy.first_effort <= effort <= self.max_effort):
-            effort = None  # no fit can have spent that, so it is found afresh
+            effort = None  # no fit can have logged that effort, so it is ignored
         efforts = np.full(rows, effort or min(first, self.max_effort))
         values, errors, waiting = None, np.zeros(rows), np.ones(rows, bool)
         while waiting.any():
@@ -134,8 +136,9 @@ class Integral:
         return Answer(values, efforts, errors)
 
     def _estimate(
-        self, asked: Indices, rows: Indices, quantity: Quantity, event: Event, effort: int
+        self, asked: Integers, rows: Integers, quantity: Quantity, event: Event, effort: int
     ) -> tuple[Floats, Floats]:
+        """The probabilities in asked[rows] at one effort, and each row's error as a share of what is allowed."""
         drawn, places = self.sample(asked[rows], effort, quantity.function)
         weights = drawn.weights[places].reshape(len(rows), REPLICATES, -1)
         effective = 1 / np.einsum("brd,brd->b", weights, weights)
@@ -145,9 +148,8 @@ class Integral:
         hits, mass = np.einsum("berd,brd->ber", holds, weights), weights.sum(-1)
         if not quantity.function:
             shares = np.empty((*hits.shape[:2], drawn.spreads.shape[1]))
-            for some, at, values in _normal_values(
-                drawn, places, quantity.contrasts, effort, len(self.problem.unknown)
-            ):
+            skip = len(self.problem.unknown)
+            for some, at, values in _normal_values(drawn, places, quantity.contrasts, effort, skip):
                 holds = event(rows[some], values.reshape(*values.shape[:2], -1))
                 shares[some, :, at] = _share(holds.reshape(*holds.shape[:2], *values.shape[2:]))
             node_weights = drawn.normal_weights[places].sum(-1)
@@ -185,13 +187,13 @@ def summary(values: Reals, weights: Floats) -> Floats:
     return np.stack([mean(values, weights), np.sqrt(variance(values, weights)), low, high], 1)
 
 
-def _values(drawn: Sample, places: Indices, quantity: Quantity) -> Reals:
+def _values(drawn: Sample, places: Integers, quantity: Quantity) -> Reals:
     values = drawn.values[places].reshape(len(places), drawn.values.shape[1], -1)
     return quantity.contrasts.astype(values.dtype) @ values
 
 
 def _normal_values(
-    drawn: Sample, places: Indices, contrasts: Floats, effort: int, skip: int
+    drawn: Sample, places: Integers, contrasts: Floats, effort: int, skip: int
 ) -> Iterator[tuple[slice, slice, Reals]]:
     """Pieces of the contrasts' values[row, value, node, draw] under the normal approximation."""
     nodes, varying = drawn.spreads.shape[1], contrasts.any(1)
@@ -209,6 +211,6 @@ def _normal_values(
         yield some, at, values
 
 
-def _share(holds: Flags) -> Floats:
+def _share(holds: Mask) -> Floats:
     """The mean along the last axis, whose length is a multiple of 8. Counting bits is many times faster."""
     return np.asarray(np.bitwise_count(np.ascontiguousarray(holds).view(np.uint64)).sum(-1) / holds.shape[-1])

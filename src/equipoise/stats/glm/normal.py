@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from equipoise.arrays import Floats, Integers
 from equipoise.stats.glm.problem import Problem
-from equipoise.stats.posteriors import Floats, Indices
 
 
 class Quadratic(NamedTuple):
@@ -25,7 +25,7 @@ class Quadratic(NamedTuple):
     squares: Floats
     """The sum of squared residuals, in a linear model."""
 
-    def take(self, rows: Indices | slice) -> "Quadratic":
+    def take(self, rows: Integers | slice) -> "Quadratic":
         return Quadratic(*(array[rows] for array in self))
 
 
@@ -68,7 +68,7 @@ class Conditional:
 
     With site effects integrated out, the coefficients are centre + root @ (pull + z) for standard normal z.
     `root` is upper triangular, so the last coefficients depend only on the last of z. Given the coefficients,
-    the site effects are independent. `log_evidence` lacks the problem's `log_prior_constant`.
+    the site effects are independent. `log_evidence` does not include the problem's `log_prior_constant`.
     """
 
     def __init__(self, problem: Problem, quadratic: Quadratic, spreads: Floats) -> None:
@@ -107,7 +107,7 @@ class Conditional:
 
 
 def _diagonal(matrices: Floats) -> Floats:
-    """A view that can be written to."""
+    """The diagonals, as a view that can be written to."""
     view: Floats = np.einsum("...ii->...i", matrices)
     return view
 

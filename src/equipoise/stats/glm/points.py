@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from equipoise.arrays import Floats
 from equipoise.stats.glm.problem import Reals
-from equipoise.stats.posteriors import Floats
 
 REPLICATES = 8
 _BITS = 30

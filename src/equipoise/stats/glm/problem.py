@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from equipoise.stats.posteriors import Floats, Indices
+from equipoise.arrays import Floats, Integers
 
 if TYPE_CHECKING:
     from equipoise.stats.glm.families import Family
@@ -22,7 +22,7 @@ class Spread(NamedTuple):
     """A standard deviation: half-normal with this `scale`, or equal to it if `fixed`."""
 
     of: slice | Literal["sites", "residual"]
-    """The coefficients whose prior it is, or the site effects, or the residuals."""
+    """What it is the standard deviation of: some coefficients, the site effects or the residuals."""
     scale: float
     fixed: bool
 
@@ -37,14 +37,14 @@ class Problem:
 
     family: "Family"
     x: Floats
-    site: Indices
+    site: Integers
     sites: int
     size: Floats
     """[B, cell]: the number of participants, or for a time to event their days at risk."""
     total: Floats
     """[B, cell]: the number of events, or the sum of the measurements."""
     extra: Floats
-    """[B, ...]: what else the family needs. Each one says what."""
+    """[B, ...]: any other data that the family needs, as its docstring says."""
     baseline: int
     effects: int
     prior_mean: Floats
@@ -55,7 +55,7 @@ class Problem:
     def __len__(self) -> int:
         return len(self.x)
 
-    def take(self, rows: Indices | slice) -> "Problem":
+    def take(self, rows: Integers | slice) -> "Problem":
         if isinstance(rows, slice) and rows.indices(len(self)) == (0, len(self), 1):
             return self
         return replace(
@@ -78,7 +78,7 @@ class Problem:
         return [place for place, spread in enumerate(self.spreads) if not spread.fixed]
 
     def spread_of(self, name: str, spreads: Floats) -> Floats:
-        """Picks the sites' or the residuals' from spreads[..., spread]. It is 1 if the model has no such spread."""
+        """The spread of the "sites" or the "residual", from spreads[..., spread]. It is 1 if the model has none."""
         places = [place for place, spread in enumerate(self.spreads) if spread.of == name]
         return spreads[..., places[0]] if places else np.ones(spreads.shape[:-1])
 
@@ -100,7 +100,7 @@ class Problem:
         return -np.log(spreads) @ np.array(counts, np.float64)
 
     @cached_property
-    def _site_of_cell(self) -> Indices:
+    def _site_of_cell(self) -> Integers:
         return (self.site + (self.sites + 1) * np.arange(len(self))[:, None]).ravel()
 
     def site_sums(self, weights: Reals) -> Callable[[Reals], Reals]:

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from equipoise.arrays import Floats
 from equipoise.stats.glm.approximation import Approximation, log_half_normal, recentre
 from equipoise.stats.glm.families import ProportionalOdds, softplus
 from equipoise.stats.glm.normal import Conditional
 from equipoise.stats.glm.points import REPLICATES, Histogram, node_uniforms, normal_points
 from equipoise.stats.glm.problem import Problem, Reals
-from equipoise.stats.posteriors import Floats
 
 CHUNK = 2**18
 """Work goes in pieces of about this many numbers, which stay in the processor's cache."""
@@ -38,8 +38,9 @@ class Sample:
     normal_weights: Floats
     """[B, node, draw]: with these, the effects at each node follow the normal approximation exactly.
 
-    Two sets of weights do that: the approximation's own, and the true posterior's with the effects held at their
-    mean, which share the noise of the other coefficients. These are the mixture that is nearest to `weights`.
+    They serve as a control variate, so they should be close to `weights`. Two sets of weights have the property: the
+    approximation's own, and the true posterior's with the effects held at their mean. The second set shares the noise
+    of the other coefficients with `weights`. This is the mixture of the two that is nearest to `weights`.
     """
     spreads: Floats
     """[B, node, spread]"""
@@ -93,17 +94,20 @@ def sample(problem: Problem, approximation: Approximation, effort: int, summary:
     hold = effort >= HOLD_FROM and not family.exact and not summary
     refit = effort >= REFIT_FROM and not family.exact and bool(problem.unknown)
     nodes = _count_nodes(problem, effort)
-    draws, caution = effort // nodes, min(0.03 * (effort / 256) ** 0.35, 0.5)
-    points = _points(problem, nodes, effort, 0.0 if family.exact else caution)
-    spreads, log_node_prior = _nodes(problem, approximation, nodes, caution / 2)
+    draws, tails = effort // nodes, min(0.03 * (effort / 256) ** 0.35, 0.5)
+    points = _points(problem, nodes, effort, 0.0 if family.exact else tails)
+    spreads, log_node_prior = _nodes(problem, approximation, nodes, tails / 2)
     reflections = _reflections(problem) if effort < REFLECT_BELOW else np.ones((rows, coefficients), np.float32)
     skew = family.skew(problem, approximation.quadratic.centre) if isinstance(family, ProportionalOdds) else None
     # In single precision, a log likelihood's rounding error is about 1e-7 for each participant.
     dtype = np.float32 if not family.exact and problem.total.sum(1).max() < 50_000 else np.float64
-    values, log_weights, log_evidence = None, np.empty((rows, nodes, draws * (1 + hold))), np.empty((rows, nodes, 1))
+    values = None
+    log_weights, log_evidence = np.empty((rows, nodes, 2 * draws if hold else draws)), np.empty((rows, nodes, 1))
     mean, root = np.empty((rows, nodes, problem.effects)), np.empty((rows, nodes, problem.effects, problem.effects))
     per_node = (cells + coefficients) * draws + coefficients * (coefficients + problem.sites)
-    for some, at in pieces(rows, nodes, max(per_node, refit * CHUNK // nodes)):
+    if refit:  # no piece may have more than one row
+        per_node = max(per_node, CHUNK // nodes)
+    for some, at in pieces(rows, nodes, per_node):
         part, quadratic, piece = problem.take(some), approximation.quadratic.take(some), points.at(at)
         if effort < REFLECT_BELOW:
             piece = piece._replace(coefficients=piece.coefficients * reflections[some, None, :, None])
@@ -134,7 +138,8 @@ def sample(problem: Problem, approximation: Approximation, effort: int, summary:
     weights, held = (_normalized(each + log_prior) for each in (log_weights[..., :draws], log_weights[..., -draws:]))
     # Refitted nodes have quadratics of their own, whose evidences cannot be compared.
     log_mass = np.log(held.sum(-1, keepdims=True)) if refit else log_evidence + log_prior
-    plain = _normalized(log_mass - np.einsum("nkd,nkd->nd", *[points.coefficients] * 2) / 2 - points.log_density)
+    squares = np.einsum("nkd,nkd->nd", points.coefficients, points.coefficients)
+    plain = _normalized(log_mass - squares / 2 - points.log_density)
     return Sample(
         values=values,
         weights=weights,
@@ -147,22 +152,24 @@ def sample(problem: Problem, approximation: Approximation, effort: int, summary:
 
 
 def _reflections(problem: Problem) -> Reals:
-    """Signs that depend on a row's data in no orderly way.
+    """Pseudo-random signs[B, coefficient], worked out from each row's data.
 
     If every simulated trial used the very same points, their small errors would favour the same arms every time.
     """
     coefficients = problem.x.shape[-1]
     sums = (problem.total[:, None] @ problem.x)[:, 0] @ np.sqrt(np.arange(2, coefficients + 2))
-    return np.where(np.sin(97 * sums[:, None] * np.arange(1, coefficients + 1) ** 1.5 + 1) > 0, 1, -1).astype(
-        np.float32
-    )
+    scrambled = np.sin(97 * sums[:, None] * np.arange(1, coefficients + 1) ** 1.5 + 1)
+    return np.where(scrambled > 0, 1, -1).astype(np.float32)
 
 
 def _count_nodes(problem: Problem, effort: int) -> int:
-    """A refitted node costs more, so it gets more draws. Each node keeps a matrix, which limits their number."""
+    """How many nodes share the draws: a power of two, limited because each node keeps a matrix in memory.
+
+    A refitted node costs more, so it gets more draws.
+    """
     draws = 16 if effort < REFIT_FROM or problem.family.exact else 32
     most = min(2**16, 2**24 // problem.effects**2)
-    return max(min(effort // (draws if problem.unknown else 128), 1 << most.bit_length() - 1), REPLICATES)
+    return max(min(effort // (draws if problem.unknown else 128), 1 << (most.bit_length() - 1)), REPLICATES)
 
 
 def _points(problem: Problem, nodes: int, effort: int, tails: float) -> _Piece:
@@ -175,7 +182,10 @@ def _points(problem: Problem, nodes: int, effort: int, tails: float) -> _Piece:
 
 
 def _with_effects_held(piece: _Piece, effects: slice) -> _Piece:
-    """Follows each node's points with copies in which the effects' are 0, and count as if drawn from a normal."""
+    """Appends a copy of each node's points with the effects' coordinates set to 0.
+
+    The copies' log density is relative to a standard normal in those coordinates.
+    """
     held = piece.coefficients.copy()
     held[..., effects, :] = 0
     log_density = piece.log_density + (piece.coefficients[..., effects, :] ** 2).sum(-2) / 2
@@ -267,9 +277,10 @@ def _mirrored_sites(
 
 def _nearest(weights: Floats, one: Floats, other: Floats) -> Floats:
     """The mixture of `one` and `other` that is nearest to `weights`, by least squares."""
-    way = other - one
-    share = np.einsum("bnd,bnd->b", weights - one, way) / (np.einsum("bnd,bnd->b", way, way) + 1e-20)
-    return np.asarray(one + np.clip(share, 0, 1)[:, None, None] * way)
+    direction = other - one
+    share = np.einsum("bnd,bnd->b", weights - one, direction)
+    share /= np.einsum("bnd,bnd->b", direction, direction) + 1e-20
+    return np.asarray(one + np.clip(share, 0, 1)[:, None, None] * direction)
 
 
 def _normalized(log_weights: Floats) -> Floats:

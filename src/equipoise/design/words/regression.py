@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from equipoise.design.model import Design
-from equipoise.design.phrases import listed, number, percent
+from equipoise.design.phrases import listed, number, percent, with_the_weight_of
 from equipoise.design.regression import MEASURES, NormalPrior, RegressionModel, Spread
 from equipoise.design.targets import Target
 
@@ -52,8 +52,7 @@ def _baseline(target: Target, model: RegressionModel) -> Iterator[str]:
         chances = listed(percent(weight / sum(weights), 3) for weight in weights)
         chances = f"chances of {chances}" if len(set(weights)) > 1 else "the same chance"
         yield "The model is a proportional-odds regression. An odds ratio over 1 means higher levels."
-        weight = f"{number(sum(weights), 4)} participant{'s' * (number(sum(weights), 4) != '1')}"
-        yield f"For {whose}, the prior expects the levels to have {chances}, with the weight of {weight}."
+        yield f"For {whose}, the prior expects the levels to have {chances}, {with_the_weight_of(sum(weights))}."
     elif prior and target.time_to_event:
         cuts = f"changes at {listed(map(number, model.intervals))} days" if model.intervals else "is constant"
         low, high = (number(math.log(2) / math.exp(end), 2) for end in reversed(_ends(prior.mean, prior.sd)))
