@@ -1,1 +1,1 @@
-"""Verifying a trial from its events alone: no database, no key, no trust in whoever ran it."""
+"""Verifying a trial from its events alone. It needs no database and no secret key."""

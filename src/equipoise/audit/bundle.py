@@ -1,4 +1,4 @@
-"""Opening and auditing a bundle, with no database, home or network. Nothing in it is taken on trust."""
+"""Opening and auditing a bundle, with no database, home or network. Every file in it is checked."""
 
 import re
 from collections.abc import Iterator

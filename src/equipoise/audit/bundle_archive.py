@@ -13,14 +13,15 @@ from equipoise.audit.bundle_format import MANIFEST
 from equipoise.errors import NotFound, Refused, TooLarge
 
 MB = 2**20
-MOST_SWELLING = 50
+MOST_EXPANSION = 50
 """How many times the archive's size a large file may unpack to. Real draws pack to about half their size."""
 
-LITTER = ("__MACOSX/", ".DS_Store", "Thumbs.db", "desktop.ini")
+SYSTEM_FILES = ("__MACOSX/", ".DS_Store", "Thumbs.db", "desktop.ini")
+"""What macOS and Windows add to a folder that is packed again."""
 
 
 class Archive:
-    """`names` are relative to the manifest's folder, since packing a folder again puts its name in front."""
+    """A bundle's files. `names` are relative to the manifest's folder, since packing it again adds a prefix."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
@@ -41,7 +42,7 @@ class Archive:
     def whole(self, name: str, limit: int) -> bytes:
         """The file's content, less any byte-order mark or last line end that an editor may have added."""
         size = self.names[name].file_size
-        if size > limit or size > max(16 * MB, MOST_SWELLING * self._size):
+        if size > limit or size > max(16 * MB, MOST_EXPANSION * self._size):
             raise TooLarge(f"{name} in {self.path} unpacks to {size / MB:,.0f} MB, which no real bundle's does.")
         with self._open(name) as file:
             return file.read(size + 1).strip()
@@ -88,7 +89,7 @@ class Archive:
         files = [
             (name, member)
             for name, member in named
-            if not (name.endswith(("/", *LITTER)) or name.startswith(LITTER) or "/._" in f"/{name}")
+            if not (name.endswith(("/", *SYSTEM_FILES)) or name.startswith(SYSTEM_FILES) or "/._" in f"/{name}")
         ]
         folders = [name.removesuffix(MANIFEST) for name, _ in files if name.rpartition("/")[2] == MANIFEST]
         if len(folders) != 1:

@@ -1,7 +1,7 @@
 """Running again the command that would have written an event.
 
-The request is read back from the event, and the real command decides on the state before it. So the audit holds an
-event to the very rules that the commands obey. Where a command chooses at random, any choice that it had will do.
+The request is read back from the event, and the real command decides on the state before it. So the audit checks
+an event by the same rules that the commands obey. Where a command chooses at random, any possible choice passes.
 """
 
 import re
@@ -61,7 +61,7 @@ def enrolment_of(data: ev.ParticipantRandomized) -> Enrolment:
 
 
 def logged_design(event: ev.Event, data: ev.TrialStarted | ev.DesignAmended, in_force: Design | None) -> Design:
-    """Today's checks apply only to a design that is new, in an event of today's format.
+    """The event's design. Today's checks apply only if it is new, and the event is in today's format.
 
     So a release that tightens them must raise `LOG_FORMAT`, as for any other guard.
     """
@@ -78,7 +78,7 @@ def require_sound_chain(design: Design, data: ev.TrialStarted | ev.ChainStarted)
 
 
 def _draw(state: TrialState, now: datetime, data: ev.ParticipantRandomized) -> Steps:
-    """The draw's own link, weights and arm are for `DrawChecker`."""
+    """Run the randomization again with the logged draw. `DrawChecker` checks the link, the weights and the arm."""
     if data.draw is None:
         raise Refused("The assignment is said to be drawn, and has no draw.")
     if admitted := randomizing.admit(state, enrolment_of(data)):
@@ -170,7 +170,7 @@ def _kits(state: TrialState, now: datetime, data: ev.KitEvent) -> Steps:
 
 
 def _looks(state: TrialState, now: datetime, data: ev.LookEvent, uploads: Uploads) -> Steps:
-    """A look's own contents are for `LookChecker`."""
+    """For a look, this checks only that one was allowed. `LookChecker` checks its contents."""
     match data:
         case ev.VerdictDecided():
             return steering.decide(state, data.verdict, data.reason, accepted=data.accepted)
@@ -210,7 +210,7 @@ def _conduct(state: TrialState, event: ev.Event) -> Steps:
             return steering.resume(state, data.reason)
         case ev.RecruitmentEnded():
             return steering.end_recruitment(state, data.reason)
-        case ev.TrialClosed():  # `state` is after the final look, so `Conduct` holds the rest of its rules
+        case ev.TrialClosed():  # `state` is after the final look, so `ConductChecker` checks the rest
             return [replace(data, reason=data.reason and clean_reason(data.reason))] if data.reason != "" else []
         case ev.TrialReopened():
             return steering.reopen(state, data.reason)
@@ -233,7 +233,7 @@ def _integrity(state: TrialState, event: ev.Event, data: ev.IntegrityEvent) -> S
 
 
 class _NamedFault(Finding, frozen=True):
-    """A halt keeps only the names of its findings."""
+    """Stands in for a finding of which a halt logged only the name."""
 
     @property
     def name(self) -> str:
@@ -277,4 +277,5 @@ def _recovery(state: TrialState, event: ev.Event, data: ev.TrialRecovered) -> St
 
 
 def _with(steps: Steps, kind: type[Data], **changes: Any) -> Iterator[object]:
+    """The steps, with these keys changed in each event of that kind."""
     return (replace(step, **changes) if isinstance(step, kind) else step for step in steps)

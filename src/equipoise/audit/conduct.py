@@ -48,7 +48,7 @@ NEW_IN_FORMAT_2 = (
 
 
 class _Pair(NamedTuple):
-    """Two events that one write stores together. Each side says whether it `needs` the other."""
+    """Two events that one write stores together, and whether each can be stored without the other."""
 
     first: Callable[[ev.TrialFact], bool]
     second: Callable[[ev.TrialFact], bool]
@@ -80,11 +80,11 @@ PAIRS = [
 ]
 
 
-class Conduct:
-    """Sees every event in order. Looks and the arithmetic of draws have checkers of their own.
+class ConductChecker:
+    """Checks every event, in order. Looks and the arithmetic of draws have checkers of their own.
 
-    Most events are a draw or an outcome just like an earlier one but for the participant. Those take a quick path,
-    and anything else has its command run again.
+    Most events are *routine*: a draw or an outcome like an earlier one that passed, but for another participant.
+    Those take a quick path, and any other event has its command run again.
     """
 
     def __init__(self, report: AddFinding, uploads: Uploads) -> None:
@@ -107,7 +107,7 @@ class Conduct:
         try:
             require_sound_chain(logged_design(first, data, None), data)
         except Refused as refusal:
-            faults.append(_worded(refusal))
+            faults.append(_refusal_message(refusal))
         if state.design.id != trial:
             faults.append("The first event starts another trial.")
         if data.algorithm != (LATEST_ALGORITHM.number if first.version == LOG_FORMAT else 1):
@@ -118,16 +118,19 @@ class Conduct:
     def check(self, state: TrialState, event: ev.Event) -> None:
         previous, self._previous = self._previous, event
         assert previous is not None
-        if type(previous.data) is ev.OutcomesRecorded and (
-            state.design.stopping or state.design.allocation.update_every_days
-        ):
+        design = state.design
+        if type(previous.data) is ev.OutcomesRecorded and (design.stopping or design.allocation.update_every_days):
             self._check_analysis_was_taken(state, previous, event)
-        if self._previous_was_routine and _is_plain(state, event, previous) and self._is_routine(state, event):
+        if (
+            self._previous_was_routine
+            and _has_routine_envelope(state, event, previous)
+            and self._is_routine(state, event)
+        ):
             return
         seq, data = state.seq + 1, event.data
         self._check_pairs(seq, event, previous)
         faults = list(self._write_faults(state, event))
-        if refusal := command_fault(data, lambda: self._due(state, event)):
+        if refusal := command_fault(data, lambda: self._expected_event(state, event)):
             faults.append(refusal)
         for fault in faults:
             self._report(seq, "conduct", fault)
@@ -139,9 +142,8 @@ class Conduct:
             self._outcomes.clear()
         else:
             self._remember(state, data)
-        self._previous_was_routine = isinstance(data, ROUTINE) and not (
-            faults or event.actor.signature or _is_final_look(data)
-        )
+        is_exceptional = faults or event.actor.signature or _is_final_look(data)
+        self._previous_was_routine = isinstance(data, ROUTINE) and not is_exceptional
 
     def _is_routine(self, state: TrialState, event: ev.Event) -> bool:
         """Whether the event is sure to pass, because one like it has. If not, its command is run again."""
@@ -215,7 +217,7 @@ class Conduct:
                 yield "The chain of tickets was used before."
             self._commitments.add(data.commitment)
 
-    def _due(self, state: TrialState, event: ev.Event) -> object:
+    def _expected_event(self, state: TrialState, event: ev.Event) -> object:
         """What the event's command gives. Raises its refusal."""
         data = event.data
         require_clock(state, event.at, data)
@@ -248,7 +250,7 @@ def command_fault(data: ev.TrialFact, run_command: Callable[[], object]) -> str 
     except (Unavailable, LaterRelease):
         raise
     except Refused as refusal:
-        return _worded(refusal)
+        return _refusal_message(refusal)
     except KeyError as error:
         return f"The event names {error}, which the trial does not have."
     if due == data:
@@ -259,8 +261,8 @@ def command_fault(data: ev.TrialFact, run_command: Callable[[], object]) -> str 
     return f"The command would not have stored this {' and '.join(keys)}."
 
 
-def _is_plain(state: TrialState, event: ev.Event, previous: ev.Event) -> bool:
-    """Whether the envelope is beyond doubt, given that the previous one passed and was unsigned."""
+def _has_routine_envelope(state: TrialState, event: ev.Event, previous: ev.Event) -> bool:
+    """Whether the envelope is sure to pass, given that the previous one passed and was unsigned."""
     actor, request = event.actor, event.request
     return (
         event.at >= state.timeline.latest
@@ -308,5 +310,5 @@ def _shares_a_signature(state: TrialState, data: ev.TrialFact, meaning: str) -> 
     )
 
 
-def _worded(refusal: Refused) -> str:
+def _refusal_message(refusal: Refused) -> str:
     return f"The command refuses this event: {' '.join(refusal.problems[:3]) or refusal.message}"

@@ -72,7 +72,7 @@ class Corrections:
     def participants(self) -> set[int]:
         return {*self.values, *self.covariates, *self.retracted, *self.duplicates}
 
-    def right_values(self, participant: Participant, seq: int) -> dict[str, Value | None]:
+    def corrected_values(self, participant: Participant, seq: int) -> dict[str, Value | None]:
         """The outcomes that the participant should have had on record just before the event `seq`."""
         if participant.seq in self.duplicates:
             return {}
@@ -80,9 +80,9 @@ class Corrections:
         later = {name: value for name, (corrected_at, value) in last.items() if corrected_at >= seq}
         return {k: later.get(k, value) for k, value in participant.values.items() if retracted.get(k, 0) < seq}
 
-    def right_record(self, participant: Participant, seq: int) -> Participant:
+    def corrected_record(self, participant: Participant, seq: int) -> Participant:
         right, corrected = copy(participant), self.covariates.get(participant.seq, {})
-        right.values = self.right_values(participant, seq)
+        right.values = self.corrected_values(participant, seq)
         right.covariates = {name: corrected.get(name, value) for name, value in participant.covariates.items()}
         return right
 
@@ -98,7 +98,7 @@ class Revision(Struct, kw_only=True, gc=False):
     """The decisions that shared a look and their available arms, where corrections change what that look knew.
 
     Probabilities and weights are parts per 10^9. They stay empty if the posterior was an uploaded one, which only
-    its author can fit again, or if the integrator would not vouch for them.
+    its author can fit again, or if an integral missed its accuracy.
     """
 
     look: int
@@ -110,7 +110,7 @@ class Revision(Struct, kw_only=True, gc=False):
     probabilities: list[int] = []
     weights: list[int] = []
     changed: list[tuple[PastDraw, str]] = []
-    """With the arm that the same ticket would have given."""
+    """Each decision whose ticket would have given another arm, with that arm."""
 
 
 class Counterfactual(Struct, frozen=True):
@@ -240,27 +240,27 @@ class _Reviser:
             while self._stale:
                 _, participant = self._stale.popitem()
                 tallies.count(participant, -1)
-                participant.values = self._corrections.right_values(participant, state.seq + 1)
+                participant.values = self._corrections.corrected_values(participant, state.seq + 1)
                 tallies.count(participant, 1)
             self._known = Snapshot(tallies.groups, tallies.snapshot(at), state.enrolled - len(self._unflagged))
         if len(self._queue) >= BATCH or state.looks.cache.slow:
             self.flush()
 
-    def _right_records(self, state: TrialState, look: Look) -> Snapshot:
+    def _corrected_records(self, state: TrialState, look: Look) -> Snapshot:
         """A slow look's data with the corrections made. If none applies, returns the look's own data."""
         records, corrections = standing_data(state, look).records, self._corrections
         assert records is not None
         seen = [each for each in records.participants if each.seq not in corrections.duplicates]
-        right = [corrections.right_record(p, look.data_seq + 1) if p.seq in self._affected else p for p in seen]
+        right = [corrections.corrected_record(p, look.data_seq + 1) if p.seq in self._affected else p for p in seen]
         if right == list(records.participants):
             return look.data
         tallies = Tallies(state.design, right)
-        right_records = structs.replace(records, participants=right)
-        return Snapshot(tallies.groups, tallies.snapshot(look.data_at), len(right), records=right_records)
+        fixed_records = structs.replace(records, participants=right)
+        return Snapshot(tallies.groups, tallies.snapshot(look.data_at), len(right), records=fixed_records)
 
     def _decide(self, state: TrialState, look: Look, fact: ev.ParticipantRandomized, draw: ev.Draw) -> None:
         design, analysis = state.design, state.looks.analysis(state)
-        known = self._known = self._known or self._right_records(state, look)
+        known = self._known = self._known or self._corrected_records(state, look)
         rule, target = design.allocation, design.target.name
         same_power = not isinstance(rule.power, str | list) or known.enrolled == look.data.enrolled
         if known.records is None and known.tallies[target] == look.data.tallies[target] and same_power:

@@ -8,10 +8,10 @@ from msgspec import Struct
 from equipoise.allocation import adaptive
 from equipoise.allocation.draw import link_before, pick, ticket
 from equipoise.allocation.evidence import Evidence
-from equipoise.allocation.ppb import PPB
+from equipoise.allocation.ppb import MOST_ARMS, PPB
 from equipoise.allocation.schedule import Method
 from equipoise.arrays import Integers
-from equipoise.audit.looks import AddFinding, LookChecker, surviving
+from equipoise.audit.looks import AddFinding, LookChecker, reporting_errors
 from equipoise.audit.tolerance import BATCH, WEIGHT_PARTS, are_parts, are_probabilities, disagreements
 from equipoise.design import Design
 from equipoise.trial import events as ev
@@ -52,19 +52,19 @@ class _Shared(Struct, gc=False):
 
 
 class DrawChecker:
-    """Also adds up, for each arm, how often it was drawn and how often the logged weights would have it."""
+    """Checks draws in batches. It also adds up how often each arm was drawn, and how often its weights predict."""
 
     def __init__(self, report: AddFinding, looks: LookChecker) -> None:
         self._report, self._looks = report, looks
         self._shared: _Shared | None = None
         self._look: Look | None = None
         self._history: VerdictHistory | None = None
-        """While the standing look and the verdicts stay the same, so does all that is shared."""
+        """`_shared` need not be worked out again until the standing look or the verdicts change."""
         self._unweighed: list[_Queued] = []
         self._earlier: dict[tuple[int, ArmSet], ev.Draw] = {}
         self._seqs: list[int] = []
         self._rows: list[list[int]] = []
-        self.actual, self.expected, self.variance = np.zeros((3, 20))
+        self.actual, self.expected, self.variance = np.zeros((3, MOST_ARMS))
 
     def check(self, state: TrialState, at: datetime, fact: ev.ParticipantRandomized, draw: ev.Draw) -> None:
         seq, design, looks, method = state.seq + 1, state.design, state.looks, state.method
@@ -109,7 +109,7 @@ class DrawChecker:
         unweighed, seqs, rows = self._unweighed, self._seqs, np.array(self._rows)
         self._unweighed, self._seqs, self._rows = [], [], []
         if seqs and self._shared:
-            with surviving(self._report, seqs[0]):
+            with reporting_errors(self._report, seqs[0]):
                 for subgroup in {queued.subgroup for queued in unweighed}:
                     self._check_weights(self._shared, [each for each in unweighed if each.subgroup == subgroup])
                 self._check_arms(self._shared.analysis.design, seqs, rows)

@@ -1,4 +1,4 @@
-"""A trial's log as evidence, wherever it is kept: in a live database or in a bundle."""
+"""One way to read a trial's log, whether it is in a live database or in a bundle."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -25,8 +25,8 @@ FIT_ERROR = 0.05
 
 
 @contextmanager
-def surviving(report: AddFinding, seq: int) -> Iterator[None]:
-    """A forged design can break the stages in any way. That is a finding, at the first event that it spoils."""
+def reporting_errors(report: AddFinding, seq: int) -> Iterator[None]:
+    """Report any exception as a finding at `seq`, since a forged design can break the stages in any way."""
     try:
         yield
     except Exception as error:
@@ -40,7 +40,7 @@ class _Queued(Struct, gc=False):
 
 
 class LookChecker:
-    """Looks that have the same analysis and groups wait here, to be integrated as one batch."""
+    """Checks looks. Those with the same analysis and groups are queued, and integrated as one batch."""
 
     def __init__(self, report: AddFinding) -> None:
         self.false_tallies: set[int] = set()
@@ -64,7 +64,9 @@ class LookChecker:
                 self._report(seq, "look", "A look that failed cannot have results.")
             return
         alone = look.failed or look.cause == "final" or request.data.records is not None
-        if self._queue and (alone or len(self._queue) >= BATCH or not _alike(self._queue[0].request, request)):
+        if self._queue and (
+            alone or len(self._queue) >= BATCH or not _can_share_a_batch(self._queue[0].request, request)
+        ):
             self.flush()
         self._queue.append(_Queued(seq, look, request))
         if alone:
@@ -75,7 +77,7 @@ class LookChecker:
         if not queue:
             return
         first, requests = queue[0], [queued.request for queued in queue]
-        with surviving(self._report, first.seq):
+        with reporting_errors(self._report, first.seq):
             source = rounded if first.look.failed else _LoggedProbabilities(queue, self._report)
             result = evaluate(requests, source, () if first.look.failed else first.look.fits)
             for queued, due in zip(queue, look_events(requests, result), strict=True):
@@ -98,7 +100,7 @@ class LookChecker:
 
 
 class _LoggedProbabilities:
-    """Holds each logged probability to the one that is worked out, and lets the look go on with the logged one."""
+    """Compares each logged probability with the one worked out again, and lets the look go on with the logged one."""
 
     def __init__(self, queue: list[_Queued], report: AddFinding) -> None:
         self._queue, self._report = queue, report
@@ -120,7 +122,7 @@ class _LoggedProbabilities:
         return parts
 
     def _logged(self, row: int, computed: Computed) -> list[int] | None:
-        """None if the look lacks it, which shows when the whole event is compared."""
+        """The logged probabilities, or None if the look lacks them. That is reported when the events are compared."""
         design, look, purpose = self._design, self._queue[row].look, computed.purpose
         level = None if computed.subgroup is None else design.subgroups[computed.subgroup]
         if isinstance(purpose, str):
@@ -137,7 +139,7 @@ def _may_be_prepared(state: TrialState, at: datetime, cause: ev.LookCause, as_of
     return state.looks.cache.slow and may_cite(state, at, *as_of) and (cause != "final" or as_of[0] == state.seq)
 
 
-def _alike(one: LookRequest, other: LookRequest) -> bool:
+def _can_share_a_batch(one: LookRequest, other: LookRequest) -> bool:
     return one.analysis is other.analysis and one.data.groups == other.data.groups
 
 

@@ -38,7 +38,7 @@ def read_checkpoint(path: str | Path) -> Checkpoint:
         raise Refused(f"{path} is not a checkpoint: {error}") from None
 
 
-class Seals:
+class AnchorChecker:
     """Checks a log against its anchors, as its records go by."""
 
     def __init__(self, trial: str, anchors: Anchors) -> None:
@@ -71,7 +71,7 @@ class Seals:
         return watched() if lengths or self.receipts else records
 
     def note_stream(self, stream: str, records: Iterable[Record]) -> None:
-        """Have the checkpoints compared with another stream that they cover."""
+        """Keep the hashes of another stream that the checkpoints cover, to compare with them in `finish`."""
         checkpoints = (*self._anchors.checkpoints, *self._anchors.kept)
         lengths = {length for checkpoint in checkpoints for name, length, _ in checkpoint.also if name == stream}
         hashes = {seq: digest for seq, _, digest in records if seq in lengths}
@@ -118,9 +118,10 @@ class Seals:
         else:
             self.verified += 1
             self.covered = max(self.covered, checkpoint.length)
-            self.covered_by_kept = max(self.covered_by_kept, checkpoint.length * kept)
+            if kept:
+                self.covered_by_kept = max(self.covered_by_kept, checkpoint.length)
             return
-        message = f"The {'kept ' * kept}checkpoint of {checkpoint.at:.40} {problem}."
+        message = f"The {'kept ' if kept else ''}checkpoint of {checkpoint.at:.40} {problem}."
         if authentic and self._abandoned(checkpoint):
             message += " The log says that a restore abandoned it."
             (self.findings if kept else self.headlines).append(Finding(seq, kind, message))

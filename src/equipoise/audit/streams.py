@@ -59,7 +59,7 @@ def _stored(trial: str) -> tuple[str, ...]:
 
 
 def _is_readable(stream: str, body: str) -> bool:
-    """What the installation's own streams say is for its nightly check to judge."""
+    """Only a trial's own streams are decoded. The nightly check judges those of the whole installation."""
     if stream.startswith(accounts_stream("")):
         return read_change(body) is not None
     try:

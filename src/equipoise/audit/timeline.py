@@ -71,5 +71,5 @@ class Sample:
 
 
 def shares(arms: Iterable[str], parts: Iterable[int]) -> dict[str, float]:
-    """An arm that was added later has none. A forged number is cut to fit."""
+    """Each arm's parts as a share of 1, clipped in case they are forged. An arm that was added later is left out."""
     return {arm: min(max(part, 0), PPB) / PPB for arm, part in zip(arms, parts, strict=False)}

@@ -8,7 +8,9 @@ from equipoise.arrays import Floats, Integers
 from equipoise.design import Design
 
 WEIGHT_PARTS = 2
+"""How many parts per 10^9 a logged weight may differ by."""
 BATCH = 512
+"""How many looks or draws are worked out again at once."""
 
 
 def are_parts(design: Design, parts: list[int]) -> bool:

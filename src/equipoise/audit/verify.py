@@ -7,11 +7,11 @@ from datetime import timedelta
 from msgspec import Struct
 from threadpoolctl import threadpool_limits
 
-from equipoise.audit.conduct import Conduct
+from equipoise.audit.conduct import ConductChecker
 from equipoise.audit.draws import DrawChecker
 from equipoise.audit.headlines import LONG_GAP, clock_headline, headlines
 from equipoise.audit.looks import LookChecker
-from equipoise.audit.seals import Anchors, Seals
+from equipoise.audit.seals import AnchorChecker, Anchors
 from equipoise.audit.streams import Stream
 from equipoise.ledger import signing
 from equipoise.ledger.chain import Record
@@ -67,20 +67,20 @@ class Auditor:
 
     def __init__(self, trial: str, uploads: Uploads, anchors: Anchors | None = None) -> None:
         self.projection = Projection(trial, uploads)
-        self._seals = Seals(trial, anchors or Anchors())
+        self._anchors = AnchorChecker(trial, anchors or Anchors())
         self._findings: list[Finding] = []
         self._headlines: list[Finding] = []
         self._warnings: list[Finding] = []
         self._looks = LookChecker(self._report)
         self._draws = DrawChecker(self._report, self._looks)
-        self._conduct = Conduct(self._report, uploads)
+        self._conduct = ConductChecker(self._report, uploads)
         self._sources = {"drawn": 0, "imported": 0, "manual": 0}
         self._looks_seen = 0
 
     @property
     def keys(self) -> list[tuple[int, str]]:
         """Each public key so far, with the seq from which it holds."""
-        return self._seals.keys
+        return self._anchors.keys
 
     def follow(self, records: Iterable[Record], also: Observer | None = None) -> None:
         """`also` sees each event after the first, with the state just before it."""
@@ -91,24 +91,24 @@ class Auditor:
                 also(state, event)
 
         with threadpool_limits(1):  # BLAS threads are slower than one thread on small matrices
-            self.projection.follow(self._seals.watch(records), both if also else self._observe)
+            self.projection.follow(self._anchors.watch(records), both if also else self._observe)
             self._looks.flush()
             self._draws.flush()
 
     def compare_streams(self, streams: Mapping[str, Stream]) -> None:
         """Compare the other streams with the heads that the checkpoints give for them."""
         for name, records in streams.items():
-            self._seals.note_stream(name, records())
+            self._anchors.note_stream(name, records())
 
     def result(self) -> Audit:
-        projection, seals, state = self.projection, self._seals, self.projection.state
+        projection, anchors, state = self.projection, self._anchors, self.projection.state
         length = projection.head.seq
         if state:
             self._begin(state)
         elif not projection.faults:
             self._report(1, "sequence", "The log is empty.")
-        seals.finish(length)
-        distinct = dict.fromkeys([*projection.faults, *self._findings, *seals.findings])
+        anchors.finish(length)
+        distinct = dict.fromkeys([*projection.faults, *self._findings, *anchors.findings])
         # A "state" finding usually follows from another about the same event, so it comes after that one.
         findings = sorted(distinct, key=lambda finding: (finding.seq, finding.kind == "state"))[:MOST_FINDINGS]
         arms = {arm: self._arm_draws(index) for index, arm in enumerate(state.design.arms if state else ())}
@@ -131,14 +131,14 @@ class Auditor:
             manual=self._sources["manual"],
             looks=self._looks_seen,
             findings=findings,
-            headlines=sorted([*self._headlines, *seals.headlines]),
+            headlines=sorted([*self._headlines, *anchors.headlines]),
             warnings=[*self._warnings, *odd],
             arms=arms,
-            fingerprints=[signing.fingerprint(key) for _, key in seals.keys],
-            checkpoints=seals.verified,
-            uncovered=length - seals.covered_by_kept,
-            unsealed=length - seals.covered,
-            receipts=seals.receipts,
+            fingerprints=[signing.fingerprint(key) for _, key in anchors.keys],
+            checkpoints=anchors.verified,
+            uncovered=length - anchors.covered_by_kept,
+            unsealed=length - anchors.covered,
+            receipts=anchors.receipts,
             releases=state.releases if state else [],
         )
 
@@ -148,13 +148,13 @@ class Auditor:
             self._findings.append(Finding(seq, kind, message))
 
     def _begin(self, state: TrialState) -> None:
-        if not self._seals.keys:
-            self._seals.keys.append((1, state.public_key))
+        if not self._anchors.keys:
+            self._anchors.keys.append((1, state.public_key))
             self._conduct.check_start(self.projection.trial, state)
 
     def _observe(self, state: TrialState, event: ev.Event) -> None:
         data = event.data
-        if not self._seals.keys:
+        if not self._anchors.keys:
             self._begin(state)
         if not NO_TIME <= event.at - state.timeline.latest <= LONG_GAP:
             self._observe_odd_time(state, event)
@@ -184,9 +184,9 @@ class Auditor:
                 self._looks_seen += 1
                 self._looks.check(state, event.at, fact)
             case ev.KeyChanged():
-                self._seals.key_changed(seq, state.chain.commitment, fact)
+                self._anchors.key_changed(seq, state.chain.commitment, fact)
             case ev.TrialRecovered():
-                self._seals.recoveries.append((seq, event.at, fact.abandoned[0]))
+                self._anchors.recoveries.append((seq, event.at, fact.abandoned[0]))
 
     def _arm_draws(self, arm: int) -> ArmDraws:
         """The added variance keeps a rare arm's single draw from looking odd."""

@@ -9,7 +9,7 @@ Record = tuple[int, str, str]
 
 
 class Head(NamedTuple):
-    """The last event of a stream. Its hash vouches for the whole stream up to `seq`."""
+    """The last event of a stream. Its hash covers the whole stream up to `seq`."""
 
     seq: int
     hash: str

@@ -65,7 +65,7 @@ def _copy_stream(writer: Connection, stream: str, records: Iterator[Record]) -> 
 
 
 def _tables(connection: Connection) -> dict[str, Table]:
-    """Each table after those that it refers to."""
+    """The database's tables, each after those that it refers to."""
     metadata = MetaData()
     metadata.reflect(connection)
     return {table.name: table for table in metadata.sorted_tables}
@@ -87,7 +87,7 @@ def _spooled_rows(spool: IO[bytes]) -> Iterator[tuple[str, list[dict[str, Any]]]
 
 
 def _advance_sequence(connection: Connection, table: Table) -> None:
-    """PostgreSQL does not move a serial column's counter past rows that bring their own numbers."""
+    """Move a serial column's counter past the copied rows, which PostgreSQL does not do by itself."""
     if (serial := table.autoincrement_column) is not None:
         counter = func.pg_get_serial_sequence(table.name, serial.name)
         connection.execute(select(func.setval(counter, func.max(serial))))

@@ -63,7 +63,7 @@ def new_event(at: datetime, actor: Actor, data: Data, request: Idempotency | Non
 
 
 def refuse_later_format(body: str) -> None:
-    """For a body that has the right hash and cannot be decoded: a later format is not damage."""
+    """Raise if a body that cannot be decoded is in a later format, which is not damage."""
     try:
         found = msgspec.json.decode(body, type=_AnyEnvelope)
     except msgspec.DecodeError:

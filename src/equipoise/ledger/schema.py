@@ -57,7 +57,7 @@ def revision_of(ledger: Ledger) -> str:
 
 
 def known_revisions() -> list[str]:
-    """Oldest first. Each migration's file name begins with its revision, so Alembic need not be loaded."""
+    """The revisions, oldest first. They are read from the migrations' file names, so Alembic need not be loaded."""
     return sorted(path.name[:4] for path in (MIGRATIONS / "versions").glob("[0-9][0-9][0-9][0-9]_*.py"))
 
 

@@ -12,7 +12,7 @@ from equipoise.ledger import signing
 
 @dataclass(frozen=True)
 class Commitment:
-    """The public side of a chain."""
+    """What the log says of a chain of links: enough to verify each link, and too little to predict one."""
 
     salt: str
     commitment: str
@@ -20,7 +20,7 @@ class Commitment:
 
 
 class Keyring:
-    """The last key is the current one. Earlier ones still serve the chains that were made from them."""
+    """The installation's keys, oldest first. A new chain uses the last, and an old one the key that made it."""
 
     def __init__(self, keys: Sequence[bytes]) -> None:
         self.keys = tuple(keys)
@@ -35,7 +35,7 @@ class Keyring:
         return next((seed for seed in seeds if signing.public_key(seed) == public_key), None)
 
     def new_chain(self, length: int) -> Commitment:
-        """The salt is random, so no rehearsal predicts the live trial."""
+        """Make a chain from the current key. Its salt is random, so a rehearsal does not predict the live trial."""
         salt = secrets.token_hex(16)
         chain = _chain(self.keys[-1], salt, length)
         commitment = chain.link(0).hex()

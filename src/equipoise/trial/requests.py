@@ -44,7 +44,7 @@ class HistoryRow(Struct, frozen=True, gc=False):
 
 
 class OutcomeRow(Struct, frozen=True, gc=False):
-    """`values` leaves out empty cells, which never erase anything."""
+    """One row of a file of outcomes. `values` leaves out the empty cells, so they never erase anything."""
 
     line: int
     participant: str

@@ -7,7 +7,7 @@ from equipoise.trial.state.trial_state import TrialState
 
 
 class Meaning(StrEnum):
-    """The words are stored in the log, so they never change."""
+    """What a signer declares. The words are stored in the log, so they must never change."""
 
     START = "I approve this design and start the trial"
     AMEND = "I approve this amendment"
@@ -53,7 +53,7 @@ def signature_meaning(state: TrialState, data: ev.TrialFact) -> Meaning | None:
 
 
 def resuming_meaning(state: TrialState) -> Meaning | None:
-    """Lifting a mere pause needs no signature."""
+    """What the signature on resuming must mean now. Lifting a pause needs none."""
     if "integrity" in state.halts:
         return Meaning.LIFT_HALT
     return Meaning.RESTART if state.can_restart or state.recruitment_ended else None

@@ -40,6 +40,7 @@ def optional_text(text: str | None, field: str = "reason") -> str | None:
 
 
 def folded(text: object) -> str:
+    """The text without surrounding space or letter case, for comparing names."""
     return unicodedata.normalize("NFC", str(text).strip()).casefold()
 
 

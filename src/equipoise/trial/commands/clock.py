@@ -36,7 +36,7 @@ def require_clock(state: TrialState, now: datetime, data: ev.TrialFact) -> None:
 def correct_times(
     state: TrialState, now: datetime, at: datetime, reason: str, *, first: int | None = None, last: int | None = None
 ) -> Iterator[ev.TrialFact]:
-    """Event `first` really happened `at` this time, and the events up to `last` move with it.
+    """Redate event `first` to its true time `at`, and move the events up to `last` by the same amount.
 
     Every look from `first` on is void. By default the misdated events are the first unbroken run of those
     that are dated in the future.

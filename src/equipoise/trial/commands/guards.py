@@ -17,7 +17,7 @@ def require_unlocked(state: TrialState) -> None:
 
 
 def require_unchanged(participant: Participant, revision: int | None) -> None:
-    """`revision` is that of the record which the user saw, if they saw one."""
+    """Refuse a change to a record that is no longer at the `revision` that the user saw."""
     if revision is not None and revision != participant.revision:
         raise Conflict(
             f"The record of {participant.id!r} has changed since you opened it. Nothing was saved: look at it again.",
@@ -41,7 +41,7 @@ def require_distinct(state: TrialState, what: str, name: str, alike: Sequence[st
 
 
 def likely_duplicate(what: str, name: str, alike: Sequence[str | None], field: str) -> Refused:
-    """In `alike`, None stands for a name that the caller may not be told."""
+    """The refusal of a name that is `alike` to others. None stands for one that the caller may not be told."""
     other = next((repr(other) for other in alike if other), "one at another site")
     return Refused(
         f"The {what} {name!r} is a likely duplicate of {other}: they differ only in leading zeros, spaces, dashes "
@@ -65,7 +65,7 @@ def checked_strata(design: Design, given: Mapping[str, object]) -> dict[str, str
 
 
 def checked_covariates(design: Design, given: Mapping[str, object]) -> dict[str, float]:
-    """Leaves out those that are empty, which are not known yet."""
+    """The covariates as numbers within their ranges. An empty one is not known yet, and is left out."""
     values = {}
     for name, raw in by_name("covariate", given, design.covariates, "covariates").items():
         if raw is None or not str(raw).strip():
@@ -91,7 +91,7 @@ def by_name(what: str, given: Mapping[str, object], names: Iterable[str], field:
 
 
 def eligible_arms(design: Design, given: Sequence[object] | None) -> ArmSet | None:
-    """None stands for no restriction. The refusal names no arm, since blinded staff read it."""
+    """The arms named, or None for no restriction. The refusal names no arm, since blinded staff read it."""
     if given is None:
         return None
     names = {folded(arm): arm for arm in design.arms}

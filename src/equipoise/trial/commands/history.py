@@ -18,7 +18,7 @@ from equipoise.trial.commands.guards import (
     require_distinct,
     require_unlocked,
 )
-from equipoise.trial.commands.outcomes import Sheet
+from equipoise.trial.commands.outcomes import ImportedValues
 from equipoise.trial.commands.randomizing import earlier_assignment, has_covariates, next_number, require_same_details
 from equipoise.trial.commands.supply import alike_codes, given_kit
 from equipoise.trial.names import Names, reads_the_same
@@ -51,7 +51,7 @@ def planned_history(state: TrialState, now: datetime, rows: Rows[HistoryRow]) ->
 
 def enter_manual(state: TrialState, now: datetime, row: HistoryRow, reason: str) -> Iterator[ev.TrialFact]:
     """Record an assignment that was made by hand. It has been made, so the sample size and a pause do not apply."""
-    fact = _Batch(state, now, "manual", clean_reason(reason)).assignment(row)
+    fact = _AssignmentChecker(state, now, "manual", clean_reason(reason)).assignment(row)
     if fact:
         require_unlocked(state)
         yield fact
@@ -63,28 +63,28 @@ def enter_manual(state: TrialState, now: datetime, row: HistoryRow, reason: str)
 def planned_assignments(
     state: TrialState, now: datetime, rows: Rows[HistoryRow], source: Source, reason: str | None
 ) -> list[ev.TrialFact]:
-    """New sites, then the assignments in order of time, then their outcomes."""
+    """The events that the rows call for: new sites, then the assignments in order of time, then their outcomes."""
     problems = list(rows.problems)
-    batch, sheet = _Batch(state, now, source, reason), Sheet(state.design, problems)
+    checker, imported = _AssignmentChecker(state, now, source, reason), ImportedValues(state.design, problems)
     assignments = []
     for row in rows.rows:
         participant = None
         try:
-            if fact := batch.assignment(row):
+            if fact := checker.assignment(row):
                 assignments.append(fact)
-            participant = batch.spelling(row.participant)
+            participant = checker.spelling(row.participant)
         except Refused as refusal:
             problems.append((row.line, refusal.message))
-        sheet.read(participant, row.line, row.values, {})
-    outcomes = sheet.changes(state, reason)
+        imported.read(participant, row.line, row.values, {})
+    outcomes = imported.changes(state, reason)
     refuse_rows(problems)
     if assignments or outcomes:
         require_unlocked(state)
     assignments.sort(key=lambda fact: fact.randomized_at or LONG_AGO)
-    return [*(ev.SiteAdded(site) for site in batch.new_sites.values()), *assignments, *outcomes]
+    return [*(ev.SiteAdded(site) for site in checker.new_sites.values()), *assignments, *outcomes]
 
 
-class _Batch:
+class _AssignmentChecker:
     """Checks each row against the trial and against the rows before it."""
 
     def __init__(self, state: TrialState, now: datetime, source: Source, reason: str | None) -> None:
@@ -98,7 +98,7 @@ class _Batch:
         return known.id if known else self._new[name][1].participant
 
     def assignment(self, row: HistoryRow) -> ev.ParticipantRandomized | None:
-        """None for a row that repeats what is known."""
+        """The row's event, or None if the row repeats what is known."""
         state, design = self._state, self._state.design
         fact = self._checked(row)
         participant = fact.participant
@@ -108,9 +108,8 @@ class _Batch:
         if seen := self._new.get(participant.casefold()):
             line, first = seen
             as_first = replace(fact, participant=first.participant, number=first.number, kit=first.kit)
-            same_codes = _agrees(first.number and row.number, first.number) and _agrees(
-                first.kit and row.kit, first.kit
-            )
+            codes = (row.number, first.number), (row.kit, first.kit)
+            same_codes = all(_agrees(given, known) for given, known in codes if known)
             if replace(as_first, nonce=first.nonce) != first or not same_codes:
                 raise Refused(f"The assignment of {participant!r} contradicts line {line}.")
             return None

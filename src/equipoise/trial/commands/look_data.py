@@ -13,6 +13,7 @@ from equipoise.allocation.outlook import predicted_targets, to_recruit
 from equipoise.arrays import Floats, Mask
 from equipoise.design import Target
 from equipoise.models.dataset import Outlook
+from equipoise.trial.commands.clock import SKEW
 from equipoise.trial.state.arms import to_mask
 from equipoise.trial.state.roster import Participant
 from equipoise.trial.state.snapshot import Look, Records, Snapshot
@@ -21,7 +22,6 @@ from equipoise.trial.state.trial_state import TrialState
 
 OLDEST_DATA = timedelta(hours=1)
 """A look that took longer than this to work out is taken again."""
-CLOCK_SKEW = timedelta(minutes=5)
 
 
 def snapshot(state: TrialState, now: datetime, *, final: bool = False, as_of: int | None = None) -> Snapshot:
@@ -53,12 +53,12 @@ def may_cite(state: TrialState, now: datetime, seq: int, at: datetime) -> bool:
     Only participants' records may have changed since, and only after that time.
     """
     since = [time for change, time, _ in state.looks.journal if change > seq]
-    recent = -CLOCK_SKEW <= now - at <= OLDEST_DATA and all(time >= at - CLOCK_SKEW for time in since)
+    recent = -SKEW <= now - at <= OLDEST_DATA and all(time >= at - SKEW for time in since)
     return state.looks.cache.slow and recent and len(since) == state.seq - seq
 
 
 def standing_data(state: TrialState, look: Look) -> Snapshot:
-    """All that the standing look saw."""
+    """The standing look's data, with the participants' records as they then were if its model needs them."""
     if not state.looks.cache.slow:
         return look.data
     counting = [each for each in _participants_as_of(state, look.data_seq) if each.counts]
@@ -73,7 +73,7 @@ def standing_evidence(state: TrialState, look: Look) -> Evidence:
 
 
 def _is_followed(target: Target, participants: Sequence[Participant], now: datetime) -> Mask:
-    """Whose outcome counts or is declared missing, so that nothing more is to come."""
+    """For each participant, whether their outcome counts or is declared missing, so that no more is to come."""
     if target.time_to_event:
         _, happened, at_risk, _ = time_at_risk(target, participants, now)
         missing = np.array([each.values.get(target.name, 0) is None for each in participants], bool)
@@ -104,7 +104,7 @@ def _outlook(state: TrialState, counting: list[Participant] | None, now: datetim
 
 
 def _weights_in_force(state: TrialState) -> Floats:
-    """[subgroup, arm]: those of the standing look, or else the design's ratio, on the arms that can be drawn."""
+    """Returns weights[subgroup, arm] of the drawable arms: the standing look's, or else the design's ratio."""
     design, looks, look = state.design, state.looks, state.looks.look
     weights = np.tile(np.array(design.ratio, float), (len(design.subgroups), 1))
     if look and state.method == "adaptive":

@@ -1,4 +1,4 @@
-"""Amendments that would leave a rule unable to run, or let a drift in outcomes pass for an effect."""
+"""Refusing amendments that would leave a rule unable to run, or let a drift in outcomes pass for an effect."""
 
 from equipoise.allocation.schedule import counter_of
 from equipoise.design import Design
@@ -46,6 +46,7 @@ def _pools_periods(design: Design) -> bool:
 
 
 def _model_lines(design: Design) -> list[str]:
+    """Lines for the design file that would adjust the allocation's target for time."""
     target = design.target
     table = "utility" if target.name == "utility" else key_of("outcomes", target.name)
     low, high = target.span

@@ -55,7 +55,7 @@ def look_request(
 def evaluate(
     requests: Sequence[LookRequest], source: ProbabilitySource = rounded, repeat: Sequence[Fit] = ()
 ) -> LookResult:
-    """The requests have the same analysis and groups, and either all or none are for a final look."""
+    """Evaluate looks as one batch. They must have the same analysis and groups, and be all final or all interim."""
     first = requests[0]
     return evaluate_look(
         first.analysis.evidence([each.data for each in requests], repeat),
@@ -67,7 +67,7 @@ def evaluate(
 
 
 def look_events(requests: Sequence[LookRequest], result: LookResult) -> list[ev.LookTaken]:
-    """What each row of the result is logged as."""
+    """The event that logs each row of the result."""
     design, groups = result.evidence.design, requests[0].data.groups
     levels, by_level = design.subgroups, bool(design.subgroup_factor)
     checks: list[list[ev.Check]] = [[] for _ in requests]
@@ -102,7 +102,7 @@ def look_events(requests: Sequence[LookRequest], result: LookResult) -> list[ev.
             checks=checks[row],
             verdicts=verdicts[row],
             subgroups=subgroups,
-            subgroup_probabilities=probabilities[row] or None if by_level else None,
+            subgroup_probabilities=(probabilities[row] or None) if by_level else None,
             fits=fits,
         )
         for row, (request, failed) in enumerate(zip(requests, result.failed.tolist(), strict=True))
@@ -142,7 +142,7 @@ def take_look(state: TrialState, now: datetime, cause: ev.LookCause, reason: str
 
 
 def slow_look(state: TrialState, now: datetime, cause: ev.LookCause | None) -> Callable[[], None] | None:
-    """Work to do with no lock held, after which `take_look` is quick. None if there is none to do."""
+    """Returns a function that fits the look with no lock held, so that `take_look` is quick, or None."""
     cache = state.looks.cache
     if not (cause and cache.slow) or state.halts or state.closed:
         return None
@@ -154,7 +154,7 @@ def slow_look(state: TrialState, now: datetime, cause: ev.LookCause | None) -> C
 def slow_draw(
     state: TrialState, now: datetime, strata: Mapping[str, str], eligible: ArmSet | None
 ) -> Callable[[], None] | None:
-    """Likewise before a draw: the look that is due, or else a fit over other arms than those of the standing look."""
+    """As `slow_look`, before a draw. It fits the look that is due, or else the standing one over other arms."""
     looks, look = state.looks, state.looks.look
     if not looks.cache.slow or state.phase != "recruiting":
         return None
@@ -183,7 +183,7 @@ def due_analysis(state: TrialState, now: datetime) -> Iterator[ev.LookTaken]:
 
 
 def ready_look(state: TrialState, now: datetime) -> ev.LookCause | None:
-    """A halted trial's outcomes are in doubt, so its looks wait."""
+    """The cause of a look that can be taken now. A halted trial's outcomes are in doubt, so its looks wait."""
     return None if state.halts else state.looks.look_ready(state, now)
 
 
@@ -218,15 +218,15 @@ def upload_draws(
     software: str | None = None,
     diagnostics: str | None = None,
 ) -> Iterator["Step"]:
-    """Sending the draws that are in force again changes nothing, unless more is now said about them."""
+    """Log the draws and take a look. Sending those in force again changes nothing, unless it adds details."""
     check_upload(state, table, data_as_of)
     digest, standing = content_hash(content), state.looks.upload
     given = {"model_file": model_file, "software": software, "diagnostics": diagnostics}
-    said: dict[str, object] = {name: optional_text(text, name) for name, text in given.items() if text}
+    details: dict[str, object] = {name: optional_text(text, name) for name, text in given.items() if text}
     if data_as_of:
-        said["data_as_of"] = data_as_of
+        details["data_as_of"] = data_as_of
     same = standing if standing and standing.upload == digest else None
-    uploaded = replace(same or ev.DrawsUploaded(digest, len(table.values), state.seq), **said)
+    uploaded = replace(same or ev.DrawsUploaded(digest, len(table.values), state.seq), **details)
     if uploaded != standing:
         state.looks.cache.hold_table(digest, table)
         yield uploaded

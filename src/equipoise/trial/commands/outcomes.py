@@ -38,9 +38,10 @@ def record_outcomes(
     origin: str | None = None,
     revision: int | None = None,
 ) -> Iterator[Step]:
-    """The same value again changes nothing. A different one needs a reason, which is logged with it alone.
+    """Record outcomes. The same value again changes nothing, and a different one needs a reason.
 
-    A reason that a person gave with first values only is their remark on those, and is kept.
+    Corrections are logged with the reason, in an event apart from any new values. If a person gives a reason and
+    corrects nothing, it is kept as a remark on the new values.
     """
     if not given:
         raise Refused("No outcome was given.", code="required", field="values")
@@ -53,7 +54,9 @@ def record_outcomes(
         require_unlocked(state)
         require_unchanged(participant, revision)
         parts = with_reasons(participant.id, changed, corrected, reason)
-        for part, why in parts if state.guards.exact_records and (corrected or origin) else [(changed, reason)]:
+        if not (state.guards.exact_records and (corrected or origin)):
+            parts = [(changed, reason)]
+        for part, why in parts:
             yield ev.OutcomesRecorded(participant.id, part, why, origin)
         yield due_analysis
 
@@ -80,7 +83,7 @@ def declare_missing(
 def retract_outcomes(
     state: TrialState, participant: Participant, outcomes: Sequence[str], reason: str, *, revision: int | None = None
 ) -> Iterator[ev.TrialFact]:
-    """The outcomes are pending again."""
+    """Take back recorded outcomes, which are then pending again."""
     reason = clean_reason(reason)
     if recorded := [name for name in _named(state, outcomes) if name in participant.values]:
         require_unlocked(state)
@@ -91,22 +94,22 @@ def retract_outcomes(
 def planned_outcomes(state: TrialState, rows: Rows[OutcomeRow], reason: str | None) -> list[ev.TrialFact]:
     """What importing the rows would store. Refuses them all if any is bad."""
     problems = list(rows.problems)
-    sheet = Sheet(state.design, problems)
+    imported = ImportedValues(state.design, problems)
     for row in rows.rows:
         participant = None
         try:
             participant = state.roster.known(row.participant).id
         except Refused as refusal:
             problems.append((row.line, refusal.message))
-        sheet.read(participant, row.line, row.values, row.covariates)
-    planned = sheet.changes(state, reason)
+        imported.read(participant, row.line, row.values, row.covariates)
+    planned = imported.changes(state, reason)
     refuse_rows(problems)
     if planned:
         require_unlocked(state)
     return planned
 
 
-class Sheet:
+class ImportedValues:
     """The outcomes and covariates in a file, merged over each participant's rows. Faults go into `problems`."""
 
     def __init__(self, design: Design, problems: list[tuple[int, str]]) -> None:
@@ -119,7 +122,7 @@ class Sheet:
     def read(
         self, participant: str | None, line: int, cells: Mapping[str, str], covariates: Mapping[str, object]
     ) -> None:
-        """Without a participant, the cells are only checked."""
+        """Take in one row. If its participant is unknown, the cells are only checked."""
         values: Values = {}
         for field, cell in cells.items():
             with self._noting(line):
@@ -129,7 +132,9 @@ class Sheet:
                 self._merge_reports(participant, line, _reports(self._design, values))
         if covariates:
             with self._noting(line):
-                self._merge_covariates(participant, line, checked_covariates(self._design, covariates))
+                numbers = checked_covariates(self._design, covariates)
+                if participant is not None:
+                    self._merge_covariates(participant, line, numbers)
 
     def changes(self, state: TrialState, reason: str | None) -> list[ev.TrialFact]:
         reason = optional_text(reason)
@@ -165,16 +170,15 @@ class Sheet:
             elif not self._design.outcomes[name].is_news(name, other, report):
                 raise Refused(f"{name} of {participant!r} contradicts line {first}.")
 
-    def _merge_covariates(self, participant: str | None, line: int, values: Mapping[str, float]) -> None:
+    def _merge_covariates(self, participant: str, line: int, values: Mapping[str, float]) -> None:
         for name, value in values.items():
-            if participant is not None:
-                first = self._lines.setdefault(participant, {}).setdefault(name, line)
-                if self._covariates.setdefault(participant, {}).setdefault(name, value) != value:
-                    raise Refused(f"{name} of {participant!r} contradicts line {first}.")
+            first = self._lines.setdefault(participant, {}).setdefault(name, line)
+            if self._covariates.setdefault(participant, {}).setdefault(name, value) != value:
+                raise Refused(f"{name} of {participant!r} contradicts line {first}.")
 
 
 def _reports(design: Design, values: Values) -> Reports:
-    """Refuses half a report, such as an event without its day."""
+    """Group the values by outcome. Half a report, such as an event without its day, is refused."""
     reports: Reports = {}
     for name, outcome in design.outcomes.items():
         if given := {field: values[field] for field in outcome.fields(name) if field in values}:

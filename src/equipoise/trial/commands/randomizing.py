@@ -45,7 +45,10 @@ class Admission(Struct, frozen=True):
 
 
 def randomize(state: TrialState, now: datetime, keys: Callable[[], Keyring], request: Enrolment) -> Iterator[Step]:
-    """Yields nothing for a repeat, which needs no key. A due look stands even if the draw is then refused."""
+    """Take any look that is due, and then draw. The look is stored even if the draw is refused.
+
+    A repeated request yields nothing, and needs no key.
+    """
     if admitted := admit(state, request):
         keyring = keys()
         keyring.chain(state.chain)  # a wrong key is refused before any look is taken
@@ -139,7 +142,7 @@ def require_recruiting(state: TrialState) -> None:
 
 
 def next_number(state: TrialState, ahead: int = 0, taken: Names[str] | None = None) -> str:
-    """Randomization numbers run in order, so they say nothing of the arm.
+    """The next free randomization number. They run in order, so they say nothing of the arm.
 
     Each recovery starts a random series, since the log cannot show which numbers the lost events gave out.
     """

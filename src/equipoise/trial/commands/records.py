@@ -27,7 +27,7 @@ def flag(
     reason: str,
     same_as: Participant | None = None,
 ) -> Iterator[ev.TrialFact]:
-    """A duplicate names the assignment that stands for the same person, which must be the earlier one."""
+    """Flag a participant. For a duplicate, `same_as` is the same person's earlier assignment."""
     reason = clean_reason(reason)
     if kind in participant.flags:
         if same_as and same_as.id != participant.same_as:
@@ -81,7 +81,7 @@ def record_covariates(
     origin: str | None = None,
     revision: int | None = None,
 ) -> Iterator[ev.TrialFact]:
-    """The same value again changes nothing. A different one needs a reason."""
+    """Record covariates. The same value again changes nothing, and a different one needs a reason."""
     values = checked_covariates(state.design, given)
     if not values:
         raise Refused("No covariate was given.", code="required", field="covariates")
@@ -100,7 +100,7 @@ def changed_values(recorded: Mapping[str, Entry], values: Mapping[str, Entry]) -
 def with_reasons(
     participant: str, changed: Mapping[str, Entry], corrected: Container[str], reason: str | None
 ) -> list[tuple[dict[str, Entry], str | None]]:
-    """The new values with no reason, then the corrections with theirs."""
+    """Split the changes into the new values, with no reason, and the corrections, which must have one."""
     corrections = {name: value for name, value in changed.items() if name in corrected}
     if corrections and not reason:
         raise Conflict(

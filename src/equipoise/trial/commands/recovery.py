@@ -24,7 +24,7 @@ EVENT_LOST = ("sequence", "format", "state")
 
 
 def halt_for_faults(state: TrialState, faults: Sequence[Finding], assignments: int = 0) -> Iterator[ev.TrialFact]:
-    """Faults that someone has already signed for do not halt the trial again. `assignments` were made, if known."""
+    """Halt for the faults that are not known yet. `assignments` is how many had been made, or 0 if unknown."""
     known = state.known_faults
     new = [fault for fault in faults if fault.name not in known]
     if lost := [fault.name for fault in new if fault.kind in EVENT_LOST]:
@@ -132,7 +132,7 @@ def change_key(state: TrialState, keyring: Keyring, reason: str, *, new_chain: b
 
 
 def _new_series(state: TrialState) -> str:
-    """Random, because a restore can also lose earlier recoveries, and a clock can be wrong.
+    """A series for randomization numbers. It is random, since a restore can lose earlier ones and a clock can be wrong.
 
     Two series are the same once in 729 million times. No group begins with a zero, which people would drop.
     """

@@ -26,13 +26,13 @@ def start(design: Design, keyring: Keyring, documents: Mapping[str, str]) -> ev.
     _require_distinct_sites(design.sites, Names())
     chain = keyring.new_chain(design.max_participants)
     return ev.TrialStarted(
-        LATEST_ALGORITHM.number,
-        design.document(),
-        dict(documents),
-        keyring.public_key,
-        chain.salt,
-        chain.commitment,
-        chain.chain_length,
+        algorithm=LATEST_ALGORITHM.number,
+        design=design.document(),
+        documents=dict(documents),
+        public_key=keyring.public_key,
+        salt=chain.salt,
+        commitment=chain.commitment,
+        chain_length=chain.chain_length,
     )
 
 
@@ -45,7 +45,7 @@ def amend(
     *,
     upgrade_algorithm: bool = False,
 ) -> Iterator[ev.TrialFact]:
-    """The trial keeps its algorithm, unless `upgrade_algorithm` moves it to the latest."""
+    """Amend the design or close arms. The algorithm stays, unless `upgrade_algorithm` moves it to the latest."""
     require_unlocked(state)
     reason, old, new = clean_reason(reason), state.design, design or state.design
     check_amendment(old, new)
@@ -131,7 +131,8 @@ def resume(state: TrialState, reason: str) -> Iterator[ev.TrialFact]:
             raise Conflict("The database was restored. Only `equipoise trial recover` lifts that halt.", code="halted")
         if state.phase == "recruiting":
             return
-        if not (state.has_room if state.guards.exact_records else state.paused or state.recruitment_ended):
+        can_resume = state.has_room if state.guards.exact_records else (state.paused or state.recruitment_ended)
+        if not can_resume:
             raise Conflict("Recruitment is over, so there is nothing to resume.", code="nothing_to_resume")
     yield ev.TrialResumed(reason)
 
@@ -157,7 +158,7 @@ def decide(state: TrialState, verdict: int, reason: str, *, accepted: bool) -> I
 
 
 def outstanding(state: TrialState, now: datetime) -> int:
-    """Participants with an outcome that has not come, or whose follow-up has not passed."""
+    """How many participants lack an outcome, or are still in follow-up."""
     fields = state.design.fields
     latest = min(cutoff(target, now) for target in state.design.targets.values())
     return sum(p.counts and (len(p.values) < len(fields) or p.since > latest) for p in state.roster)
@@ -174,13 +175,11 @@ def closing_concerns(state: TrialState, now: datetime) -> list[str]:
     if state.draws_are_stale:
         concerns.append("No draws have been fitted to the last outcomes. Upload some first.")
     if state.guards.deliberate_verdicts:
-        concerns += [
-            f"Verdict {verdict.id} ({verdict.rule.then}: {', '.join(arm_names(verdict.design, verdict.arms))}"
-            f"{f' in {verdict.subgroup}' if verdict.subgroup else ''}) "
-            "is waiting for the committee, and will lapse."
-            for verdict in state.looks.verdicts
-            if verdict.fate == "waiting" and not verdict.final
-        ]
+        for verdict in state.looks.history.waiting:
+            if not verdict.final:
+                arms = ", ".join(arm_names(verdict.design, verdict.arms))
+                what = f"{verdict.rule.then}: {arms}" + (f" in {verdict.subgroup}" if verdict.subgroup else "")
+                concerns.append(f"Verdict {verdict.id} ({what}) is waiting for the committee, and will lapse.")
     return concerns
 
 
@@ -209,12 +208,12 @@ def _close_with_final_look(state: TrialState, now: datetime, reason: str | None)
 
 
 def _refuse_failed_look(state: TrialState, now: datetime) -> NoReturn:
-    """A step of its own, so that the failed look is logged first."""
+    """This is a step of its own, so that the failed look is logged first."""
     raise Conflict("The final look could not be integrated, so the trial stays open.", code="look_failed")
 
 
 def reopen(state: TrialState, reason: str) -> Iterator[ev.TrialFact]:
-    """Back to follow-up. Both final looks stay in the log."""
+    """Return a closed trial to follow-up. Its final look stays in the log."""
     if not state.closed:
         raise Conflict("The trial is not closed.", code="not_closed")
     yield ev.TrialReopened(clean_reason(reason))

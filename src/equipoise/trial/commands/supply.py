@@ -56,7 +56,7 @@ def shortage(state: TrialState, now: datetime, site: str) -> str | None:
 
 
 def drawn_kit(state: TrialState, now: datetime, site: str, arm: str, link: bytes) -> str:
-    """Chosen at random, since the order in which codes are used would give the arms away."""
+    """The kit that a draw gives. The link picks it at random, since using codes in order would reveal the arms."""
     codes = usable_kits(state, now, site, arm)
     return codes[ticket(link, b"kit") % len(codes)]
 
@@ -121,7 +121,7 @@ def retire_kits(
 
 
 def count_kits(state: TrialState, site: str, codes: Sequence[str]) -> Iterator[ev.TrialFact]:
-    """`codes` are all the kits that the pharmacist finds on the site's shelf. Any other is missing."""
+    """Record a count. `codes` are all the kits that the pharmacist finds on the shelf, so any other is missing."""
     _require_kits(state)
     site, stock = known_site(state, site), state.stock
     present = set()

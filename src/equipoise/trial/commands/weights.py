@@ -30,7 +30,7 @@ def next_draw(state: TrialState, stratum: Stratum, available: ArmSet, link: byte
 
 
 def balance_inputs(state: TrialState, stratum: Stratum, available: ArmSet, link: bytes) -> list[list[int]]:
-    """What the next draw's method needs to know of earlier participants, if it does not adapt: [row][arm]."""
+    """Returns counts[row][arm]: the places left in a block, or minimization's counts. A fixed ratio has none."""
     if state.method == "blocks":
         return [state.balance.places(stratum, available, link)]
     return state.balance.alike(stratum) if state.method == "minimization" else []
@@ -57,7 +57,7 @@ def standing_draw(state: TrialState, look: Look, subgroup: int, available: ArmSe
 
 
 def logged_probabilities(look: Look, subgroup: int, available: ArmSet, control: int) -> Probabilities | None:
-    """The look's own, if they are over these arms. Over any others they are integrated afresh, from its data."""
+    """The look's probabilities if they are over these arms and this control. If None, they must be integrated."""
     return look.probabilities[subgroup] if (available, control) == (look.open[subgroup], look.control) else None
 
 
@@ -79,7 +79,7 @@ def adaptive_draw(
 def adaptive_weights(
     evidence: Evidence, subgroup: int, control: int, logged: Sequence[Probabilities], available: Sequence[ArmSet]
 ) -> adaptive.Weighing:
-    """From logged probabilities, one row for each of the evidence's."""
+    """The weights that follow from logged probabilities, with one row for each row of the evidence."""
     design, rows = evidence.design, np.arange(len(logged))
     parts = {kind: np.array([row[kind] for row in logged]) for kind in adaptive.probability_kinds(design)}
     return adaptive.weigh(evidence, subgroup, rows, to_mask(design, available), np.full_like(rows, control), parts)

@@ -10,10 +10,10 @@ HaltCause = Literal["integrity", "restore"]
 
 
 class TrialHalted(EventData, frozen=True):
-    """`faults` names the findings behind it. Blinded staff may read the `reason`, so it gives no seq or count.
+    """`faults` names the findings that caused the halt. Blinded staff may read `reason`, so it gives no seq or count.
 
-    `noted` is the head that a restored log lacks, and `assignments` is how many there were by then. This log
-    has `kept` of those, if not simply all of its own. `kit_changes` is the abandoned log's count of them.
+    After a restore, `noted` is the head of the abandoned log, which had `assignments` and `kit_changes` by then.
+    `kept` says how many of those assignments this log has. If it is None, they are all those in this log.
     """
 
     cause: HaltCause
@@ -26,7 +26,7 @@ class TrialHalted(EventData, frozen=True):
 
     @property
     def explanation(self) -> str:
-        """For unblinded readers."""
+        """The reason with the abandoned head, for unblinded readers."""
         head = f" The abandoned head is {self.noted[0]}:{self.noted[1]}:{self.assignments}." if self.noted else ""
         return self.reason + head
 

@@ -15,7 +15,7 @@ Note = Literal["fallback", "relaxed"]
 
 
 class Draw(Struct, frozen=True, gc=False, omit_defaults=True, forbid_unknown_fields=True):
-    """`look` and `probabilities` are there when an adaptive rule gave the weights."""
+    """The record of one draw. It has `look` and `probabilities` only if an adaptive rule gave the weights."""
 
     link: str
     weights: list[int]
@@ -25,7 +25,7 @@ class Draw(Struct, frozen=True, gc=False, omit_defaults=True, forbid_unknown_fie
 
 
 class Check(Struct, frozen=True, gc=False, omit_defaults=True, forbid_unknown_fields=True):
-    """What stopping rule number `rule` (from 1) was tested on, in one `subgroup` or in all together."""
+    """The probabilities that stopping rule number `rule` (from 1) was tested on, in one `subgroup` or overall."""
 
     rule: int
     probabilities: list[int]
@@ -33,7 +33,7 @@ class Check(Struct, frozen=True, gc=False, omit_defaults=True, forbid_unknown_fi
 
 
 class Verdict(Struct, frozen=True, gc=False, omit_defaults=True, forbid_unknown_fields=True):
-    """With `too_few_reported`, it waits for the committee although the design makes verdicts binding."""
+    """A stopping rule was met. With `too_few_reported`, the verdict waits for the committee even if it would bind."""
 
     rule: int
     then: Action
@@ -43,7 +43,7 @@ class Verdict(Struct, frozen=True, gc=False, omit_defaults=True, forbid_unknown_
 
 
 class LookTaken(EventData, frozen=True):
-    """tallies[target][group][arm][cell]. `groups` lists each group's arms, unless all had every arm.
+    """A look, with its data as tallies[target][group][arm][cell]. `groups` lists each group's arms, if any lacked one.
 
     A design with subgroups lists each group's level in `subgroups`, and has `subgroup_probabilities` in place of
     `probabilities`. A look that was worked out with no lock held saw the log `as_of` an earlier event and time.

@@ -56,7 +56,7 @@ class OutcomesRetracted(EventData, frozen=True):
 
 
 class ParticipantFlagged(EventData, frozen=True):
-    """`lifted` takes back a flag that was a mistake."""
+    """With `lifted`, the event takes back a flag that was a mistake."""
 
     participant: str
     flag: Flag

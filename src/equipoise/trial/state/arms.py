@@ -22,7 +22,7 @@ def arm_set(design: Design, names: Iterable[str]) -> ArmSet:
 
 @lru_cache(4096)
 def shared(arms: ArmSet) -> ArmSet:
-    """One copy of each set, however many participants have it."""
+    """Returns the same object for equal sets, so that participants share it."""
     return arms
 
 
@@ -31,7 +31,7 @@ def arm_names(design: Design, arms: ArmSet) -> list[str]:
 
 
 def to_mask(design: Design, sets: Sequence[ArmSet]) -> Mask:
-    """[set, arm]"""
+    """Returns mask[set, arm], which says whether each set has each arm."""
     places = range(len(design.arms))
     rows = {arms: [place in arms for place in places] for arms in set(sets)}
     return np.array([rows[arms] for arms in sets], bool).reshape(len(sets), len(places))

@@ -12,7 +12,7 @@ from equipoise.trial.state.arms import ArmSet, to_mask
 
 
 class Stratum(NamedTuple):
-    """Balance is kept apart for each subset of arms that participants are restricted to."""
+    """Participants who are balanced together: they have the same levels and the same eligible arms."""
 
     eligible: ArmSet | None
     levels: tuple[str, ...]
@@ -34,7 +34,7 @@ class Balance:
         return Stratum(eligible, (*levels, site) if self._design.allocation.stratify_by_site else tuple(levels))
 
     def places(self, stratum: Stratum, available: ArmSet, link: bytes) -> list[int]:
-        """The places that the draw with this link chooses among."""
+        """Each arm's places left in the stratum's block. If a new block is needed, the link chooses its size."""
         offered, left = self._blocks.get(stratum) or (0, [0] * len(self._design.arms))
         if offered == available and any(left):
             return left
@@ -49,7 +49,7 @@ class Balance:
         self._blocks[stratum] = available, left
 
     def alike(self, stratum: Stratum) -> list[list[int]]:
-        """[factor][arm]: earlier participants at each of this stratum's levels."""
+        """Returns counts[factor][arm] of the earlier participants at each of this stratum's levels."""
         return [counts.copy() for counts in self._counts(stratum)]
 
     def count(self, stratum: Stratum, arm: int, sign: int) -> None:

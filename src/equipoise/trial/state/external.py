@@ -1,4 +1,4 @@
-"""Joint posterior draws that were fitted elsewhere: their checks, their stored form, and their scores."""
+"""Checking, storing and reading the joint posterior draws that a statistician uploads."""
 
 from collections.abc import Callable, Mapping
 
@@ -14,7 +14,7 @@ from equipoise.trial.requests import DrawTable
 from equipoise.trial.state.arms import ArmSet, arm_names
 
 Uploads = Callable[[str], bytes]
-"""Gives the stored content that has a hash."""
+"""A function that returns the stored upload with a given hash."""
 
 
 class _Stored(msgspec.Struct, gc=False):
@@ -42,7 +42,7 @@ def check_draws(design: Design, table: DrawTable, open_arms: ArmSet) -> None:
     if not len(table.values):
         raise Refused("There are no draws.")
     terms = _terms(design, table, open_arms)
-    problems = [f"column {name} is missing" for name in _lacking(design, table, open_arms, terms)]
+    problems = [f"column {name} is missing" for name in _missing_columns(design, table, open_arms, terms)]
     spans = {f"{arm}.{name}": target.span for arm in design.arms for name, target in design.targets.items()}
     for column, values in zip(table.columns, table.values.T, strict=True):
         if column not in spans:
@@ -59,7 +59,7 @@ def check_draws(design: Design, table: DrawTable, open_arms: ArmSet) -> None:
 def joint_draws(design: Design, table: DrawTable, open_arms: ArmSet) -> JointDraws | None:
     """The target's draws[row, arm], or None if an amendment has asked for a column that they lack."""
     terms = _terms(design, table, open_arms)
-    if _lacking(design, table, open_arms, terms):
+    if _missing_columns(design, table, open_arms, terms):
         return None
     columns = dict(zip(table.columns, table.values.T, strict=True))
     nothing = np.zeros(len(table.values))
@@ -73,11 +73,11 @@ def _terms(design: Design, table: DrawTable, open_arms: ArmSet) -> Mapping[str, 
     """The target's own column where every open arm has one; otherwise its components, by their weights."""
     target = design.target
     own = {target.name: 1.0}
-    if target.weights is None or not _lacking(design, table, open_arms, own):
+    if target.weights is None or not _missing_columns(design, table, open_arms, own):
         return own
     return dict(zip(target.components, target.weights, strict=True))
 
 
-def _lacking(design: Design, table: DrawTable, open_arms: ArmSet, terms: Mapping[str, float]) -> list[str]:
+def _missing_columns(design: Design, table: DrawTable, open_arms: ArmSet, terms: Mapping[str, float]) -> list[str]:
     wanted = [f"{arm}.{name}" for arm in arm_names(design, open_arms) for name in terms]
     return [column for column in wanted if column not in table.columns]

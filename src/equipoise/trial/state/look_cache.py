@@ -1,4 +1,4 @@
-"""Work on looks that is worth keeping. It depends on what was asked, so it is no part of a trial's state proper."""
+"""Cached work on looks. It depends on what was asked, and so is left out when states are stored or compared."""
 
 import threading
 from typing import TYPE_CHECKING
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class LookCache:
-    """It serves one design."""
+    """The models, uploaded draws and fits for one design. An amendment gets a new cache."""
 
     def __init__(self, design: Design, uploads: Uploads) -> None:
         self.design, self.models = design, models_of(design)
@@ -35,7 +35,7 @@ class LookCache:
         self._analysis: tuple[object, AnalysisPlan] | None = None
 
     def for_design(self, design: Design) -> "LookCache":
-        """A cache of its own, which keeps only the uploaded draws that have been read."""
+        """Returns a new cache for that design. It keeps only the uploaded draws that have been read."""
         fresh = LookCache(design, self._uploads)
         fresh._table = self._table
         return fresh
@@ -60,5 +60,5 @@ class LookCache:
         return self._table[1]
 
     def hold_table(self, digest: str, table: DrawTable) -> None:
-        """Have draws at hand that are not stored yet."""
+        """Cache draws that are about to be stored, so that their look can read them."""
         self._table = digest, table

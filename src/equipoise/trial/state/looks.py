@@ -42,9 +42,9 @@ class RuleLook(NamedTuple):
 
 
 class Offer(NamedTuple):
-    """`drawable` has the arms for each level of the subgroups' `factor`, without any that are held.
+    """The arms that could be drawn during some period: `anywhere`, and at each level of the subgroups' `factor`.
 
-    A design without subgroups has the empty name for both.
+    `drawable` leaves out arms that are on hold. In a design without subgroups, the factor and its one level are "".
     """
 
     anywhere: ArmSet
@@ -53,7 +53,7 @@ class Offer(NamedTuple):
 
 
 class Looks:
-    """`TrialState` keeps this up to date through the methods from `enrolled` onwards."""
+    """Commands read this. Only `transitions` changes it, through the methods from `enrolled` onwards."""
 
     def __init__(self, design: Design, uploads: Uploads) -> None:
         self.design = design
@@ -81,7 +81,7 @@ class Looks:
         self._set_history(VerdictHistory(first, first), LONG_AGO)
 
     def copy(self, twins: Mapping[int, Participant]) -> "Looks":
-        """For a copy of the roster, whose participants are given by their seq."""
+        """Returns a copy that refers to `twins`, which are the copied participants by their seq."""
         twin = copy(self)
         vars(twin).update({name: part.copy() for name, part in vars(self).items() if isinstance(part, list)})
         twin.tallies, twin.cache = self.tallies.copy(twins), self.cache.for_design(self.design)
@@ -91,11 +91,10 @@ class Looks:
         """All that depends on the log alone, for the nightly check to compare with a cold rebuild."""
         counts = [self.tallies.reached(counter, now) for counter in self.schedule.seen]
         tallies = self.tallies.snapshot(now), self.tallies.groups, counts
-        schedule = repr(self.schedule)
         return vars(self) | {
             "cache": None,
             "tallies": tallies,
-            "schedule": schedule,
+            "schedule": repr(self.schedule),
             "rule_looks": len(self.rule_looks),
         }
 
@@ -157,7 +156,7 @@ class Looks:
         return "stopping" if self._stopping_look_due(state, now) else None
 
     def bounds(self, cause: Cause, now: datetime) -> Integers:
-        """bounds[rule] for a look about to be taken."""
+        """Each stopping rule's bound, for a look that is about to be taken."""
         return bounds_at(self.design, self.cache, cause, self.schedule.seen, self._counts(now))
 
     def history_after(self, state: "TrialState", seq: int, look: ev.LookTaken, bounds: Integers) -> VerdictHistory:
@@ -212,7 +211,7 @@ class Looks:
             self._count_assigned(participant, self._changed_at)
 
     def amended(self, state: "TrialState", fact: ev.DesignAmended) -> None:
-        """`state` has the new design already."""
+        """Apply an amendment. `state` has the new design already."""
         old, new = self.design, state.design
         self.design, self.cache = new, self.cache.for_design(new)
         self.designs.append((state.seq, new))
@@ -224,7 +223,7 @@ class Looks:
             self._assigned[participant.arm] += participant.counts
         if _tallied(old) != _tallied(new):
             self.tallies = Tallies(new, state.roster)
-        self._start_afresh(self.schedule.seen)
+        self._restart_schedule(self.schedule.seen)
         self._set_history(self.history.amending(new, arm_set(new, fact.closed_arms)), state.last_event_at)
 
     def void(self, state: "TrialState", first: int) -> None:
@@ -232,7 +231,7 @@ class Looks:
         voided = [each for each in self.rule_looks if each.seq >= first]
         self.rule_looks = self.rule_looks[: len(self.rule_looks) - len(voided)]
         self.tallies = Tallies(self.design, state.roster)
-        self._start_afresh(voided[0].seen if voided else self.schedule.seen)
+        self._restart_schedule(voided[0].seen if voided else self.schedule.seen)
         self._offered_since = [(min(since, state.timeline.at(state.seq)), each) for since, each in self._offered_since]
         self._set_history(self.history.taking_back("voided", lambda each: each.seq >= first), state.last_event_at)
 
@@ -241,7 +240,7 @@ class Looks:
         self._set_history(self.history.reopening(wait_again=state.algorithm.verdicts_wait_again), state.last_event_at)
 
     def apply(self, state: "TrialState", fact: ev.LookEvent, actor: Actor) -> None:
-        """`state` has the event's seq and time already."""
+        """Apply a look, an upload or a decision. `state` has the event's seq and time already."""
         at = state.last_event_at
         match fact:
             case ev.LookTaken():
@@ -277,8 +276,8 @@ class Looks:
         if self.journal:
             self.journal = [change for change in self.journal if change[0] > data_seq]
 
-    def _start_afresh(self, seen: Mapping[Counter, int]) -> None:
-        """No look stands until the next one."""
+    def _restart_schedule(self, seen: Mapping[Counter, int]) -> None:
+        """Drop the standing look, and start the schedule again from the counts that the rules have `seen`."""
         self.look, self.journal = None, []
         self.schedule = Schedule.starting(self.design, self.cache.models, seen)
 
@@ -288,7 +287,7 @@ class Looks:
             self._set_history(self.history, at)
 
     def _set_history(self, history: VerdictHistory, at: datetime) -> None:
-        """Work out once what each draw needs to know."""
+        """Store the history, and work out from it the sets of arms that every draw reads."""
         self.history, self._full, self._changed_at = history, self.full, at
         self.open: ArmSet = history.arms.open
         """The arms that are open in any subgroup. Rules judge these, even once they are full."""
@@ -317,6 +316,8 @@ class Looks:
 def bounds_at(
     design: Design, cache: LookCache, cause: Cause, seen: Mapping[Counter, int], counts: Mapping[Counter, int]
 ) -> Integers:
+    """Each stopping rule's bound at a look whose data have reached `counts`, under a design of any time."""
+
     def row(values: Mapping[Counter, int]) -> dict[Counter, Integers]:
         return {counter: np.array([value]) for counter, value in values.items()}
 
@@ -326,5 +327,5 @@ def bounds_at(
 
 
 def _tallied(design: Design) -> object:
-    """All of a design that its tallies depend on."""
+    """The parts of a design that its tallies depend on."""
     return design.arms, list(design.outcomes.items()), design.subgroups, repr(design.utility)

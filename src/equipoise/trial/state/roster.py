@@ -16,10 +16,10 @@ LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
 class Participant(Struct, gc=False):
-    """`strata` and `kit` are as randomized. `available` holds the arms that they could have had.
+    """One participant's record. `strata` and `kit` are as randomized, and `covariates` are as known now.
 
-    `covariates` are as known now. `history` has the seq of each event about them since their assignment.
-    The mappings are replaced, and never changed in place.
+    `available` holds the arms that they could have had, and `since` is when their follow-up began. `history` has the
+    seq of each later event about them. The mappings are shared, so they are replaced and never changed in place.
     """
 
     id: str
@@ -49,7 +49,7 @@ class Participant(Struct, gc=False):
 
     @property
     def counts(self) -> bool:
-        """Withdrawals and errors are analysed as randomized. Only a duplicate does not count."""
+        """Whether the participant is analysed. Withdrawals and errors are, and only duplicates are not."""
         return "duplicate" not in self.flags
 
     @property
@@ -79,7 +79,7 @@ class Roster:
         return twin
 
     def add(self, participant: Participant) -> None:
-        """Log format 1 allowed ids that read alike, but never ids that differ only in case and leading zeros."""
+        """Raises if another id differs only in case and leading zeros. Log format 1 allowed other likenesses."""
         if self.by_id.add(participant.id, participant):
             others = (other for other in self.by_id.alike(participant.id) if other is not participant)
             if without_zeros(participant.id.casefold()) in (without_zeros(other.id.casefold()) for other in others):
@@ -91,7 +91,7 @@ class Roster:
         return self.by_id.find(given)
 
     def known(self, given: str, field: str = "participant", at: Callable[[str], bool] = lambda _: True) -> Participant:
-        """The participant whom a user means. Someone at a site that `at` rejects is as unknown as nobody."""
+        """The participant whom a user means. Someone at a site that `at` rejects is treated as unknown."""
         found = self.find(given)
         if found and at(found.site):
             return found

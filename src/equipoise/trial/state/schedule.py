@@ -27,7 +27,7 @@ class Schedule(Struct, frozen=True, gc=False):
 
     @classmethod
     def starting(cls, design: Design, models: Mapping[str, Model], seen: Mapping[Counter, int]) -> "Schedule":
-        """At the start of a trial, or after an amendment."""
+        """The schedule at the start of a trial, or after an amendment."""
         counters = [(name, count) for name in design.targets for count in ("counted", "followed")]
         kept = {counter: seen.get(counter, 0) for counter in counters}
         return cls(schedule.first_allocation_look(design), math.inf, kept, _next_stopping(design, models, kept))
@@ -44,7 +44,7 @@ class Schedule(Struct, frozen=True, gc=False):
         enrolled: int,
         counts: Mapping[Counter, int],
     ) -> "Schedule":
-        """Once a look has been taken, on data that had reached these `counts`."""
+        """The schedule after a look whose data had reached these `counts`."""
         if cause == "final":
             return self
         next_allocation, next_day = self.next_allocation, self.next_day
@@ -53,16 +53,13 @@ class Schedule(Struct, frozen=True, gc=False):
             if design.allocation.update_every_days:
                 today = np.array(now.timestamp() / SECONDS_A_DAY)
                 next_day = float(schedule.next_calendar_look(design, np.array(next_day), today))
-        seen = {
-            counter: counts[counter]
-            if counts[counter] > most and schedule.is_judged(models[counter[0]], cause)
-            else most
-            for counter, most in self.seen.items()
-        }
+        seen = dict(self.seen)
+        for counter, most in self.seen.items():
+            if counts[counter] > most and schedule.is_judged(models[counter[0]], cause):
+                seen[counter] = counts[counter]
         passed = any(seen[counter] >= count for counter, count in self.next_stopping)
-        return Schedule(
-            next_allocation, next_day, seen, _next_stopping(design, models, seen) if passed else self.next_stopping
-        )
+        next_stopping = _next_stopping(design, models, seen) if passed else self.next_stopping
+        return Schedule(next_allocation, next_day, seen, next_stopping)
 
 
 def _next_stopping(

@@ -31,7 +31,7 @@ _since = attrgetter("since")
 
 
 def cutoff(target: Target, now: datetime) -> datetime:
-    """Follow-up has passed for those who were randomized at or before this time."""
+    """The latest time of randomization whose follow-up has passed by `now`."""
     return now - timedelta(days=target.follow_up_days) if target.follow_up_days else _NO_WAIT
 
 
@@ -90,6 +90,7 @@ class _Tally:
 
 
 def _moments(sums: list[int]) -> list[int | float]:
+    """The count, the mean and the sum of squared deviations, each rounded once from the exact sums."""
     n, total, squares = sums
     if not n:
         return [0, 0.0, 0.0]
@@ -143,7 +144,7 @@ class Tallies:
             self.enrol(participant)
 
     def copy(self, twins: Mapping[int, Participant]) -> "Tallies":
-        """For a copy of the roster, whose participants are given by their seq."""
+        """Returns a copy that refers to `twins`, which are the copied participants by their seq."""
         twin = copy(self)
         shared = {id(target): target for target in self._design.targets.values()}
         twin._tallies, twin._events = deepcopy((self._tallies, self._events), shared)
@@ -192,7 +193,7 @@ class Tallies:
         return tally.counted + tally.excluded if count == "followed" else tally.counted
 
     def reported_share(self, target: Target, now: datetime) -> float:
-        """Of the outcomes that are due. A time to event is due at each assessment, until the event."""
+        """The share of due outcomes that are reported. A time to event is due at each assessment, until the event."""
         if target.time_to_event:
             everyone = [each for each in self._queue if each.counts]
             _, _, at_risk, assessed = time_at_risk(target, everyone, now)
@@ -207,7 +208,7 @@ class Tallies:
 
     @property
     def groups(self) -> list[Group]:
-        """In order of first appearance."""
+        """The participants' groups, in order of first appearance."""
         return list(self._groups) or [(every_arm(self._design), 0)]
 
     def snapshot(self, now: datetime) -> TallySnapshot:
@@ -238,6 +239,7 @@ class Tallies:
             tally.add_group(group)
 
     def _move_to(self, now: datetime) -> None:
+        """Count in those whose follow-up has passed by `now`, or count them out if `now` is earlier than before."""
         for tally in self._tallies.values() if self._delayed else ():
             moved = cutoff(tally.target, now)
             if moved == tally.cutoff:

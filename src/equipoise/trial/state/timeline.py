@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 
 class Timeline:
-    """Events that share a time, as those of one write do, share an entry."""
+    """Each event's time. Consecutive events with the same time, such as those of one write, share an entry."""
 
     def __init__(self, started: datetime) -> None:
         self._seqs, self._times = [1], [started]

@@ -27,7 +27,7 @@ _EMPTY: dict[str, Any] = {}
 
 
 def apply(state: "TrialState", event: ev.Event) -> None:
-    """`state` has the event's seq and time already."""
+    """Change the state as the event says. It has the event's seq and time already."""
     fact = event.data
     if type(fact) is ev.ParticipantRandomized:
         _enrol(state, fact, event.at)
@@ -130,7 +130,7 @@ def _change_record(state: "TrialState", participant: Participant, fact: ev.Recor
 
 
 def _shared_values(values: dict[str, Value | None]) -> dict[str, Value | None]:
-    """Most participants have one of a few sets of categories, and sharing those saves a sixth of a state's memory."""
+    """Returns the same dict for equal outcomes, to save memory. Measurements seldom repeat, so they are not shared."""
     return values if float in map(type, values.values()) else _values_of(*values.items())
 
 

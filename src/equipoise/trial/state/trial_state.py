@@ -34,7 +34,7 @@ class TrialState:
         self.timeline = Timeline(first.at)
         self.algorithm = algorithm_numbered(started.algorithm)
         self.guards = GUARDS[LOG_FORMAT]
-        """Those that the next event is held to. They are today's, except while an audit is at an older event."""
+        """The guards that the next event must pass. They are today's, except while an audit is at an older event."""
         self.format: int = first.version
         self.releases = [(1, first.release)]
         """The seq at which each stretch of the log begins, and the release that wrote it. Format 1 names none."""
@@ -88,7 +88,7 @@ class TrialState:
         self.remember_request(first)
 
     def copy(self) -> "TrialState":
-        """One that can go its own way. What is never changed in place is shared, so this is quick."""
+        """Returns a copy, which the caller may advance. The parts that never change in place are shared."""
         twin = copy(self)
         vars(twin).update(
             {name: part.copy() for name, part in vars(self).items() if isinstance(part, dict | set | list)}
@@ -138,7 +138,7 @@ class TrialState:
 
     @property
     def known_faults(self) -> set[str]:
-        """Those that halt the trial now, and those that were signed for."""
+        """The faults that halt the trial now, and those that someone has signed for."""
         return self.acknowledged.union(*(halt.faults for halt in self.halts.values()))
 
     @property

@@ -80,12 +80,12 @@ class TrialArms:
 
     @property
     def row(self) -> status.ArmStatus:
-        """It is shared, so it must not be changed."""
+        """The same status as a batch of one row. It is shared, so it must not be changed."""
         return _row(len(self.design.arms), self.subgroups, self.control)
 
     @property
     def open(self) -> ArmSet:
-        """In any subgroup."""
+        """The arms that are open in any subgroup."""
         return reduce(or_, (each.open for each in self.subgroups))
 
     @property
@@ -107,7 +107,7 @@ class TrialArms:
         return TrialArms.of(design, row)
 
     def amended(self, design: Design, closed: ArmSet) -> "TrialArms":
-        """A new subgroup starts with the arms that are open in any other."""
+        """The status after an amendment. A new subgroup starts with the arms that are open in any other."""
         added = every_arm(design) - every_arm(self.design)
         before = dict(zip(self.design.subgroups, self.subgroups, strict=True))
         fresh = before.get(None) or SubgroupStatus(self.open, ended=self.concluded)
@@ -143,7 +143,7 @@ Change = Amendment | tuple[Verdict, ...]
 
 @dataclass(frozen=True)
 class VerdictHistory:
-    """`arms` is what the `changes` make of the trial's first arms, so a verdict can be taken back."""
+    """Every verdict, and the arms' status. `arms` is `first` with the `changes` applied, so one can be taken back."""
 
     first: TrialArms
     arms: TrialArms
@@ -156,7 +156,7 @@ class VerdictHistory:
         return [verdict for verdict in self.verdicts if verdict.fate == "waiting"]
 
     def adding(self, verdict: Verdict) -> "VerdictHistory":
-        """A verdict that is waiting already gets no second number."""
+        """The history with a new verdict, split by arm if it closes arms. One that is already waiting is not added."""
         each_arm = [ArmSet([arm]) for arm in sorted(verdict.arms)]
         waiting = [(each.rule, each.subgroup, each.arms, each.final) for each in self.waiting]
         new = [
@@ -177,19 +177,20 @@ class VerdictHistory:
         if not accepted:
             return history
         drops = (each for each in history.waiting if each.rule.then == "drop" and each.subgroup == verdict.subgroup)
-        doomed = reduce(or_, (each.arms for each in drops), NO_ARMS)
-        return history._changed((replace(decided, may_win=decided.may_win - doomed),)).lapsing_overtaken(self.arms)
+        to_be_dropped = reduce(or_, (each.arms for each in drops), NO_ARMS)
+        return history._changed((replace(decided, may_win=decided.may_win - to_be_dropped),)).lapsing_overtaken(
+            self.arms
+        )
 
     def amending(self, design: Design, closed: ArmSet) -> "VerdictHistory":
-        """Which arm is best is a new question once the arms have changed."""
+        """The history after an amendment. A waiting verdict lapses if its arm closed, or it ranks arms that changed."""
         history = self._changed(Amendment(design, closed))
         arms, changed = history.arms, history.arms.open != self.arms.open
-        return history.marking(
-            "lapsed",
-            lambda each: (
-                each.fate == "waiting" and (bool(each.arms - arms.open) or (changed and each.rule.criterion.ranks_arms))
-            ),
-        )
+
+        def outdated(verdict: Verdict) -> bool:
+            return bool(verdict.arms - arms.open) or (changed and verdict.rule.criterion.ranks_arms)
+
+        return history.marking("lapsed", lambda each: each.fate == "waiting" and outdated(each))
 
     def lapsing_overtaken(self, before: TrialArms) -> "VerdictHistory":
         """A waiting verdict can no longer be accepted once recruitment has ended, or its arm or the control is gone."""
@@ -201,17 +202,18 @@ class VerdictHistory:
         return self.marking("lapsed", lambda each: each.fate == "waiting" and overtaken(each))
 
     def closing(self) -> "VerdictHistory":
-        """At the final look, which judges afresh whatever was still waiting."""
+        """The history just before the final look. Waiting verdicts lapse, since that look tests the rules again."""
         lapsed = tuple(each.id for each in self.waiting)
         arms = TrialArms.of(self.arms.design, self.arms.row.for_final_look())
         return replace(self.marking("lapsed", lambda each: each.id in lapsed), arms=arms, lapsed_at_closing=lapsed)
 
     def reopening(self, *, wait_again: bool) -> "VerdictHistory":
-        """The final look's verdicts stay on record, and no longer hold."""
+        """The history after reopening. The final look's verdicts stay on record, and no longer hold."""
         history = self.marking("waiting", lambda each: wait_again and each.id in self.lapsed_at_closing)
         return replace(history.taking_back("lapsed", lambda each: each.final), lapsed_at_closing=())
 
     def taking_back(self, fate: VerdictStatus, chosen: Callable[[Verdict], bool]) -> "VerdictHistory":
+        """Mark the chosen verdicts, and work out the arms' status again without them."""
         history = replace(self.marking(fate, chosen), arms=self.first, changes=())
         for change in self.changes:
             if isinstance(change, Amendment) or not chosen(change[0]):

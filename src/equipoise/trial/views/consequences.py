@@ -14,7 +14,10 @@ PREVIEW = Actor("preview", "preview")
 
 
 class Consequences(Struct, frozen=True, kw_only=True):
-    """An arm that closes or wins in only one subgroup is named with it. `lapses` are verdicts that were waiting."""
+    """What a command changes. `lapses` are the waiting verdicts that it ends.
+
+    An arm that closes or wins in only one subgroup is named with that subgroup.
+    """
 
     closes: list[str]
     opens: list[str]
@@ -24,10 +27,6 @@ class Consequences(Struct, frozen=True, kw_only=True):
     ends_subgroups: list[str]
     lapses: list[VerdictReport]
     verdicts: list[VerdictReport]
-
-    @property
-    def enacts_a_verdict(self) -> bool:
-        return any(verdict.fate == "binding" for verdict in self.verdicts)
 
 
 def rehearse(state: TrialState, now: datetime, command: Command) -> TrialState:

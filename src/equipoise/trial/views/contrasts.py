@@ -18,8 +18,8 @@ from equipoise.trial.views.summary import numbers
 class Contrast(Struct, frozen=True, kw_only=True):
     """`arm` minus, or over, `versus`, whichever direction is better. A `subgroup` of None stands for everyone.
 
-    It rests on so many `outcomes` of the two arms. `concurrent_only` says that others were left out, because those
-    participants could not have had both. There are no `measures` while there is nothing to compare.
+    `outcomes` counts those of the two arms that it uses. `concurrent_only` says that others were left out, because
+    those participants could not have had both arms. There are no `measures` while there is nothing to compare.
     """
 
     arm: str
@@ -32,7 +32,7 @@ class Contrast(Struct, frozen=True, kw_only=True):
 
 
 def contrasts(state: TrialState, evidence: Evidence, target: Target | None = None) -> list[Contrast]:
-    """Of the allocation's target, unless another is given. Closed arms are compared too."""
+    """The contrasts on `target`, which is by default the allocation's. Closed arms are compared too."""
     target = target or state.design.target
     subgroups = [None, *range(len(state.design.subgroups))] if target.has_subgroups else [None]
     return [_contrast(state, evidence, target, *pair, each) for each in subgroups for pair in compared_pairs(state)]
@@ -63,9 +63,8 @@ def _contrast(
     prob_better, found = None, []
     if posterior and comparable:
         scope = Scope(subgroup, concurrent=pair is not None)
-        prob_better = numbers(posterior.beats_control(versus, Margin(0.0), to_mask(design, [ArmSet([arm])]), scope))[
-            arm
-        ]
+        only_arm = to_mask(design, [ArmSet([arm])])
+        prob_better = numbers(posterior.beats_control(versus, Margin(0.0), only_arm, scope))[arm]
         found = measures(posterior, target, arm, versus, subgroup, pair)
     return Contrast(
         arm=design.arms[arm],

@@ -111,9 +111,9 @@ class Status(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def status(state: TrialState, now: datetime, what_if: Design | None = None, *, curves: bool = False) -> Status:
-    """With `what_if`, the status as it would be if an amendment brought in that design now."""
+    """The trial's status. With `what_if`, it is as it would be if an amendment brought in that design now."""
     if what_if is None:
-        return _Reading(state, now).status(curves=curves)
+        return _StatusBuilder(state, now).status(curves=curves)
     design = what_if.model_copy(update={"id": state.design.id, "masking": state.design.masking})
     check_amendment(state.design, design)
     if design.arms != state.design.arms:
@@ -122,7 +122,7 @@ def status(state: TrialState, now: datetime, what_if: Design | None = None, *, c
     amended.design = what_if
     amended.looks.amended(amended, ev.DesignAmended({}, ""))
     amended.looks.latest = None
-    return replace(_Reading(amended, now).status(curves=curves), hypothetical=True)
+    return replace(_StatusBuilder(amended, now).status(curves=curves), hypothetical=True)
 
 
 def preview(state: TrialState, now: datetime, command: Command) -> tuple[Status, Consequences]:
@@ -136,8 +136,8 @@ def verdicts(state: TrialState) -> list[VerdictReport]:
 
 
 def current_evidence(state: TrialState, now: datetime) -> Evidence:
-    """On the outcomes that count now, or on those of the final look once there is one."""
-    return _Reading(state, now).evidence
+    """The evidence of the outcomes that count now, or of the final look's once there is one."""
+    return _StatusBuilder(state, now).evidence
 
 
 def target_report(target: Target) -> TargetReport:
@@ -151,8 +151,8 @@ def shown_scope(state: TrialState, target: Target, subgroup: int | None = None) 
     return Scope(subgroup if target.has_subgroups else None, concurrent=late)
 
 
-class _Reading:
-    """Straight after a look, the status has that look's data and shows what it logged."""
+class _StatusBuilder:
+    """Builds a status. Straight after a look, it uses that look's data and shows what the look logged."""
 
     def __init__(self, state: TrialState, now: datetime) -> None:
         looks, latest = state.looks, state.looks.latest
@@ -214,7 +214,7 @@ class _Reading:
         return summaries
 
     def _arms(self, subgroup: int | None) -> dict[str, ArmReport]:
-        """In one subgroup, or overall."""
+        """Each arm's report, in one subgroup or overall."""
         design, looks, rule = self.design, self.state.looks, self.design.allocation
         standing = looks.arms if subgroup is None else looks.arms.subgroups[subgroup]
         place = subgroup if design.subgroup_factor else 0
@@ -242,11 +242,9 @@ class _Reading:
         design, posterior = self.design, self.evidence.posterior(self.design.target)
         if not (posterior and arms) or kind not in ("best", design.allocation.rule):
             return [None] * len(design.arms)
-        logged = (
-            self.logged.probabilities_by_subgroup(design.subgroups)[place]
-            if self.logged and place is not None
-            else None
-        )
+        logged = None
+        if self.logged and place is not None:
+            logged = self.logged.probabilities_by_subgroup(design.subgroups)[place]
         scope, among = shown_scope(self.state, design.target, subgroup), to_mask(design, [arms])
         if logged and kind in logged and not self.final and not scope.concurrent and design.target.regression:
             return [part / PPB for part in logged[kind]]
@@ -284,7 +282,8 @@ def _next_weights(state: TrialState, now: datetime, evidence: Evidence | None) -
         return "none", nobody
     history, look, due = looks.history, looks.look, None
     allocation_due = state.enrolled >= looks.schedule.next_allocation or looks.schedule.calendar_due(now)
-    if cause := "allocation" if allocation_due else looks.look_due(state, now):
+    cause: ev.LookCause | None = "allocation" if allocation_due else looks.look_due(state, now)
+    if cause:
         request = look_request(state, now, cause)
         result = evaluate_look(
             evidence or request.analysis.evidence([request.data]), request.status, request.bounds[None]
@@ -292,7 +291,8 @@ def _next_weights(state: TrialState, now: datetime, evidence: Evidence | None) -
         if not (event := look_events([request], result)[0]).failed:
             history = looks.history_after(state, state.seq + 1, event, request.bounds)
             due = result.evidence, event.probabilities_by_subgroup(design.subgroups)
-    logged: list[Probabilities | None] = due[1] if due else look.probabilities if look else []
+    standing = look.probabilities if look else []
+    logged: list[Probabilities | None] = due[1] if due else standing
     method, drawable = method_of(design, state.enrolled, has_probabilities=any(logged)), history.drawable(looks.full)
     if all(len(arms) < 2 for arms in drawable):
         waiting = any(len(arms) > 1 for arms in history.drawable(looks.full, hold=False))

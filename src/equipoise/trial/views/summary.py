@@ -41,7 +41,7 @@ class ArmSummary(Struct, kw_only=True):
 def count_outcomes(
     design: Design, target: Target, participants: Iterable[Participant], now: datetime, *, final: bool = False
 ) -> list[ArmSummary]:
-    """At the `final` look, an outcome that is overdue is missing."""
+    """Count each arm's participants by the state of their outcome. At the `final` look, an overdue one is missing."""
     arms = [ArmSummary() for _ in design.arms]
     totals = [0.0] * len(arms)
     events, names = target.time_to_event, target.components
@@ -85,7 +85,7 @@ def regression_report(evidence: Evidence, target: Target) -> RegressionReport | 
 
 
 def estimates_of(found: Estimates) -> list[Estimate | None]:
-    """A batch of one row, with None where the integrator would not vouch for a figure."""
+    """A batch of one row, with None for a figure that missed its accuracy."""
     rows = zip(*(part.ravel().tolist() for part in found), strict=True)
     return [None if math.isnan(sum(row)) else Estimate(row[0], row[1], (row[2], row[3])) for row in rows]
 
@@ -111,5 +111,5 @@ def densities(
 
 
 def numbers(row: Floats) -> list[float | None]:
-    """A batch of one row as plain numbers, with None where the integrator would not vouch for one."""
+    """A batch of one row as plain numbers, with None for one that missed its accuracy."""
     return [None if math.isnan(value) else value for value in row.ravel().tolist()]
