@@ -159,7 +159,9 @@ def _abandoned_head(given: str, halt: ev.TrialHalted, *, incomplete: bool) -> tu
         )
     if halt.noted and head != halt.noted and head[0] <= halt.noted[0]:
         raise Conflict(
-            f"That is not the latest head that is known. {halt.explanation} Another node's may be later.",
+            "That is not the latest head that is known. "
+            f"The abandoned head is {halt.noted[0]}:{halt.noted[1]}:{halt.assignments}. "
+            "Give that one, or another node's if it is later still.",
             code="earlier_head",
             field="abandoned",
         )
