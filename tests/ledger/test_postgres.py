@@ -125,3 +125,16 @@ def test_a_failure_of_tls_names_its_cause(postgres, tmp_path):
     finally:
         postgres.execute("ALTER SYSTEM RESET ssl")
         postgres.execute("SELECT pg_reload_conf()")
+
+
+def test_an_emergency_gives_up_sooner_on_a_write_and_not_on_a_read(on_postgres, monkeypatch):
+    monkeypatch.setattr(driver, "EMERGENCY_SILENCE_SECONDS", 0.1)
+    slow = text("SELECT 1 FROM pg_sleep(0.4)")
+    with on_postgres.emergency():
+        with pytest.raises(Unavailable, match="before it answered"), on_postgres.writing("s") as transaction:
+            transaction.connection.execute(slow)
+        monkeypatch.undo()
+        append(on_postgres, "t", "a")
+        monkeypatch.setattr(driver, "EMERGENCY_SILENCE_SECONDS", 0.1)
+        with on_postgres.connected() as connection:
+            assert connection.scalar(slow) == 1

@@ -41,7 +41,7 @@ def open_database(url: str, *, emergency: bool = False) -> Database:
             from equipoise.ledger.postgres import Postgres
         except ImportError:
             raise Refused("PostgreSQL needs its driver. Run: pip install 'equipoise[postgres]'") from None
-        database = Postgres(f"postgresql://{rest}", lock_seconds, **options)
+        database = Postgres(f"postgresql://{rest}", lock_seconds, emergency=emergency, **options)
     else:
         raise Refused("The database URL must be sqlite:///PATH or postgresql://USER:PASSWORD@HOST:PORT/NAME.")
     event.listen(database.engine, "handle_error", _close_after_failure)

@@ -9,7 +9,7 @@ import time
 from collections.abc import Generator
 from functools import lru_cache
 from hashlib import sha256
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -21,6 +21,8 @@ from equipoise.ledger import failures, statements
 from equipoise.ledger.chain import Record
 
 SILENCE_SECONDS = 20.0
+EMERGENCY_SILENCE_SECONDS = 2.0
+"""For an emergency's write, which can be logged later. Its reads wait the full time, since the arm depends on them."""
 
 _CONNECTION_DEFAULTS: dict[str, Any] = {
     "application_name": "equipoise",
@@ -89,8 +91,8 @@ class Postgres:
     Error = psycopg.Error
     timeline = literal_column(_TIMELINE, Integer)
 
-    def __init__(self, url: str, lock_seconds: float, **options: Any) -> None:
-        self._lock_seconds = lock_seconds
+    def __init__(self, url: str, lock_seconds: float, *, emergency: bool, **options: Any) -> None:
+        self._lock_seconds, self._emergency = lock_seconds, emergency
         self._cached_statements = lru_cache(256)(self._lock_and_read_statements)
         try:
             self.engine: Engine = create_engine(_parse(url), use_native_hstore=False, **options)
@@ -99,6 +101,7 @@ class Postgres:
             failures.raise_alone(Refused(f"The database URL is malformed. Write it as {example}."))
         event.listen(self.engine, "do_connect", _connect)
         event.listen(self.engine, "checkout", _replace_if_closed)
+        event.listen(self.engine, "checkout", _end_emergency_write)
 
     def create(self) -> None:
         """Making a database is left to the server's administrator."""
@@ -122,6 +125,8 @@ class Postgres:
 
         The last event is read by a statement of its own, which therefore sees what the lock's last holder wrote.
         """
+        if self._emergency:
+            cast("_Connection", connection.connection.driver_connection).in_emergency_write = True
         found = connection.exec_driver_sql(self._cached_statements(stream)).first()
         return ([found[:3]], found[3]) if found else ([], connection.scalar(select(self.timeline)))
 
@@ -176,6 +181,10 @@ def _replace_if_closed(connection: "_Connection", *_: object) -> None:
     raise DisconnectionError("The server closed the connection.")
 
 
+def _end_emergency_write(connection: "_Connection", *_: object) -> None:
+    connection.in_emergency_write = False
+
+
 class _Cursor(psycopg.Cursor[Any]):
     """When several statements are sent at once, it gives the rows of the last."""
 
@@ -189,13 +198,16 @@ class _Cursor(psycopg.Cursor[Any]):
 class _Connection(psycopg.Connection[Any]):
     """Gives up on a server that has gone silent. Keepalives do not notice one that hangs on its disk."""
 
+    in_emergency_write = False
+
     def wait(self, gen: Any, *arguments: Any, **options: Any) -> Any:
         return super().wait(self._until_silence(gen), *arguments, **options)
 
     def _until_silence(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
         """Wrap psycopg's generator. It is sent the socket's readiness, or ten times a second that there is none."""
+        seconds = EMERGENCY_SILENCE_SECONDS if self.in_emergency_write else SILENCE_SECONDS
         ready, heard_at = None, time.monotonic()
-        while time.monotonic() < heard_at + SILENCE_SECONDS:
+        while time.monotonic() < heard_at + seconds:
             try:
                 ready = yield steps.send(ready)
             except StopIteration as finished:
