@@ -6,6 +6,7 @@ Python and HTTP are warm, and a quick call is timed twice for the better time. T
 always does. A signed request over HTTP includes the check of its password. The trials are in features_trials.py.
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -91,7 +92,15 @@ def measure(size, folder):
                 print(f"  {name:<46}" + "".join(f"{cell:>8}" for cell in cells), flush=True)
 
 
+def main():
+    os.environ.pop("EQUIPOISE_DATABASE_URL", None)
+    with tempfile.TemporaryDirectory() as scratch:
+        if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):  # an installed package has its bytecode
+            os.environ.setdefault("PYTHONPYCACHEPREFIX", f"{scratch}/bytecode")
+        for size in map(int, sys.argv[1:] or SIZES):
+            (folder := Path(scratch, str(size))).mkdir()
+            measure(size, folder)
+
+
 if __name__ == "__main__":
-    for size in map(int, sys.argv[1:] or SIZES):
-        with tempfile.TemporaryDirectory() as scratch:
-            measure(size, Path(scratch))
+    main()

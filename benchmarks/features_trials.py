@@ -34,7 +34,7 @@ def recruit(home, clock, trial, size):
 
 
 def history(design, size, until):
-    """A history file for a design whose one outcome is `response`. Its participants came over the year `until` then."""
+    """A history file for a design whose one outcome is `response`. Its participants came in the year before `until`."""
     chance, rows = random.Random(size), []
     for number in range(1, size + 1):
         at = until - timedelta(days=365 * (1 - number / size))
@@ -301,7 +301,7 @@ def external(home, size, folder):
 
 def validation(home, size, folder):
     """The utility example, with room for that many"""
-    design = example("utility", max_participants=size)
+    design = example("utility", max_participants=max(size, 600))
     file = written(folder / "validated.toml", tomli_w.dumps(design.document()).encode())
     return {"validate": same_each_turn(partial(validate, design), ["validate", file], None)}
 
