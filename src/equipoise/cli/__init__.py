@@ -1,4 +1,4 @@
-"""The command line: parsing and printing. Each command imports what it needs, so that all of them start fast."""
+"""The command line, which only parses and prints. Each command imports its own libraries, so that all start fast."""
 
 import atexit
 import gc

@@ -25,7 +25,7 @@ AtSites = Annotated[list[str] | None, Option("--site", metavar="SITE", help="For
 Until = Annotated[
     datetime | None, Option(formats=["%Y-%m-%d"], metavar="DATE", help="The role's last day, in UTC, as YYYY-MM-DD.")
 ]
-FullName = Annotated[str | None, Option(metavar="TEXT", help="The name on their signatures, which need one.")]
+FullName = Annotated[str | None, Option(metavar="TEXT", help="The name on their signatures. Signing needs one.")]
 ContactAt = Annotated[str | None, Option(metavar="TEXT", help="A phone number or address that the trial's staff see.")]
 FromStdin = Annotated[bool, Option("--password-stdin", help="Read the password from standard input.")]
 
@@ -62,7 +62,7 @@ def add(
 
 @users.command("list")
 def list_users(context: Context) -> Answer:
-    """Every account, with its roles."""
+    """List every account, with its roles."""
     accounts, owner = _accounts(context)
     found = accounts.users(owner)
     rows = ([each.name, each.full_name, _state(each), _roles(each)] for each in found)
@@ -76,7 +76,7 @@ def list_users(context: Context) -> Answer:
 
 @users.command()
 def show(context: Context, name: Name) -> Answer:
-    """One account."""
+    """Show one account."""
     accounts, owner = _accounts(context)
     found = accounts.user(owner, name)
     return _account_answer(context, found, f"was added on {cell(found.added_at)}")
@@ -119,14 +119,14 @@ def revoke(context: Context, name: Name, role: Role, trial: InTrial = None, site
 
 @users.command()
 def disable(context: Context, name: Name) -> Answer:
-    """End an account's sessions, revoke its tokens, and keep it out."""
+    """Stop an account from signing in, end its sessions and revoke its tokens."""
     accounts, owner = _accounts(context)
     return _account_answer(context, accounts.disable(owner, name), "is disabled")
 
 
 @users.command()
 def enable(context: Context, name: Name) -> Answer:
-    """Let a disabled or locked-out account in again."""
+    """Let a disabled or locked-out account sign in again."""
     accounts, owner = _accounts(context)
     return _account_answer(context, accounts.enable(owner, name), "is enabled")
 
@@ -138,7 +138,10 @@ def password(
     password_stdin: FromStdin = False,
     keep_tokens: Annotated[bool, Option("--keep-tokens", help="Leave the account's tokens valid.")] = False,
 ) -> Answer:
-    """Set an account's password, in the ways that `user add` does, and revoke its tokens."""
+    """Set an account's password, and revoke its tokens.
+
+    The password is given or made up as in `user add`.
+    """
     accounts, owner = _accounts(context)
     accounts.user(owner, name)
     chosen, made_up = _new_password(from_stdin=password_stdin)
@@ -165,7 +168,7 @@ def confirm(context: Context, reason: Annotated[str, Option(metavar="TEXT", help
 def sign_ins(
     context: Context, name: AnyName = None, limit: Annotated[int, Option(min=1, metavar="N", help="How many.")] = 200
 ) -> Answer:
-    """Sign-ins and failed attempts, newest first."""
+    """List sign-ins and failed attempts, newest first."""
     accounts, owner = _accounts(context)
     return _changes_answer(accounts.sign_ins(owner, name, limit))
 
@@ -176,7 +179,7 @@ def history(
     name: AnyName = None,
     trial: Annotated[str | None, Option("--trial", metavar="TRIAL", help="Only this trial's accounts.")] = None,
 ) -> Answer:
-    """Every change to the accounts, oldest first."""
+    """List every change to the accounts, oldest first."""
     if name and trial:
         raise Refused("Give NAME or --trial, not both.")
     accounts, owner = _accounts(context)
@@ -190,16 +193,16 @@ def create(
     days: Annotated[float, Option(metavar="N", help="How long it lasts.")] = 90,
     label: Annotated[str | None, Option(metavar="TEXT", help="What it is for.")] = None,
 ) -> Answer:
-    """Make a token for an account. It is shown this once."""
+    """Make a token for an account. It is shown only once."""
     accounts, owner = _accounts(context)
     made = accounts.create_token(owner, name, days=days, label=label)
-    page = Page().line(f"A token for {made.account}. It is shown this once.", GOOD)
+    page = Page().line(f"A token for {made.account}. It is shown only once.", GOOD)
     return Answer(made, page.fields({"Token": made.token, "Id": made.id, "Expires": made.expires_at}))
 
 
 @tokens.command("list")
 def list_tokens(context: Context, name: AnyName = None) -> Answer:
-    """Every token but for its secret, the expired and revoked included."""
+    """List the tokens, including expired and revoked ones. No secret is shown."""
     accounts, owner = _accounts(context)
     found = accounts.tokens(owner, name)
     rows = ([each.id, each.account, each.label, each.issued_at, each.expires_at, each.revoked] for each in found)
@@ -229,7 +232,7 @@ def _grant(role: str, trial: str | None, sites: list[str] | None, until: datetim
 
 
 def _new_password(*, from_stdin: bool) -> tuple[str, bool]:
-    """The password, and whether it was made up here."""
+    """Return the password, and whether it was made up here."""
     if from_stdin:
         try:
             return sys.stdin.buffer.readline(10_000).decode("utf-8-sig").rstrip("\r\n"), False
@@ -244,7 +247,7 @@ def _roles(account: "Account") -> str:
     return "; ".join(
         grant.role
         + (f" in {grant.trial}" if grant.trial else "")
-        + (f" at {', '.join(grant.sites)}" * bool(grant.sites))
+        + (f" at {', '.join(grant.sites)}" if grant.sites else "")
         + (f" until {grant.until}" if grant.until else "")
         for grant in account.grants
     )
@@ -288,4 +291,4 @@ def _account_answer(context: Context, account: "Account", news: str, made_up: st
             page.paragraph(f"No trial {granted.trial} has started yet.", NOTE)
     if made_up is None:
         return Answer(account, page)
-    return Answer(asdict(account) | {"password": made_up}, page.line(f"  Password, shown this once: {made_up}"))
+    return Answer(asdict(account) | {"password": made_up}, page.line(f"  Password, shown only once: {made_up}"))

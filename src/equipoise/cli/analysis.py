@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Context, Option
 
 from equipoise.cli.invocation import Report, TrialId, check_output, trial_of, write_report
-from equipoise.cli.printing import GOOD, HEADING, NOTE, Answer, Page, counted, progress_bar
+from equipoise.cli.printing import GOOD, HEADING, NOTE, Answer, Page, chance, counted, progress_bar
 from equipoise.cli.simulation import Seed, Workers, add_provenance
 from equipoise.cli.status import add_counts, add_verdicts
 
@@ -22,7 +22,7 @@ def analyze(
     workers: Workers = None,
     report: Report = None,
 ) -> Answer:
-    """Posteriors, estimates and p-values of a finished trial. Unblinded."""
+    """Give a finished trial's posteriors, estimates and p-values. Unblinded."""
     check_output(report)
     handle = trial_of(context, trial)
     with progress_bar("Re-running the trial") as progress:
@@ -68,11 +68,11 @@ def _add_test(page: Page, test: "RandomizationTest") -> None:
     if test.why_not:
         page.paragraph(test.why_not, NOTE)
         return
-    side = ", on the trial's own side of the control" * test.doubled
+    side = ", on the trial's own side of the control" if test.doubled else ""
     page.fields(
         {
-            "Two-sided p-value": test.p_value,
-            "Monte Carlo error": test.monte_carlo_error,
+            "Two-sided p-value": chance(test.p_value),
+            "Monte Carlo error": chance(test.monte_carlo_error),
             "As extreme": f"{test.as_extreme or 0:,} of {counted(test.reps, 're-run')}{side}",
             "Chi-square": test.statistic,
         }

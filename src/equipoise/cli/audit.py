@@ -1,4 +1,4 @@
-"""The audit, and the evidence that an inspector takes away."""
+"""The audit of a trial or of a bundle."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,9 +26,11 @@ def audit(
         list[Path] | None, Option("--checkpoint", metavar="FILE", help="A checkpoint that you kept.")
     ] = None,
     fingerprints: Annotated[
-        list[str] | None, Option("--fingerprint", metavar="HEX", help="Of a key that you trust.")
+        list[str] | None, Option("--fingerprint", metavar="HEX", help="The fingerprint of a key that you trust.")
     ] = None,
-    receipts: Annotated[list[str] | None, Option("--receipt", metavar="HEX", help="It must be in the log.")] = None,
+    receipts: Annotated[
+        list[str] | None, Option("--receipt", metavar="HEX", help="A receipt to find in the log.")
+    ] = None,
     report: Report = None,
 ) -> Answer:
     """Verify a trial's whole log, and re-derive every decision. Unblinded."""
@@ -70,7 +72,7 @@ def audit_page(found: "Audit") -> Page:
         add_findings(page.heading("The first wrong event", BAD), found.findings[:1])
     for heading, findings in (
         ("Further faults", found.findings[1:]),
-        ("Headlines: no faults, but they must be read", found.headlines),
+        ("Headlines: these are allowed, but an inspector should read them", found.headlines),
         ("Warnings: these may be chance", found.warnings),
     ):
         if findings:
@@ -104,4 +106,6 @@ def audit_page(found: "Audit") -> Page:
 def add_findings(page: Page, findings: "Sequence[Finding]") -> Page:
     for finding in findings[:LISTED]:
         page.paragraph(f"Event {finding.seq} ({finding.kind}): {finding.message}", indent="  - ")
-    return page.line(f"  and {len(findings) - LISTED:,} more, which --json lists") if findings[LISTED:] else page
+    if len(findings) > LISTED:
+        page.line(f"  and {len(findings) - LISTED:,} more, which --json lists")
+    return page

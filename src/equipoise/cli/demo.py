@@ -30,13 +30,15 @@ def demo(
     """
     from equipoise.service.demo import is_vacant, open_demo_home, populate
 
-    invocation, port = invocation_of(context), _free(port) if serve else port
+    invocation = invocation_of(context)
+    if serve:
+        port = _free_port(port)
     kept = invocation.home if invocation.home and is_vacant(invocation.home) else None
     folder = kept or Path(invocation.resources.enter_context(TemporaryDirectory(prefix="equipoise-demo-")))
     with progress_bar("Running a made-up trial"):
         made = populate(folder)
     home = invocation.resources.enter_context(open_demo_home(folder, interface="cli"))
-    answer = _served(home, port) if serve else _told(home, made)
+    answer = _serving(home, port) if serve else _walk_through(home, made)
     if kept:
         answer.page.heading(f"The trial is kept in {kept}.")
     elif invocation.home:
@@ -46,8 +48,8 @@ def demo(
     return answer
 
 
-def _free(port: int) -> int:
-    """So that no address and no password is printed in vain. Port 0 is any free one."""
+def _free_port(port: int) -> int:
+    """Check that the port can be used before any password is printed. Port 0 means any free port."""
     import socket
 
     try:
@@ -57,7 +59,7 @@ def _free(port: int) -> int:
         raise Refused(f"Port {port} cannot be used. Give another --port.") from None
 
 
-def _told(home: "Home", made: "Demo") -> Answer:
+def _walk_through(home: "Home", made: "Demo") -> Answer:
     from equipoise.service.demo import TRIAL
 
     trial = home.trial(TRIAL)
@@ -77,7 +79,7 @@ def _told(home: "Home", made: "Demo") -> Answer:
     return Answer(value, page, fault=not (audited.ok and replayed.verified))
 
 
-def _served(home: "Home", port: int) -> Answer:
+def _serving(home: "Home", port: int) -> Answer:
     from equipoise.daemon import server
     from equipoise.service.demo import ACCOUNTS, TRIAL, add_accounts
 

@@ -50,6 +50,7 @@ def check(file: DesignFile) -> Answer:
 
 
 def in_words(checked: "Design", title: str) -> Answer:
+    """Describe a design in plain words, with its utilities and its cautions."""
     from equipoise.design import cautions, describe, design_hash, utility_table
 
     sections, utilities, risks = describe(checked), utility_table(checked), cautions(checked)

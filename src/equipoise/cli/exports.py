@@ -1,4 +1,4 @@
-"""What leaves a trial: a bundle for an inspector, a table for a statistician, and the log itself."""
+"""Exporting a trial as a bundle, a table or a Stan program, and listing its events."""
 
 import json
 from pathlib import Path
@@ -15,7 +15,7 @@ def export(
     context: Context,
     trial: TrialId,
     bundle: Annotated[Path | None, Option(metavar="FILE", help="The whole log, for `audit --bundle`.")] = None,
-    csv: Annotated[Path | None, Option(metavar="FILE", help="A row a participant, for R or SAS.")] = None,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="One row for each participant.")] = None,
     stan: Annotated[
         Path | None, Option(metavar="FOLDER", help="A regression as a Stan program, with its data.")
     ] = None,
@@ -59,7 +59,7 @@ def events(
 ) -> Answer:
     """Page through the log, newest first. Unblinded."""
     found = trial_of(context, trial).events(kind, participant, actor, before, limit)
-    page = Page() if found.events else Page().line("No event fits.")
+    page = Page() if found.events else Page().line("No event matches.")
     for each in found.events:
         page.heading(f"Event {each.seq}: {each.type}").fields(
             {"When": each.at, "By": each.actor and f"{each.actor.name} ({each.actor.interface})"}

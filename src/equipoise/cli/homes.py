@@ -16,7 +16,7 @@ key = Typer(help="Show or rotate the home's key.")
 
 
 def init(context: Context) -> Answer:
-    """Create a home. What exists of it is left as it is."""
+    """Create a home. Any part of it that exists is left as it is."""
     from equipoise.service.home import init_home
 
     init_home(invocation_of(context).home)
@@ -83,7 +83,7 @@ def checkpoint(context: Context, trial: TrialId) -> Answer:
 
 @key.command()
 def show(context: Context) -> Answer:
-    """The public key that signs checkpoints, and its fingerprint."""
+    """Show the public key that verifies checkpoints, and its fingerprint."""
     from equipoise.ledger.signing import fingerprint
 
     public = home_of(context).keys.keyring().public_key
@@ -100,7 +100,7 @@ def rotate(context: Context, reason: Reason) -> Answer:
 
 
 def rekey(context: Context, trial: TrialId, reason: Reason) -> Answer:
-    """After the key was lost or exposed: a new key, and new tickets."""
+    """Give a trial a new key and new tickets, after its key was lost or exposed."""
     stored = trial_of(context, trial).rekey(reason)
     value = {"changes": stored.changes, "receipt": stored.receipt}
     return _new_key(context, f"{trial} has a new key and a new chain of tickets.", value, {"Receipt": stored.receipt})

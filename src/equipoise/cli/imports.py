@@ -1,4 +1,4 @@
-"""Files into a trial."""
+"""Importing outcomes, history, posterior draws and kits from files."""
 
 import inspect
 from collections.abc import Callable
@@ -26,15 +26,15 @@ Plan = Annotated[
 ]
 READING_OPTIONS = {
     "column": Annotated[list[str] | None, Option(metavar="FIELD=HEADER", help="Where a field is in the file.")],
-    "recode": Annotated[list[str] | None, Option(metavar="FIELD:OLD=NEW", help="Replace a value. No NEW empties it.")],
+    "recode": Annotated[list[str] | None, Option(metavar="FIELD:OLD=NEW", help="Replace a value. NEW may be empty.")],
     "where": Annotated[
         list[str] | None, Option(metavar="HEADER=VALUE", help="Read only these rows. HEADER!=VALUE leaves them out.")
     ],
     "dates": Annotated[str | None, Option(metavar="dmy|mdy", help="How to read 03/04/2027.")],
     "decimal": Annotated[str | None, Option(metavar="MARK", help="The decimal mark: '.' or ','.")],
-    "timezone": Annotated[str | None, Option(metavar="ZONE", help="Of times that have no offset. UTC by default.")],
+    "timezone": Annotated[str | None, Option(metavar="ZONE", help="For times with no offset. UTC by default.")],
     "sheet": Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet.")],
-    "encoding": Annotated[str | None, Option(metavar="NAME", help="Of a CSV file. UTF-8 by default.")],
+    "encoding": Annotated[str | None, Option(metavar="NAME", help="A CSV file's encoding. UTF-8 by default.")],
 }
 STORED_AS = {
     "SiteAdded": "New sites",
@@ -49,7 +49,7 @@ imports = Typer(help="Load outcomes, history, posterior draws or kits from a fil
 
 
 def reads_a_file(command: Callable[..., Answer]) -> Callable[..., Answer]:
-    """Gives a command the READING_OPTIONS, which it gets from `reading_of`."""
+    """Add the READING_OPTIONS to a command. The command gets their values from `reading_of`."""
     own = inspect.signature(command)
     added = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
@@ -81,10 +81,10 @@ def outcomes(
     list_all: ListAll = False,
     plan: Plan = None,
 ) -> Answer:
-    """Outcomes, with a row for each participant or visit."""
-    page = {"preview_limit": None} if list_all else {}
+    """Import outcomes, with a row for each participant or visit."""
+    listing = {"preview_limit": None} if list_all else {}
     load = trial_of(context, trial).import_outcomes
-    return _import(context, load, file, reason=reason, dry_run=dry_run, plan=plan, **page)
+    return _import(context, load, file, reason=reason, dry_run=dry_run, plan=plan, **listing)
 
 
 @imports.command()
@@ -92,9 +92,9 @@ def outcomes(
 def history(
     context: Context, trial: TrialId, file: File, dry_run: DryRun = False, list_all: ListAll = False, plan: Plan = None
 ) -> Answer:
-    """Assignments that were made elsewhere. Only before the first draw."""
-    page = {"preview_limit": None} if list_all else {}
-    return _import(context, trial_of(context, trial).import_history, file, dry_run=dry_run, plan=plan, **page)
+    """Import assignments that were made elsewhere, before the first draw here."""
+    listing = {"preview_limit": None} if list_all else {}
+    return _import(context, trial_of(context, trial).import_history, file, dry_run=dry_run, plan=plan, **listing)
 
 
 @imports.command()
@@ -110,7 +110,7 @@ def draws(
     dry_run: DryRun = False,
     plan: Plan = None,
 ) -> Answer:
-    """Joint posterior draws from another model, in columns ARM.OUTCOME."""
+    """Import joint posterior draws from another model, in columns ARM.OUTCOME."""
     about = {"data_as_of": data_as_of, "model_file": model_file, "software": software, "diagnostics": diagnostics}
     return _import(context, trial_of(context, trial).import_draws, file, dry_run=dry_run, plan=plan, **about)
 
@@ -118,7 +118,7 @@ def draws(
 @imports.command()
 @reads_a_file
 def kits(context: Context, trial: TrialId, file: File, dry_run: DryRun = False, plan: Plan = None) -> Answer:
-    """A list of kits: code, arm and site."""
+    """Import a list of kits, with each one's code, arm and site."""
     return _import(context, trial_of(context, trial).import_kits, file, dry_run=dry_run, plan=plan)
 
 

@@ -18,7 +18,7 @@ TrialId = Annotated[str, Argument(metavar="TRIAL", help="The trial's id.")]
 ParticipantId = Annotated[str, Argument(metavar="PARTICIPANT", help="The participant's id.")]
 Reason = Annotated[str, Option("--reason", metavar="TEXT", help="Why. It is kept in the log.")]
 Strata = Annotated[list[str] | None, Option("--stratum", metavar="FACTOR=LEVEL", help="Once for each factor.")]
-Timezone = Annotated[str, Option(metavar="ZONE", help="Of a time that has no offset.")]
+Timezone = Annotated[str, Option(metavar="ZONE", help="The zone of a time that has no offset.")]
 Report = Annotated[Path | None, Option("--report", metavar="FILE", help="Also write a report in HTML.")]
 AsOf = Annotated[int | None, Option("--as-of", metavar="SEQ", help="As things stood just after this event.")]
 

@@ -31,7 +31,7 @@ def serve(
 
 def nightly(
     context: Context,
-    if_due: Annotated[bool, Option("--if-due", help="Only if today's has not run. For cron.")] = False,
+    if_due: Annotated[bool, Option("--if-due", help="Run only if today's check has not. For cron.")] = False,
 ) -> Answer:
     """Run the nightly check now, and send its alerts. Unblinded."""
     from equipoise.service.nightly import run_nightly
@@ -56,13 +56,13 @@ def nightly(
 
 
 @alerts.command("list")
-def list_kept(
+def list_raised(
     context: Context,
     trial: Annotated[str | None, Option("--trial", metavar="TRIAL", help="Of this trial only.")] = None,
     offset: Annotated[int, Option(metavar="N", min=0, help="Skip this many.")] = 0,
     limit: Annotated[int, Option(metavar="N", min=1, help="List at most this many.")] = 50,
 ) -> Answer:
-    """Every alert that was raised, sent or not, newest first. Unblinded."""
+    """List every alert, whether or not it was sent, newest first. Unblinded."""
     from equipoise.service.alerts.history import list_alerts
 
     home = home_of(context)

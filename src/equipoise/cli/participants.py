@@ -1,4 +1,4 @@
-"""Randomizing, entering outcomes, and keeping each participant's record true."""
+"""Randomizing, entering outcomes, and showing and correcting participants' records."""
 
 from typing import Annotated, Literal
 
@@ -36,7 +36,9 @@ def randomize(
     told = f"arm {given.arm}" if given.arm else f"kit {given.kit}" if given.kit else f"number {given.number}"
     page = Page().line(f"{given.participant}: {told}", GOOD)
     page.fields({"Warning": given.warning, "Randomized": given.randomized_at, "Receipt": given.receipt})
-    return Answer(given, page if new else page.paragraph("They were randomized before. This is the same answer.", NOTE))
+    if not new:
+        page.paragraph("They were randomized before. This is the same answer.", NOTE)
+    return Answer(given, page)
 
 
 def outcome(
@@ -69,7 +71,10 @@ def list_participants(
     offset: Annotated[int, Option(metavar="N", min=0, help="Skip this many.")] = 0,
     limit: Annotated[int, Option(metavar="N", min=1, help="List at most this many.")] = 50,
 ) -> Answer:
-    """The latest first; or, with --due or --overdue, the earliest."""
+    """List participants, latest first.
+
+    With --due or --overdue, the earliest come first.
+    """
     handle = trial_of(context, trial)
     about = handle.overview()
     found = handle.participants(site, search, "due" if due else "overdue" if overdue else None, offset, limit)
@@ -87,7 +92,7 @@ def list_participants(
 
 @participants.command()
 def show(context: Context, trial: TrialId, participant: ParticipantId) -> Answer:
-    """One participant's record. A masked arm stays hidden."""
+    """Show one participant's record. A masked arm stays hidden."""
     found = trial_of(context, trial).participant(participant)
     page = Page().line(found.participant, HEADING)
     page.fields(
@@ -105,7 +110,7 @@ def show(context: Context, trial: TrialId, participant: ParticipantId) -> Answer
 
 @participants.command()
 def history(context: Context, trial: TrialId, participant: ParticipantId) -> Answer:
-    """Every change to their record since the assignment, with who made it and why."""
+    """List each change to a participant's record, with who made it and why."""
     from msgspec import structs
 
     entries = trial_of(context, trial).participant_history(participant)
@@ -137,13 +142,13 @@ def covariates(
 
 @participants.command()
 def withdraw(context: Context, trial: TrialId, participant: ParticipantId, reason: Reason) -> Answer:
-    """Record a withdrawal. They still count."""
+    """Record a withdrawal. The participant still counts in the analysis."""
     return acknowledged(trial_of(context, trial).withdraw(participant, reason), f"{participant} is withdrawn.")
 
 
 @participants.command()
 def in_error(context: Context, trial: TrialId, participant: ParticipantId, reason: Reason) -> Answer:
-    """Record that they were randomized in error. The assignment stands."""
+    """Record that a participant was randomized in error. The assignment stands."""
     stored = trial_of(context, trial).mark_in_error(participant, reason)
     return acknowledged(stored, f"{participant} is marked as randomized in error.")
 
@@ -183,7 +188,7 @@ def correct_stratum(
     reason: Reason,
     revision: Revision = None,
 ) -> Answer:
-    """Record their true stratum. The assignment stands."""
+    """Record a participant's true stratum. The assignment stands."""
     stored = trial_of(context, trial).correct_strata(participant, _strata(strata), reason, revision=revision)
     return acknowledged(stored, f"The strata of {participant} are corrected.")
 

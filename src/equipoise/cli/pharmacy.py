@@ -1,7 +1,6 @@
 """The pharmacist's look-up, and kits."""
 
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Context, Option, Typer
 
@@ -12,11 +11,6 @@ from equipoise.cli.receipts import acknowledged
 kits = Typer(help="See the stock of kits, and count, retire or replace them.")
 
 
-class Condition(StrEnum):
-    DAMAGED = "damaged"
-    EXPIRED = "expired"
-
-
 def look_up(
     context: Context,
     trial: TrialId,
@@ -24,7 +18,7 @@ def look_up(
         str, Argument(metavar="NUMBER", help="A randomization number, a participant's id or a kit code.")
     ],
 ) -> Answer:
-    """The arm behind a number, for the pharmacist. Unblinded."""
+    """Show a participant's arm, for the pharmacist. Unblinded."""
     found = trial_of(context, trial).look_up(number)
     page = Page().line(f"{found.participant}: arm {found.arm}", GOOD)
     facts = {
@@ -43,26 +37,30 @@ def stock(
     trial: TrialId,
     each: Annotated[bool, Option("--kits", help="List each kit, with its lot and expiry.")] = False,
 ) -> Answer:
-    """Kits by site and arm. Unblinded."""
+    """Show the stock of kits by site and arm. Unblinded."""
     shelves = trial_of(context, trial).kit_stock()
     if not shelves:
         return Answer(shelves, Page().line("This trial has no kits."))
     rows = (
         [
-            s.site,
-            s.arm,
-            len(s.codes),
-            s.expiring,
-            len(s.kits) - len(s.codes),
-            s.dispensed,
-            s.retired,
-            "to be counted" if s.uncounted else "low" if s.low else "",
+            shelf.site,
+            shelf.arm,
+            len(shelf.codes),
+            shelf.expiring,
+            len(shelf.kits) - len(shelf.codes),
+            shelf.dispensed,
+            shelf.retired,
+            "to be counted" if shelf.uncounted else "low" if shelf.low else "",
         ]
-        for s in shelves
+        for shelf in shelves
     )
     page = Page().table(["Site", "Arm", "In stock", "Expiring", "Unusable", "Dispensed", "Retired", ""], rows, left=2)
     if each:
-        listed = ([s.site, s.arm, k.code, k.lot, k.expires, k.usable] for s in shelves for k in s.kits)
+        listed = (
+            [shelf.site, shelf.arm, kit.code, kit.lot, kit.expires, kit.usable]
+            for shelf in shelves
+            for kit in shelf.kits
+        )
         page.line().table(["Site", "Arm", "Kit", "Lot", "Expires", "Usable"], listed, left=6)
     return Answer(shelves, page)
 
@@ -84,10 +82,10 @@ def retire(
     context: Context,
     trial: TrialId,
     codes: Annotated[list[str], Argument(metavar="CODE...", help="The kits' codes.")],
-    condition: Annotated[Condition, Option(help="What is wrong with them.")],
+    condition: Annotated[Literal["damaged", "expired"], Option(help="What is wrong with them.")],
 ) -> Answer:
     """Take damaged or expired kits out of stock."""
-    stored = trial_of(context, trial).retire_kits(codes, "damaged" if condition is Condition.DAMAGED else "expired")
+    stored = trial_of(context, trial).retire_kits(codes, condition)
     return acknowledged(stored, f"Retired as {condition}: {', '.join(codes)}.")
 
 
@@ -98,7 +96,7 @@ def replace(
     participant: ParticipantId,
     reason: Reason,
     kit: Annotated[str | None, Option(metavar="CODE", help="Record this kit, which was given already.")] = None,
-    despite_withdrawal: Annotated[bool, Option("--despite-withdrawal", help="Although they have withdrawn.")] = False,
+    despite_withdrawal: Annotated[bool, Option("--despite-withdrawal", help="Even if they have withdrawn.")] = False,
 ) -> Answer:
     """Give a participant another kit of the same arm."""
     found = trial_of(context, trial).replace_kit(participant, reason, kit=kit, despite_withdrawal=despite_withdrawal)

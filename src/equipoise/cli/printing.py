@@ -16,12 +16,12 @@ from equipoise.errors import Refused
 GOOD, BAD, NOTE, HEADING = "bold green", "bold red", "yellow", "bold"
 ABSENT = "-"
 WIDEST_PROSE = 100
-HARMLESS = "\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{IDEOGRAPHIC SPACE}\N{ZWNJ}\N{ZWJ}"
+PRINTABLE_SPACING = "\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{IDEOGRAPHIC SPACE}\N{ZWNJ}\N{ZWJ}"
 
 
 @dataclass
 class Page:
-    """Each line, with its style on a terminal. Only a `paragraph` is ever wrapped, and then between words."""
+    """The lines of an answer, each with its style on a terminal. Only a `paragraph` is wrapped, and never within a word."""
 
     lines: list[tuple[str, str]] = field(default_factory=list)
 
@@ -39,7 +39,7 @@ class Page:
         return self
 
     def fields(self, values: Mapping[str, object]) -> Self:
-        """Those that are None are left out."""
+        """Add a line for each name and its value. A value of None is left out."""
         given = {name: value for name, value in values.items() if value is not None}
         width = max((len(name) for name in given), default=0)
         for name, value in given.items():
@@ -65,9 +65,9 @@ class Page:
 
 @dataclass(frozen=True)
 class Answer:
-    """`value` is for scripts and `page` for people. `fault` says that a check found one.
+    """What a command returns. `value` is printed under --json, and `page` otherwise.
 
-    `afterwards` is work that runs once the answer has been printed.
+    `fault` is set if a check found a fault. `afterwards` is work that runs once the answer has been printed.
     """
 
     value: object
@@ -77,10 +77,10 @@ class Answer:
 
 
 def printable(text: str) -> str:
-    """Control characters are spelled out, so that text can neither drive the terminal nor pose as a line."""
+    """Escape control characters, so that users' text can neither control the terminal nor add a line."""
     if text.isprintable():
         return text
-    return "".join(each if each.isprintable() or each in HARMLESS else ascii(each)[1:-1] for each in text)
+    return "".join(each if each.isprintable() or each in PRINTABLE_SPACING else ascii(each)[1:-1] for each in text)
 
 
 def cell(value: object) -> str:
@@ -105,10 +105,12 @@ def cell(value: object) -> str:
 
 
 def chance(probability: float | None) -> str | None:
-    """Four decimals, and never rounded to a certainty."""
+    """Format a probability with four decimals, without rounding it to 0 or 1."""
     if probability is None:
         return None
-    return ">0.9999" if 0.9999 < probability < 1 else "<0.0001" if 0 < probability < 0.0001 else f"{probability:.4f}"
+    if 0 < probability < 0.0001:
+        return "<0.0001"
+    return ">0.9999" if 0.9999 < probability < 1 else f"{probability:.4f}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -116,7 +118,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def show(answer: Answer, *, as_json: bool) -> None:
-    """A reader that has gone away changes nothing about what was done, nor the exit status."""
+    """Print the answer. A closed pipe is ignored, since the command has been carried out."""
     try:
         if not as_json:
             _print(answer.page, sys.stdout)
@@ -159,7 +161,7 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
 
 
 def _json(value: object) -> str:
-    """msgspec knows the types, and spells NaN as null. The second pass escapes all that is not ASCII."""
+    """msgspec encodes the results' types, and writes NaN as null. `json` then indents, and escapes non-ASCII text."""
     import msgspec
 
     return json.dumps(msgspec.json.decode(msgspec.json.encode(value)), indent=2) + "\n"

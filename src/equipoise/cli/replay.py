@@ -1,4 +1,4 @@
-"""The story of one decision."""
+"""Explaining one decision, step by step."""
 
 from itertools import accumulate
 from typing import TYPE_CHECKING, Annotated
@@ -38,7 +38,7 @@ def replay(
     from msgspec.structs import replace
 
     revised = handle.replay_corrected(participant)
-    page = replay_page(replace(revised, notes=revised.notes[:-1]))
+    page = replay_page(replace(revised, notes=revised.notes[:-1]))  # the last note is about the corrections
     return Answer(revised, _add_corrected(page, revised), fault=bool(revised.findings))
 
 

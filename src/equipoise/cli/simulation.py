@@ -1,4 +1,4 @@
-"""A design's operating characteristics, and the threshold that gives a type I error."""
+"""Simulating a design's operating characteristics, and calibrating its stopping thresholds."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -84,7 +84,9 @@ def calibrate(
         list[int] | None,
         Option(metavar="N", help="The stopping rule, by default the last win. Repeat to tune several."),
     ] = None,
-    null: Annotated[list[str] | None, Option(metavar="SCENARIO", help="One in which any win is an error.")] = None,
+    null: Annotated[
+        list[str] | None, Option(metavar="SCENARIO", help="A scenario in which any win is an error.")
+    ] = None,
     power: Annotated[float | None, Option(metavar="P", help="Also find the sample size that has this power.")] = None,
     exact: Exact = False,
 ) -> Answer:
@@ -112,13 +114,15 @@ def calibrate(
 
 
 def _named_design(file: Path) -> "Design":
-    """A refusal says which of the files it is about."""
+    """Load a design. A refusal names the file, since there may be several."""
     from equipoise.design import load_design
 
     try:
         return load_design(file)
     except Refused as refusal:
-        raise Refused(f"{file}: {refusal.message}", refusal.problems) if refusal.problems else refusal from None
+        if not refusal.problems:
+            raise
+        raise Refused(f"{file}: {refusal.message}", refusal.problems) from None
 
 
 def _cluster(context: Context, address: str | None) -> "Executor | None":

@@ -20,7 +20,7 @@ sites = Typer(help="List, add, suspend and reinstate sites.")
 
 @sites.command("list")
 def list_sites(context: Context, trial: TrialId) -> Answer:
-    """Each site's recruitment, and its outcomes by their state."""
+    """List the sites, with their recruitment and the state of their outcomes."""
     found = trial_of(context, trial).progress().sites
     rows = (
         [name, "suspended" if site.suspended else "open", site.last_randomized_at, site.participants]
@@ -52,7 +52,7 @@ def zone(
 
 @sites.command()
 def arms(context: Context, trial: TrialId, site: Site) -> Answer:
-    """The arm of each of a site's participants, once the trial is closed. Unblinded."""
+    """List the arms of a site's participants, once the trial is closed. Unblinded."""
     found = trial_of(context, trial).site_arms(site)
     rows = ([each.participant, each.arm, each.number, each.kit, each.randomized_at] for each in found)
     return Answer(found, Page().table(["Participant", "Arm", "Number", "Kit", "Randomized"], rows, left=5))

@@ -33,7 +33,7 @@ def status(
         Path | None, Option(metavar="FILE", help="A design with another model, utility, prior or threshold to try.")
     ] = None,
 ) -> Answer:
-    """Each arm's outcomes, posterior and next weight. Unblinded."""
+    """Show each arm's outcomes, posterior and next weight. Unblinded."""
     from equipoise.design import load_design
 
     found = trial_of(context, trial).status(as_of, load_design(what_if) if what_if else None)
@@ -55,7 +55,7 @@ def status_page(found: "Status") -> Page:
     if found.halted:
         page.paragraph(f"Halted. {found.halted}", BAD)
     page.heading(f"Target: {found.target} ({found.better} is better), on the outcomes that count. Unblinded.")
-    _say_scale(page, found, found.target)
+    _add_unit(page, found, found.target)
     _add_arms(page, found, found.arms)
     for level, arms in (found.subgroups or {}).items():
         _add_arms(page.heading(f"Where {found.subgroup_factor} is {level}"), found, arms)
@@ -72,11 +72,11 @@ def status_page(found: "Status") -> Page:
             f"fitted to the data as of event {found.draws.data_as_of}.{stale}"
         )
     if found.contrasts:
-        add_contrasts(page.heading("Contrasts"), found.contrasts)
+        _add_contrasts(page.heading("Contrasts"), found.contrasts)
     if found.model:
         add_model(page.heading("The model"), found.model)
     for name, summaries in found.others.items():
-        _say_scale(page.heading(f"Outcome: {name}"), found, name)
+        _add_unit(page.heading(f"Outcome: {name}"), found, name)
         add_counts(page, summaries)
         add_posteriors(page.line(), summaries, {})
     if found.rules:
@@ -84,7 +84,7 @@ def status_page(found: "Status") -> Page:
     return add_verdicts(page.heading("Verdicts"), found.verdicts) if found.verdicts else page
 
 
-def _say_scale(page: Page, found: "Status", name: str) -> None:
+def _add_unit(page: Page, found: "Status", name: str) -> None:
     if (target := found.targets[name]).unit:
         page.paragraph(f"The posterior is of the {target.in_words}, in {target.unit}.")
 
@@ -96,10 +96,18 @@ def _add_arms(page: Page, found: "Status", by_name: "Mapping[str, ArmReport]") -
         beats_label(found.threshold, found.threshold_versus): [chance(arm.prob_beats_threshold) for arm in arms],
         "Monte Carlo error": [chance(arm.monte_carlo_error) for arm in arms],
         "Next weight": [chance(arm.next_weight) for arm in arms],
-        "State": ["won" if arm.won else "closed" if not arm.open else "full" if arm.full else None for arm in arms],
+        "State": [_state(arm) for arm in arms],
     }
     add_counts(page, by_name).line()
     add_posteriors(page, by_name, {name: column for name, column in columns.items() if any(column)})
+
+
+def _state(arm: "ArmReport") -> str | None:
+    if arm.won:
+        return "won"
+    if not arm.open:
+        return "closed"
+    return "full" if arm.full else None
 
 
 def _add_rules(page: Page, rules: "Sequence[RuleReport]") -> None:
@@ -111,7 +119,7 @@ def _add_rules(page: Page, rules: "Sequence[RuleReport]") -> None:
         page.line(f"     {where}{tested or 'no arm is judged'} (acts {rule.side} {rule.bound:g})")
 
 
-def add_contrasts(page: Page, contrasts: "Sequence[Contrast]") -> Page:
+def _add_contrasts(page: Page, contrasts: "Sequence[Contrast]") -> Page:
     rows = []
     for each in contrasts:
         name = f"{each.arm} against {each.versus}" + (f", {each.subgroup}" if each.subgroup else "")
@@ -137,11 +145,14 @@ def add_model(page: Page, model: "RegressionReport") -> Page:
         for each in model.effects
         if each.effect
     }
-    rows = [
-        [name, each.mean, each.sd, each.interval, *[math.exp(each.mean) if name in effects else ""] * is_ratio]
-        for name, each in (effects | model.terms).items()
-    ]
-    return page.table(["Term", "Mean", "SD", "95% interval", *[model.measure.capitalize()] * is_ratio], rows)
+    rows = []
+    for name, each in (effects | model.terms).items():
+        row = [name, each.mean, each.sd, each.interval]
+        if is_ratio:
+            row.append(math.exp(each.mean) if name in effects else "")
+        rows.append(row)
+    headers = ["Term", "Mean", "SD", "95% interval"]
+    return page.table([*headers, model.measure.capitalize()] if is_ratio else headers, rows)
 
 
 def beats_label(threshold: float | None, versus: str | None) -> str:

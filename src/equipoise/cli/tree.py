@@ -75,6 +75,8 @@ SECTIONS: dict[str, dict[str, Typer | Callable[..., Answer | None]]] = {
 
 
 class Sectioned(TyperGroup):
+    """Lists the commands in the help under the headings of SECTIONS."""
+
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         for title, names in SECTIONS.items():
             with formatter.section(title):
@@ -82,7 +84,7 @@ class Sectioned(TyperGroup):
 
 
 def command_tree() -> Any:
-    """Help is plain text: Rich would take longer to load than all the rest."""
+    """Build the tree of commands. Help is plain text, because Rich is slow to load."""
     settings = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
     app = Typer(cls=Sectioned, add_completion=False, rich_markup_mode=None, context_settings=settings)
     app.callback()(_equipoise)
@@ -94,16 +96,16 @@ def command_tree() -> Any:
                 app.command(name)(command)
     tree = typer.main.get_command(app)
     shared = [option for option in tree.params if option.name in ("home", "json")]
-    for below in commands_under(tree):
+    for below in _commands_under(tree):
         below.params.extend(shared)
         below.short_help = below.help.splitlines()[0]  # or a long summary is cut short
     return tree
 
 
-def commands_under(group: Any) -> Iterator[Any]:
+def _commands_under(group: Any) -> Iterator[Any]:
     for command in getattr(group, "commands", {}).values():
         yield command
-        yield from commands_under(command)
+        yield from _commands_under(command)
 
 
 def _note_home(context: Context, folder: str | None) -> None:

@@ -18,6 +18,7 @@ from equipoise.errors import Conflict, Refused
 
 if TYPE_CHECKING:
     from equipoise.service.home import Home
+    from equipoise.service.trial import Trial
 
 Documents = Annotated[
     list[Path] | None, Option("--document", metavar="FILE", help="A protocol or plan, whose hash is logged.")
@@ -31,7 +32,7 @@ trials.add_typer(verdict, name="verdict")
 
 @trials.command()
 def start(context: Context, file: DesignFile, documents: Documents = None) -> Answer:
-    """Log a design, its documents' hashes and the commitment to every ticket."""
+    """Start a trial: log its design, its documents' hashes and its ticket commitment."""
     from equipoise.design import cautions, design_hash, load_design
     from equipoise.service.operations.oversight import document_hashes
 
@@ -49,7 +50,7 @@ def start(context: Context, file: DesignFile, documents: Documents = None) -> An
 
 @trials.command("list")
 def list_trials(context: Context) -> Answer:
-    """Every trial in the home."""
+    """List the trials in the home."""
     home = home_of(context)
     found = [_listed(home, trial) for trial in home.trial_ids()]
     rows = (
@@ -72,7 +73,7 @@ def _listed(home: "Home", trial: str) -> dict[str, object]:
 
 @trials.command()
 def show(context: Context, trial: TrialId) -> Answer:
-    """Recruitment and the completeness of the data. Nothing unblinded."""
+    """Show recruitment and the completeness of the data. It keeps the blind."""
     handle = trial_of(context, trial)
     about, progress = handle.overview(), handle.progress()
     page = Page().line(f"{about.id}: {about.title}", HEADING)
@@ -91,7 +92,7 @@ def show(context: Context, trial: TrialId) -> Answer:
 
 @trials.command()
 def design(context: Context, trial: TrialId) -> Answer:
-    """The design in force, in plain words."""
+    """Show the design in force, in plain words."""
     return in_words(trial_of(context, trial).design(), f"The design of {trial}, with every amendment.")
 
 
@@ -137,7 +138,7 @@ def look(context: Context, trial: TrialId, reason: Reason) -> Answer:
 
 @verdict.command("list")
 def list_verdicts(context: Context, trial: TrialId) -> Answer:
-    """Every verdict so far, and what became of it. Unblinded."""
+    """List every verdict so far, and what became of it. Unblinded."""
     verdicts = trial_of(context, trial).status().verdicts
     return Answer(verdicts, add_verdicts(Page(), verdicts) if verdicts else Page().line("There is no verdict."))
 
@@ -145,19 +146,20 @@ def list_verdicts(context: Context, trial: TrialId) -> Answer:
 @verdict.command()
 def accept(context: Context, trial: TrialId, number: VerdictId, reason: Reason, dry_run: Preview = False) -> Answer:
     """Let a waiting verdict take effect."""
-    if dry_run:
-        return previewed(trial_of(context, trial).preview_decision(number, accept=True))
-    stored = trial_of(context, trial).decide(number, accept=True, reason=reason)
-    return acknowledged(stored, f"Verdict {number} is accepted.")
+    return _decide(trial_of(context, trial), number, reason, accept=True, dry_run=dry_run)
 
 
 @verdict.command()
 def overrule(context: Context, trial: TrialId, number: VerdictId, reason: Reason, dry_run: Preview = False) -> Answer:
     """Set a waiting verdict aside."""
+    return _decide(trial_of(context, trial), number, reason, accept=False, dry_run=dry_run)
+
+
+def _decide(trial: "Trial", number: int, reason: str, *, accept: bool, dry_run: bool) -> Answer:
     if dry_run:
-        return previewed(trial_of(context, trial).preview_decision(number, accept=False))
-    stored = trial_of(context, trial).decide(number, accept=False, reason=reason)
-    return acknowledged(stored, f"Verdict {number} is overruled.")
+        return previewed(trial.preview_decision(number, accept=accept))
+    stored = trial.decide(number, accept=accept, reason=reason)
+    return acknowledged(stored, f"Verdict {number} is {'accepted' if accept else 'overruled'}.")
 
 
 @trials.command()
@@ -176,7 +178,7 @@ def resume(context: Context, trial: TrialId, reason: Reason) -> Answer:
 
 @trials.command()
 def end_recruitment(context: Context, trial: TrialId, reason: Reason, dry_run: Preview = False) -> Answer:
-    """Go into follow-up, where outcomes are still accepted."""
+    """End recruitment. Outcomes are still accepted."""
     if dry_run:
         return previewed(trial_of(context, trial).preview_end_recruitment())
     return acknowledged(trial_of(context, trial).end_recruitment(reason), f"{trial} is in follow-up.")
@@ -228,7 +230,7 @@ def recover(
     lost: Annotated[Path | None, Option(metavar="FILE", help="The lost assignments, as a history file.")] = None,
     incomplete: Annotated[bool, Option("--incomplete", help="Go on although some cannot be re-entered.")] = False,
 ) -> Answer:
-    """After a restore: re-enter the lost assignments, and start new tickets."""
+    """Recover from a restore: re-enter the lost assignments, and start new tickets."""
     reading = imports.reading_of(context)
     stored = trial_of(context, trial).recover(abandoned, reason, lost, reading, incomplete=incomplete)
     entered = counted(stored.changes.get("ParticipantRandomized", 0), "assignment")
