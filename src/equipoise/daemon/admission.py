@@ -10,7 +10,7 @@ NOBODY = Caller("", "api", ())
 
 
 class Audience(Enum):
-    """The permissions that no role confers."""
+    """Who may use a route or a page that needs no particular role."""
 
     ANYONE = "anyone, without a token"
     ANY_ACCOUNT = "any account"
@@ -21,7 +21,7 @@ Permission = Action | Audience
 
 
 def require(permission: Permission, caller: Caller, path: Mapping[str, str]) -> None:
-    """An early check, from the path alone. The service checks again, and also checks the site."""
+    """Refuse a caller early, from the path alone. The service checks again, and also checks the site."""
     if permission is Audience.SELF_OR_ADMIN:
         require_admin_or_self(caller, path["account"])
     elif isinstance(permission, Action):

@@ -17,7 +17,7 @@ from equipoise.service.settings import Settings, load_settings
 
 
 def create_app(home: Home, settings: Settings | None = None) -> FastAPI:
-    """The application alone. `serve` adds the scheduler."""
+    """Build the application, without the scheduler, which `serve` adds."""
     settings = settings or load_settings(home.path)
     app = FastAPI(
         title="Equipoise",

@@ -16,7 +16,7 @@ CHUNK_BYTES = 1 << 20
 
 
 class Download(StreamingResponse):
-    """Written whole to a temporary file first, so that a failure is a refusal and never half a download.
+    """A file that is written whole before any of it is sent, so that a failure is a refusal and never half a download.
 
     FastAPI reads the default of `status_code` for the OpenAPI document.
     """
@@ -32,7 +32,8 @@ class Download(StreamingResponse):
                 yield b""
                 yield from iter(lambda: file.read(CHUNK_BYTES), b"")
 
-        next(content := chunks())
+        content = chunks()
+        next(content)  # writes the file now; the generator deletes it when the download ends or is abandoned
         super().__init__(content, status_code, headers)
 
 

@@ -17,6 +17,7 @@ def allow_upload(request: Request) -> None:
 
 
 def limited(scope: Scope, receive: Receive) -> Receive:
+    """Wrap `receive`, so that it refuses a body whose declared or actual size is over the request's limit."""
     declared, received = int(Headers(scope=scope).get("content-length", 0)), 0
 
     def require_within_limit(size: int) -> None:

@@ -78,7 +78,7 @@ def _without_exception_text(_: object, __: str, line: EventDict) -> EventDict:
 
 class _LibraryHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        """Only the first line of the message's template, without the values that would fill it."""
+        """Log only the first line of the message's template. The values that would fill it could name an arm."""
         event = record.msg.partition("\n")[0] if isinstance(record.msg, str) else type(record.msg).__name__
         level = logging.ERROR if record.levelno >= logging.ERROR else logging.WARNING
         structlog.get_logger().log(level, event, logger=record.name, exc_info=record.exc_info)

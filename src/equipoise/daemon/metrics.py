@@ -37,13 +37,13 @@ class Metrics:
         self._seconds.observe(seconds)
 
     def check_writable(self) -> None:
-        """Raises Unavailable if a write fails. Anyone may ask, so a success is trusted for a moment."""
+        """Raise Unavailable if a write fails. Anyone may ask, so at most one write a second is tried while they succeed."""
         if time.monotonic() > self._written_at + PROBE_SECONDS:
             self._home.check_writable()
             self._written_at = time.monotonic()
 
     def text(self) -> bytes:
-        """While the database is down the age goes on rising, so that an alarm on it does not clear."""
+        """Render the metrics. While the database is down the check's age goes on rising, so an alarm on it stays on."""
         is_up = is_writable = False
         with suppress(Unavailable):
             self._clean_at, is_up = last_clean_at(self._home), True

@@ -1,4 +1,4 @@
-"""What happens around every request, the console's too: a limit, safe headers, a log line and a count."""
+"""Limits the body of every request, adds safe headers to its answer, and logs and counts it."""
 
 import time
 from http import HTTPMethod

@@ -72,7 +72,7 @@ async def no_route(request: Request, error: HTTPException) -> Response:
 
 
 async def invalid_request(request: Request, error: RequestValidationError) -> Response:
-    """Names each bad field. It never repeats a value, which could be a password."""
+    """Name each bad field, but never its value, which could be a password."""
     found = [(each["loc"][0], ".".join(map(str, each["loc"][1:]))[:200], each["msg"]) for each in error.errors()]
     problems = [f"{field or part}: {message}" for part, field, message in found]
     part, field, _ = found[0]

@@ -1,7 +1,7 @@
 """The daemon's background jobs: the nightly check, looks that fall due, alerts, snapshots and REDCap.
 
-The scheduler only says when to ask. Whether there is anything to do is asked of the database, so the jobs
-need no store of their own, any number of nodes can run them, and nothing is lost while none does.
+The scheduler only wakes each job. The job then asks the database whether there is anything to do. So the jobs need
+no store of their own, any number of nodes can run them, and no work is lost while every node is down.
 """
 
 import logging
@@ -49,6 +49,7 @@ class Jobs:
         self._checked: date | None = None
         """The last day on which this node did its own part of the check."""
         self._finished: date | None = None
+        """The last day whose check is known to have ended, on any node."""
 
     def nightly(self) -> None:
         day = check_day(self.home.clock(), self.settings.nightly.at)
@@ -78,13 +79,13 @@ class Jobs:
     def _send(self, route: delivery.Route) -> None:
         with _logging_failure("alerts"):
             for done in delivery.serve(self.home, self.settings, route, self.stop):
-                # That a checkpoint is sent tells nothing. That any other alert goes past the operators is unblinded.
+                # Blinded operators read this log. Of the alerts to others, only a checkpoint reveals nothing.
                 if done.failure and (done.audience == "operators" or done.kind == "checkpoint"):
                     log.warning("alert not sent", kind=done.kind, recipient=done.recipient, cause=done.failure)
 
 
 class _FromNow(BaseTrigger):  # type: ignore[misc]
-    """Counts from the present, so that a clock that jumps a year ahead leaves no year of runs to work through."""
+    """Fires at the next time after the present, so that a clock that jumps ahead leaves no backlog of runs."""
 
     def __init__(self, *triggers: BaseTrigger) -> None:
         self._triggers = triggers
@@ -96,7 +97,7 @@ class _FromNow(BaseTrigger):  # type: ignore[misc]
 
 
 def scheduler_of(jobs: Jobs) -> BackgroundScheduler:
-    """Every job also runs at the start. A trigger ignores its scheduler's zone, so each is given its own."""
+    """Schedule the jobs, each with a first run at once. A trigger ignores its scheduler's zone, so each is given UTC."""
 
     def every(seconds: float) -> _FromNow:
         return _FromNow(IntervalTrigger(seconds=seconds, start_date=datetime.fromtimestamp(0, UTC), timezone=UTC))
@@ -142,7 +143,7 @@ def running(home: Home, settings: Settings, accounts: Accounts) -> Iterator[None
 
 
 def _follow_clock_steps(scheduler: BackgroundScheduler, stop: Event) -> None:
-    """APScheduler keeps wall-clock times, so a step back of an hour would otherwise stall every job for an hour."""
+    """Run every job after the clock jumps. APScheduler keeps wall-clock times, so a jump back would stall them."""
     offset = datetime.now(UTC).timestamp() - time.monotonic()
     while not stop.wait(CLOCK_CHECK_SECONDS):
         now, before = datetime.now(UTC), offset
@@ -160,7 +161,7 @@ def _run(job: Callable[[], None]) -> None:
 
 @contextmanager
 def _logging_failure(job: str) -> Iterator[None]:
-    """The job's next turn tries again. An unexpected error's text could be unblinded, so only its type is logged."""
+    """Log a job's failure, and leave it to its next run. An unexpected error's text could be unblinded, and is left out."""
     try:
         yield
     except Interrupted:
@@ -172,5 +173,5 @@ def _logging_failure(job: str) -> Iterator[None]:
 
 def _log_notices(notices: list[Notice]) -> None:
     for notice in notices:
-        tell = log.error if notice.is_fault else log.warning
-        tell("nightly finding", trial=notice.trial, kind=notice.kind, count=notice.count, meaning=notice.meaning)
+        write = log.error if notice.is_fault else log.warning
+        write("nightly finding", trial=notice.trial, kind=notice.kind, count=notice.count, meaning=notice.meaning)

@@ -42,12 +42,12 @@ class WorkerPools:
         self._slow_work: set[asyncio.Timeout] = set()
 
     def abandon_slow_work(self, seconds: float) -> None:
-        """Refuse the slow requests that have not ended in so many seconds. A write is stored whole or not at all."""
+        """Refuse each slow request that has not ended within `seconds`. Its write is stored whole or not at all."""
         for deadline in self._slow_work:
             deadline.reschedule(asyncio.get_running_loop().time() + seconds)
 
     async def run(self, pool: Pool, trial: str | None, work: Callable[..., T], *arguments: object) -> T:
-        """Requests take their turns in order of arrival. One that has queued for too long is refused undone."""
+        """Run `work` on a thread of the pool, in order of arrival. Work that has queued too long is refused unstarted."""
         if pool != "slow":
             return await self._run(pool, trial, work, arguments)
         deadline = asyncio.timeout(None)
@@ -81,7 +81,7 @@ class WorkerPools:
 
 
 def _submit_to_daemon_thread(work: Callable[[], T]) -> Future[T]:
-    """Python waits at its exit for an executor's threads, and would so wait for a long analysis."""
+    """Run `work` on a daemon thread. Python waits for an executor's threads at exit, even through a long analysis."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 

@@ -87,7 +87,7 @@ def show_own_account(call: Annotated[Call, needs(Audience.ANY_ACCOUNT)]) -> Acco
 
 @router.post("/tokens", status_code=201)
 def create_token_with_password(call: Annotated[Call, needs(Audience.ANYONE)], body: SignIn) -> NewToken:
-    """Throttled, as signing in to the console is."""
+    """Create a token from a name and a password. Wrong attempts are throttled, as in the console."""
     caller = replace(call.accounts.by_password(body.name, body.password, body.code), request=call.caller.request)
     return call.accounts.create_token(caller, caller.name, days=body.days, label=body.label)
 
@@ -211,5 +211,5 @@ def list_tokens(call: Annotated[Call, needs(Audience.SELF_OR_ADMIN)], account: s
 
 @router.post("/accounts/{account}/tokens", status_code=201)
 def create_token(call: Annotated[Call, needs(Audience.SELF_OR_ADMIN)], account: str, body: CreateToken) -> NewToken:
-    """One's own is signed. An admin issues them only for accounts that have no password."""
+    """Creating one's own token is signed. An admin can create one only for an account that has no password."""
     return call.accounts.create_token(call.caller, account, days=body.days, label=body.label)

@@ -42,7 +42,7 @@ class Call:
         return self.home.trial(self.request.path_params["trial"], self.caller)
 
     def sign(self, body: Input | None, upload: bytes | None) -> None:
-        """If a password came with the request. An upload's body is its file, so its password is in a header."""
+        """Sign the request if it carries a password. An upload's body is its file, so its password is in a header."""
         password = body.password if isinstance(body, Signed) else None
         if upload is not None and PASSWORD_HEADER in self.request.headers:
             password = self.request.headers[PASSWORD_HEADER].encode("latin-1").decode(errors="replace")
@@ -50,7 +50,7 @@ class Call:
             self.caller = self.accounts.sign(self.caller, password)
 
     def apply_idempotency_key(self, body: Input | None, upload: bytes | None) -> None:
-        """A digest of the request goes into the log, so secrets, which are marked `repr=False`, are left out."""
+        """Give the caller the request's key and digest. The digest is logged, so fields marked `repr=False` are left out."""
         request = self.request
         if request.method != "POST" or (key := request.headers.get("idempotency-key")) is None:
             return
@@ -77,10 +77,8 @@ class Admission(HTTPBearer):
             if (bearer := await super().__call__(request)) is None:
                 raise Unauthenticated("Send a token, in the header `Authorization: Bearer TOKEN`.")
             pool = "emergency" if request.scope["route"].pool == "emergency" else "quick"
-            authenticate, token = call.accounts.authenticate, bearer.credentials.strip()
-            call.caller = await request.app.state.workers.run(
-                pool, request.path_params.get("trial"), authenticate, token
-            )
+            trial, token = request.path_params.get("trial"), bearer.credentials.strip()
+            call.caller = await request.app.state.workers.run(pool, trial, call.accounts.authenticate, token)
             request.scope[middleware.ACCOUNT] = call.caller.name
             require(self.permission, call.caller, request.path_params)
         return call

@@ -78,7 +78,7 @@ class Kept(Input):
 
 @router.get("/design")
 def show_design(call: Annotated[Call, needs(Action.READ_UNBLINDED)], query: Annotated[AsOf, Query()]) -> dict[str, Any]:
-    """As amended, with the keys of the design file. An amendment takes it back in this form."""
+    """The design as amended, with the keys of the design file. An amendment accepts the same form."""
     return call.trial.design(query.as_of).document()
 
 
@@ -124,7 +124,7 @@ def weights_over_time(
 def list_events(
     call: Annotated[Call, needs(Action.READ_UNBLINDED)], query: Annotated[EventFilter, Query()]
 ) -> EventPage:
-    """The newest first."""
+    """The log's events, newest first."""
     return call.trial.events(**dict(query))
 
 
@@ -146,7 +146,7 @@ def analysis_report(
 
 @router.get("/audit")
 def audit(call: Annotated[Call, needs(Action.READ_UNBLINDED)]) -> Audit:
-    """The status is 200 whatever the audit finds: see `ok`."""
+    """Audit the whole log. The status is 200 whatever the audit finds, so read `ok`."""
     return call.trial.audit()
 
 

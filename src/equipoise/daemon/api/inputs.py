@@ -12,7 +12,7 @@ def _name(given: object) -> object:
 
 
 def _id(given: object) -> object:
-    """1001.0 is participant 1001. Any other fraction has lost its spelling: 1.10 would be taken for 1.1."""
+    """Read the number 1001.0 as the id 1001. Refuse any other fraction, since 1.10 cannot be told from 1.1."""
     if isinstance(given, float):
         if not given.is_integer() or abs(given) >= 1e15:
             raise ValueError("an id that is not a whole number must be sent as a string")
@@ -21,7 +21,7 @@ def _id(given: object) -> object:
 
 
 def _text_only(given: object) -> object:
-    """Pydantic would take a number, even in quotes, for seconds since 1970."""
+    """Accept only ISO 8601 text. Pydantic would read a number, even in quotes, as seconds since 1970."""
     if not isinstance(given, str) or given[4:5] != "-":
         raise ValueError("must be written as in ISO 8601, such as 2027-01-04T10:00:00+01:00")
     return given

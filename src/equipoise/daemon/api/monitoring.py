@@ -37,7 +37,7 @@ class NightlyNotice(Struct, frozen=True):
 
 
 class NightlyCheck(Struct, frozen=True):
-    """Without the log's length, from which a blinded reader could tell that a verdict was decided."""
+    """One night's check. It omits the log's length, from which a blinded reader could infer a verdict."""
 
     day: date
     finished_at: datetime
@@ -88,7 +88,7 @@ def openapi(call: Annotated[Call, needs(Audience.ANYONE)]) -> dict[str, Any]:
 
 @quick_router.get("/v1/alerts")
 def alerts(call: Annotated[Call, needs(Action.READ_ALERTS)], query: Annotated[AlertFilter, Query()]) -> list[KeptAlert]:
-    """The newest first, of those that the caller's roles allow."""
+    """The alerts that the caller's roles allow, newest first."""
     return list_alerts(call.home, call.caller, query.trial, query.limit, query.offset)
 
 
@@ -96,7 +96,7 @@ def alerts(call: Annotated[Call, needs(Action.READ_ALERTS)], query: Annotated[Al
 def nightly_checks(
     call: Annotated[Call, needs(Action.OVERSEE)], query: Annotated[RecentRuns, Query()]
 ) -> list[NightlyCheck]:
-    """The latest first."""
+    """The trial's nightly checks, latest first."""
     return [
         NightlyCheck(
             run.day,

@@ -1,4 +1,8 @@
-"""FastAPI's OpenAPI document, completed with each route's permission and the schema of its answer."""
+"""FastAPI's OpenAPI document, completed with what FastAPI cannot see.
+
+That is each route's permission, the schema of its answer (a msgspec struct), and the inputs that are not a handler's
+parameters: the trial, the idempotency key and an uploaded file.
+"""
 
 from collections.abc import Sequence
 from typing import Any

@@ -27,7 +27,7 @@ from equipoise.service.store.pending_write import Stored
 
 router = APIRouter(prefix="/v1/trials", tags=["oversight"], route_class=QuickRoute)
 slow_router = APIRouter(prefix="/v1/trials", tags=["oversight"], route_class=SlowRoute)
-"""For what takes a look, and so may fit a model."""
+"""For the routes that take a look, and so may fit a model."""
 
 
 class StartTrial(Signed):
@@ -69,7 +69,7 @@ class Close(Signed):
 
 @router.get("")
 def list_trials(call: Annotated[Call, needs(Audience.ANY_ACCOUNT)]) -> list[str]:
-    """The ids of those in which the caller has a role."""
+    """The ids of the trials in which the caller has a role."""
     return call.home.trial_ids(call.caller)
 
 
@@ -170,5 +170,5 @@ def correct_times(call: Annotated[Call, needs(Action.CORRECT_CLOCK)], body: Corr
 
 @router.post("/{trial}/reopen")
 def reopen(call: Annotated[Call, needs(Action.REOPEN)], body: SignedReason) -> Stored:
-    """Signed."""
+    """Signed. Unlocks a closed trial's data. The final look's verdicts lapse."""
     return call.trial.reopen(body.reason)

@@ -44,7 +44,7 @@ class EnterManual(AboutParticipant):
 
 @router.get("/dispensing/{number:path}", response_class=PaddedJson)
 def look_up(call: Annotated[Call, needs(Action.DISPENSE)], number: str) -> Dispensing:
-    """By randomization number, or else by participant id or kit code."""
+    """A participant's arm, found by randomization number, or else by participant id or kit code."""
     return call.trial.look_up(number)
 
 
@@ -77,5 +77,5 @@ def replace_kit(call: Annotated[Call, needs(Action.REPLACE_KIT)], body: ReplaceK
 
 @router.post("/manual-assignments")
 def enter_manual_assignment(call: Annotated[Call, needs(Action.ENTER_MANUAL)], body: EnterManual) -> Stored:
-    """One that was made by hand during an outage."""
+    """Enter an assignment that was made by hand during an outage."""
     return call.trial.enter_manual(**dict(body))

@@ -1,4 +1,9 @@
-"""The API's kinds of FastAPI route. A handler is a plain function, which runs on one of the worker pools."""
+"""The API's kinds of FastAPI route. FastAPI routes and validates, and these classes add what it cannot do.
+
+They run a handler on one of the worker pools, where FastAPI's single pool would let audits hold up a randomization.
+They apply the request's signature and idempotency key, so that no handler can forget them. And they encode the
+service's results, which are msgspec structs.
+"""
 
 import inspect
 from codecs import BOM_UTF8
@@ -38,10 +43,9 @@ class PaddedJson(Json):
 
 
 class QuickRoute(APIRoute):
-    """The handler takes `call`, and may take `body`, `query`, `upload`, `response` and the path's parameters.
+    """A route whose handler takes `call`, and may take `body`, `query`, `upload`, `response` and the path's parameters.
 
-    It returns a Response, or else what msgspec can encode. The service's results are msgspec structs, which
-    FastAPI can neither encode nor describe.
+    The handler returns a Response, or anything that msgspec can encode.
     """
 
     pool: ClassVar[Pool] = "quick"
@@ -88,7 +92,8 @@ class QuickRoute(APIRoute):
             result = handler(**given)
             if isinstance(result, Response):
                 return result
-            status = ("response" in given and given["response"].status_code) or self.status_code or 200
+            chosen = given["response"].status_code if "response" in given else None
+            status = chosen or self.status_code or 200
             return (PaddedJson if self.response_class is PaddedJson else Json)(result, status)
 
         @wraps(handler)
@@ -114,7 +119,11 @@ class MonitoringRoute(QuickRoute):
 
 
 class _JsonRequest(Request):
-    """A body is JSON whatever its Content-Type, since `curl -d` calls it a form. An empty one is `{}`."""
+    """A request whose body is read as JSON whatever its Content-Type, since `curl -d` calls it a form.
+
+    An empty body counts as `{}`. It is parsed before FastAPI sees it, because FastAPI's own parser accepts broken
+    Unicode, and answers some malformed bodies with a 400 that names no cause.
+    """
 
     _parsed: Any
 

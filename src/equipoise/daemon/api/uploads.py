@@ -31,7 +31,7 @@ class Options(Input):
         return reading_from(**self.model_dump(include=Options.model_fields.keys() - {"dry_run"}))
 
     def arguments(self) -> dict[str, Any]:
-        """The rest, as the import takes them."""
+        """The options that are not about reading the file, as the import's keyword arguments."""
         return self.model_dump(exclude=Options.model_fields.keys() - {"dry_run"})
 
 

@@ -55,8 +55,7 @@ def accounts(request: PageRequest) -> Answer:
         return [account.name, account.full_name, *held]
 
     found = [account for account in request.accounts.users(request.caller) if matches(request, *words(account))]
-    context = {"listed": paged(request, found)}
-    return View("accounts/accounts.html", "Accounts", context)
+    return View("accounts/accounts.html", "Accounts", {"listed": paged(request, found)})
 
 
 @pages.form("/add", Action.ADMINISTER)

@@ -1,6 +1,6 @@
 """The design in words, and starting or amending a trial from a design file.
 
-A file is read back before it is signed. The page that reads it back carries its text, so no node keeps it.
+A file is read back before it is signed. The page that reads it back carries its text, so no node has to keep it.
 """
 
 import json
@@ -77,11 +77,10 @@ def _two_steps(request: PageRequest, title: str, intro: str, fields: list[Field]
 
 
 def _confirm_start(request: PageRequest, carried: Values) -> Form:
-    new, documents = (
-        parse_design(_from_json(carried["design"], str) or ""),
-        _from_json(carried["documents"], dict[str, str]) or {},
-    )
+    new = parse_design(_from_json(carried["design"], str) or "")
+    documents = _from_json(carried["documents"], dict[str, str]) or {}
     request.caller.require(Action.START, new.id)
+    has_started = new.id in request.home.trial_ids(request.caller)
 
     def act(_: Values) -> Response:
         request.home.start_trial(new, documents, request.caller)
@@ -95,9 +94,7 @@ def _confirm_start(request: PageRequest, carried: Values) -> Form:
         "Sites can randomize as soon as you sign. After that, the design changes only by a signed amendment.",
         facts=_digests(documents),
         warnings=cautions(new),
-        blocked=f"The trial {new.id} has started already."
-        if new.id in request.home.trial_ids(request.caller)
-        else None,
+        blocked=f"The trial {new.id} has started already." if has_started else None,
         carried=carried,
         signs=Action.START,
         cancel="/trials",
@@ -116,7 +113,8 @@ def _confirm_amendment(request: PageRequest, carried: Values) -> Form:
         return done(request, stored, "signed", "design")
 
     differences, sections = changes(old, new or old), describe(new or old)
-    before, after = ([line for _, some in each for line in some] for each in (describe(old), sections))
+    before = [sentence for _, sentences in describe(old) for sentence in sentences]
+    after = [sentence for _, sentences in sections for sentence in sentences]
     form = Form(
         "Amend the trial",
         [reason()],

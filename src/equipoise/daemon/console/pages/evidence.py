@@ -24,11 +24,7 @@ def log(request: PageRequest) -> Answer:
 def decision(request: PageRequest) -> Answer:
     replay = request.trial.replay(request.query("id"))
     context = {"replay": replay, "ends": list(accumulate(replay.weights.values())), "whole": PPB}
-    return View(
-        "audit/decision.html",
-        f"The decision for {replay.participant}",
-        context,
-    )
+    return View("audit/decision.html", f"The decision for {replay.participant}", context)
 
 
 @pages.view("/audit", Action.READ_UNBLINDED)

@@ -1,8 +1,11 @@
 """One participant's outcomes: entering and correcting them, declaring them missing, and retracting them."""
 
+from collections.abc import Callable
+
 from equipoise.daemon.console.pages.enrolment import measurement
 from equipoise.daemon.console.pages.participants import record_form, record_of
 from equipoise.daemon.console.web.fields import Field, Values, reason, under
+from equipoise.daemon.console.web.forms import Form
 from equipoise.daemon.console.web.routing import Answer, PageRequest, Pages
 from equipoise.daemon.console.web.text import codes_of, day, days_fields, label, outcome_label, outcome_text
 from equipoise.design import Value
@@ -10,6 +13,7 @@ from equipoise.design.outcomes import YES_NO, label_of
 from equipoise.service.blinded import OutcomeEntry, OutcomeField, ParticipantRecord
 from equipoise.service.permissions import Action
 from equipoise.service.store.pending_write import Stored
+from equipoise.service.trial import Trial
 
 pages = Pages()
 
@@ -34,28 +38,25 @@ def enter_outcomes(request: PageRequest) -> Answer:
 
 @pages.form("/participant/missing", Action.ENTER_OUTCOMES, under="participants")
 def declare_missing(request: PageRequest) -> Answer:
-    record = record_of(request)
-
-    def write(values: Values) -> Stored:
-        names, why = [values["outcome"]], values["reason"]
-        return request.trial.declare_missing(record.participant, names, why, revision=record.revision)
-
     intro = "For an outcome that will never be known. It is no longer asked for. This replaces any recorded value."
-    fields = [_outcome_choice(request, record), reason()]
-    return record_form(request, record, "Declare an outcome missing", fields, "Declare missing", write, intro=intro)
+    return _one_outcome_form(request, "Declare an outcome missing", "Declare missing", intro, Trial.declare_missing)
 
 
 @pages.form("/participant/retract", Action.ENTER_OUTCOMES, under="participants")
 def retract_outcome(request: PageRequest) -> Answer:
+    intro = "For an outcome that should not have been entered, such as someone else's. It is asked for again."
+    return _one_outcome_form(request, "Retract an outcome", "Retract outcome", intro, Trial.retract_outcomes)
+
+
+def _one_outcome_form(request: PageRequest, title: str, button: str, intro: str, method: Callable[..., Stored]) -> Form:
+    """Ask for an outcome and a reason, and pass them to a method of Trial."""
     record = record_of(request)
 
     def write(values: Values) -> Stored:
         names, why = [values["outcome"]], values["reason"]
-        return request.trial.retract_outcomes(record.participant, names, why, revision=record.revision)
+        return method(request.trial, record.participant, names, why, revision=record.revision)
 
-    intro = "For an outcome that should not have been entered, such as someone else's. It is asked for again."
-    fields = [_outcome_choice(request, record), reason()]
-    return record_form(request, record, "Retract an outcome", fields, "Retract outcome", write, intro=intro)
+    return record_form(request, record, title, [_outcome_choice(request, record), reason()], button, write, intro=intro)
 
 
 def _outcome_choice(request: PageRequest, record: ParticipantRecord) -> Field:
@@ -84,7 +85,8 @@ def _value_field(request: PageRequest, name: str, entry: OutcomeEntry, zone: str
         return measurement(key, name, outcome.range, outcome.unit, hint)
     values = outcome.levels or (1, 0)
     options = {sent: outcome_text(value, outcome) for value in values if (sent := _spelling(value, outcome))}
-    return Field(key, label(name), "choice", hint, {**options, "": "No change" if recorded else "Not yet"}, False)
+    options[""] = "No change" if recorded else "Not yet"
+    return Field(key, label(name), "choice", hint, options, required=False)
 
 
 def _spelling(value: Value, outcome: OutcomeField) -> str | None:

@@ -56,10 +56,8 @@ def second_factor(request: PageRequest) -> Answer:
         return View("accounts/recovery_codes.html", "Your recovery codes", {"codes": codes, "onward": onward})
 
     hint = "The six digits that your authenticator app shows" + (", or a recovery code." if due == "code" else ".")
-    fields, template = (
-        [Field("code", "Code", "code", hint, autocomplete="one-time-code")],
-        "accounts/second_factor.html",
-    )
+    fields = [Field("code", "Code", "code", hint, autocomplete="one-time-code")]
+    template = "accounts/second_factor.html"
     if due == "code":
         return Form("Give your second factor", fields, "Continue", give_code, template=template)
     enrolment = request.accounts.begin_enrolment(request.session)

@@ -180,6 +180,10 @@ def _step(
     write: Callable[[str], Stored],
     why: Field | None = None,
 ) -> Form:
+    """A form that asks for a reason, and for a signature if the action needs one.
+
+    `write` must get `request.trial` only when it is called, since by then the caller has signed.
+    """
     signed = action.meaning is not None
     return Form(
         title,

@@ -31,5 +31,5 @@ def trials(request: PageRequest) -> Answer:
 
 @pages.view(TRIAL, Action.SEE_TRIAL)
 def trial(request: PageRequest) -> Answer:
-    """Nobody lands on unblinded results without asking for them."""
+    """Go to the first page for the caller's roles. That is never the unblinded results."""
     return request.go(next((path for action, path in FIRST_PAGES.items() if request.may(action)), "participants"))

@@ -1,7 +1,7 @@
 """Uploads in two steps: a preview that stores nothing, and a confirmation that imports what was previewed.
 
 No node keeps the file in between. The preview page carries it, or, if it is large, asks for it again.
-The confirmation makes the preview afresh, and imports the file only if that is the one that the user saw.
+The confirmation makes the preview afresh, and imports the file only if the user saw that same preview.
 """
 
 import base64
@@ -172,7 +172,7 @@ def _confirmation(request: PageRequest, upload: Upload, content: bytes, options:
 
 
 def _asking_for_the_file(request: PageRequest, upload: Upload, options: Values) -> View:
-    """A large file was not chosen again, or another was. Choosing the right one shows the preview again."""
+    """Ask again for a large file that was left out or differs. The right one leads back to the preview."""
     form = Form(
         f"{upload.title}: preview",
         [FILE],
@@ -202,7 +202,7 @@ def _run(upload: Upload, step: Step) -> Imported:
 
 
 def _in_the_forms_words(refusal: Refused) -> Refused:
-    """The readers' refusals name the command line's options."""
+    """Reword a refusal that names a command-line option, so that it names the form's field."""
 
     def reworded(text: str) -> str:
         return COMMAND_LINE_OPTION.sub(lambda option: f"the option “{option[1].title()}”", text)

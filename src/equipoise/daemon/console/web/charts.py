@@ -1,4 +1,4 @@
-"""Where things go in the small charts that the templates draw. Places are percentages, so that text keeps its size."""
+"""Positions in the small charts that the templates draw. They are percentages, so that text keeps its size."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,7 +19,7 @@ LEAST_PROBABILITY = 0.0002
 
 @dataclass(frozen=True)
 class Axis:
-    """`decimals` are enough to tell the ticks apart."""
+    """An axis's ticks, and the number of decimals that tells them apart."""
 
     ticks: list[float]
     decimals: int
@@ -29,7 +29,7 @@ class Axis:
 
 
 def interval_axis(arms: Iterable[ArmSummary], marks: Iterable[float] = ()) -> Axis | None:
-    """Round numbers that span every credible interval, and the `marks`."""
+    """An axis with round ticks that spans every arm's credible interval and the `marks`."""
     ends = [end for arm in arms for end in arm.interval or ()]
     if not ends or not all(map(math.isfinite, ends)):
         return None

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from equipoise.errors import Forbidden
 
 SESSION, VISITOR = "equipoise-session", "equipoise-visitor"
-"""A visitor's cookie stands behind the sign-in form, which has no session yet."""
+"""The visitor's cookie keys the sign-in form's CSRF token, since there is no session yet."""
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -18,7 +18,7 @@ def read(request: Request, name: str) -> str:
 
 
 def write(request: Request, response: Response, name: str, secret: str) -> None:
-    """It lasts until the browser closes. An empty secret removes it."""
+    """Set a cookie that lasts until the browser closes. An empty secret removes it."""
     secure, age = _secure(request), None if secret else 0
     response.set_cookie(_named(request, name), secret, age, secure=secure, httponly=True, samesite="lax")
 
@@ -27,10 +27,10 @@ def csrf_token(secret: str) -> str:
     return hmac.new(secret.encode(), b"form", sha256).hexdigest()
 
 
-def require_own_form(request: Request, expected: str, sent: str, *, browsers_word: bool = False) -> None:
-    """With `browsers_word`, an out-of-date token will do if the browser says that the form is one of ours."""
+def require_own_form(request: Request, expected: str, sent: str, *, trust_same_origin: bool = False) -> None:
+    """Check the CSRF token. With `trust_same_origin`, it is enough that the browser calls the form same-origin."""
     origin = request.headers.get("sec-fetch-site", "none")
-    if browsers_word and origin == "same-origin":
+    if trust_same_origin and origin == "same-origin":
         return
     foreign = origin not in ("same-origin", "none")
     if foreign or not hmac.compare_digest(expected.encode(), sent.encode(errors="replace")):
@@ -42,10 +42,10 @@ def require_own_form(request: Request, expected: str, sent: str, *, browsers_wor
 
 
 def _secure(request: Request) -> bool:
-    """A session never crosses a network in the clear, even if a proxy does not say that it speaks TLS."""
+    """Whether to mark the cookie Secure. That is so off this computer, even if a proxy does not report TLS."""
     return request.url.scheme == "https" or request.url.hostname not in LOOPBACK
 
 
 def _named(request: Request, name: str) -> str:
-    """The prefix keeps a neighbouring host from planting the cookie."""
+    """The __Host- prefix keeps another host of the same domain from setting the cookie."""
     return f"__Host-{name}" if _secure(request) else name

@@ -82,7 +82,7 @@ def _leads_to_unblinding(request: PageRequest) -> bool:
 
 
 def _admit(request: PageRequest, page: Page) -> Response | None:
-    """Gives a redirect if the caller must do something else first. The body has not been read yet."""
+    """Check the session and the permission, before the body is read. Return a redirect if a step must come first."""
     http = request.http
     if page.permission is Audience.ANYONE:
         return None
@@ -96,8 +96,8 @@ def _admit(request: PageRequest, page: Page) -> Response | None:
     http.scope[middleware.ACCOUNT] = request.caller.name
     request.account = request.accounts.user(request.caller, request.caller.name)
     request.csrf = cookies.csrf_token(request.session)
-    if (first := _owed_step(request, page)) not in (None, page.path):
-        return request.go(str(first), next=request.address)
+    if (first := _required_step(request, page)) and first != page.path:
+        return request.go(first, next=request.address)
     if request.trial_id:
         with request.optional_in_an_emergency():
             request.overview = request.trial.overview()
@@ -105,7 +105,7 @@ def _admit(request: PageRequest, page: Page) -> Response | None:
     return None
 
 
-def _owed_step(request: PageRequest, page: Page) -> str | None:
+def _required_step(request: PageRequest, page: Page) -> str | None:
     """The page that must be completed before any other. A second factor never delays an emergency unblinding."""
     if page.path in (SIGN_OUT, "/keep-alive"):
         return None
@@ -133,7 +133,7 @@ def _answer(request: PageRequest, page: Page) -> Response:
         request.csrf = cookies.csrf_token(visitor)
     if request.posted is not None:
         # A tab that is older than the session must still be able to sign out.
-        cookies.require_own_form(http, request.csrf, request.sent("csrf"), browsers_word=page.path == SIGN_OUT)
+        cookies.require_own_form(http, request.csrf, request.sent("csrf"), trust_same_origin=page.path == SIGN_OUT)
         if page.steers:
             request.revision, request.overview = request.trial.revision(), request.trial.overview()
     answer = page.handler(request)

@@ -79,11 +79,11 @@ def under(prefix: str, values: Values) -> dict[str, str]:
 
 
 def read(fields: Sequence[Field], sent: ImmutableMultiDict[str, Any]) -> dict[str, str]:
-    """Each field's answer as text. That of a file is its name."""
+    """Read each field's answer as text. For a file, the answer is its name."""
     values = {}
     for asked in fields:
         given = [each if isinstance(each, str) else each.filename or "" for each in sent.getlist(asked.name)]
-        value = "\n".join(given) if asked.kind == "checkboxes" else given[-1] if given else ""
+        value = "\n".join(given if asked.kind == "checkboxes" else given[-1:])
         if asked.kind != "password":
             value = value.strip().replace("\r\n", "\n")
         if asked.kind == "decimal" and DECIMAL_COMMA.fullmatch(value) and not GROUPED_THOUSANDS.fullmatch(value):

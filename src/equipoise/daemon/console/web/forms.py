@@ -30,7 +30,7 @@ STALE = (
 
 @dataclass(frozen=True)
 class Form:
-    """`act` gets the checked values. By then the caller has an idempotency key, and has signed if the form `signs`.
+    """A form that writes. `act` gets the checked values, once the caller has signed if the form `signs`.
 
     A form that was sent before leads to the page `current`, by default `cancel`, which shows how things stand now.
     A form is not acted on if its `facts`, `warnings` or `basis` have changed since it was shown.

@@ -43,7 +43,7 @@ Handler: TypeAlias = Callable[["PageRequest"], Answer]
 
 @dataclass(frozen=True)
 class Page:
-    """`under` is the menu entry that the page belongs to, and `pool` names the threads that answer it.
+    """One page. `under` is the menu entry that it belongs to, and `pool` names the threads that answer it.
 
     `files` is how many files its form may carry. If its form `steers`, the write is refused under the trial's lock
     when the trial has changed since the form was checked.
@@ -143,7 +143,7 @@ class PageRequest:
         return suppress(Refused) if self.page and self.page.pool == "emergency" else nullcontext()
 
     def may(self, action: str, site: str | None = None) -> bool:
-        """For templates, which name an action as "RANDOMIZE"."""
+        """Whether the caller may do the action, which is named as text, such as "RANDOMIZE", for the templates."""
         return self.caller.may(Action[action], None if action == "ADMINISTER" else self.trial_id, site)
 
     def trials_where(self, action: str) -> list[str]:
@@ -176,13 +176,13 @@ class PageRequest:
         return chosen.file.read()
 
     def url(self, path: str, /, **query: object) -> str:
-        """A path that does not begin with a slash is within the trial. Users' text only ever goes in the query."""
+        """Build an address. A path with no leading slash is within the trial. Users' text goes only in the query."""
         path = path if path.startswith("/") else f"{TRIAL.format(trial=self.trial_id)}/{path}"
         given = {name: value for name, value in query.items() if value not in (None, "")}
         return f"{path}{'&' if '?' in path else '?'}{urlencode(given)}" if given else path
 
     def form_url(self, path: str, /, **query: object) -> str:
-        """The form's idempotency key is in its address, so that Back returns to the same key."""
+        """Build a form's address. It holds a new idempotency key, so that Back returns to the same key."""
         return self.url(path, **query, once=new_key())
 
     def same_url(self, **changes: object) -> str:

@@ -32,7 +32,7 @@ def when(at: datetime | None, zone: str | None = None, *, seconds: bool = False)
 
 
 def day(at: date | None, zone: str | None = None) -> str:
-    """A date. That of a time is taken in `zone`, by default UTC."""
+    """Format a date. Given a time, it gives its date in `zone`, by default UTC."""
     if isinstance(at, datetime):
         at = at.astimezone(ZoneInfo(zone) if zone else UTC)
     return f"{at:%d\N{NO-BREAK SPACE}%b\N{NO-BREAK SPACE}%Y}".lstrip("0") if at else NOTHING
@@ -79,21 +79,21 @@ def outcome_label(name: str, outcomes: Mapping[str, OutcomeField]) -> str:
 
 
 def in_words(name: str) -> str:
-    """ParticipantRandomized and same_as, as people write them."""
+    """Turn a name such as ParticipantRandomized or same_as into words."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).capitalize()
 
 
 def padded(arm: str) -> Markup:
-    """Of the same length whichever arm it names, since proxies log the length of an answer."""
+    """Pad an arm's name to a fixed length, since proxies log the length of an answer."""
     text = escape(arm)
     return text + " " * (5 * LONGEST_NAME - len(text.encode()))
 
 
 def key_lines(data: dict[str, object]) -> str:
     """An event's content, one key a line. A very long line, such as a list of kits, is cut short."""
-    said = (f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in data.items())
+    lines = (f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in data.items())
     return "\n".join(
-        line if len(line) <= LONGEST_LINE else f"{line[:LONGEST_LINE]}… (whole in the bundle)" for line in said
+        line if len(line) <= LONGEST_LINE else f"{line[:LONGEST_LINE]}… (whole in the bundle)" for line in lines
     )
 
 
