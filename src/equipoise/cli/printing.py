@@ -21,7 +21,7 @@ PRINTABLE_SPACING = "\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{IDEOGRAPHIC S
 
 @dataclass
 class Page:
-    """The lines of an answer, each with its style on a terminal. Only a `paragraph` is wrapped, and never within a word."""
+    """The lines of an answer, each with its style on a terminal. Only a `paragraph` is wrapped, between words."""
 
     lines: list[tuple[str, str]] = field(default_factory=list)
 

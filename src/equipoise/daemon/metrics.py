@@ -43,7 +43,7 @@ class Metrics:
             self._written_at = time.monotonic()
 
     def text(self) -> bytes:
-        """Render the metrics. While the database is down the check's age goes on rising, so an alarm on it stays on."""
+        """Render the metrics. While the database is down, the check's age keeps rising, so its alarm stays on."""
         is_up = is_writable = False
         with suppress(Unavailable):
             self._clean_at, is_up = last_clean_at(self._home), True

@@ -97,7 +97,7 @@ class _FromNow(BaseTrigger):  # type: ignore[misc]
 
 
 def scheduler_of(jobs: Jobs) -> BackgroundScheduler:
-    """Schedule the jobs, each with a first run at once. A trigger ignores its scheduler's zone, so each is given UTC."""
+    """Schedule the jobs, each with a first run at once. A trigger ignores its scheduler's zone, so each gets UTC."""
 
     def every(seconds: float) -> _FromNow:
         return _FromNow(IntervalTrigger(seconds=seconds, start_date=datetime.fromtimestamp(0, UTC), timezone=UTC))
@@ -161,7 +161,7 @@ def _run(job: Callable[[], None]) -> None:
 
 @contextmanager
 def _logging_failure(job: str) -> Iterator[None]:
-    """Log a job's failure, and leave it to its next run. An unexpected error's text could be unblinded, and is left out."""
+    """Log a job's failure; its next run tries again. An unexpected error's text could name an arm, and is omitted."""
     try:
         yield
     except Interrupted:

@@ -47,7 +47,7 @@ class WorkerPools:
             deadline.reschedule(asyncio.get_running_loop().time() + seconds)
 
     async def run(self, pool: Pool, trial: str | None, work: Callable[..., T], *arguments: object) -> T:
-        """Run `work` on a thread of the pool, in order of arrival. Work that has queued too long is refused unstarted."""
+        """Run `work` on a thread of the pool, in order of arrival. It is refused if it queues for too long."""
         if pool != "slow":
             return await self._run(pool, trial, work, arguments)
         deadline = asyncio.timeout(None)

@@ -50,7 +50,7 @@ class Call:
             self.caller = self.accounts.sign(self.caller, password)
 
     def apply_idempotency_key(self, body: Input | None, upload: bytes | None) -> None:
-        """Give the caller the request's key and digest. The digest is logged, so fields marked `repr=False` are left out."""
+        """Give the caller the request's key and digest. The digest is logged, so it omits `repr=False` fields."""
         request = self.request
         if request.method != "POST" or (key := request.headers.get("idempotency-key")) is None:
             return
