@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 ROLE_HELP = "site, pharmacist, coordinator, statistician, committee, auditor, safety or admin."
 Name = Annotated[str, Argument(metavar="NAME", help="The account's name.")]
-AnyName = Annotated[str | None, Argument(metavar="[NAME]", help="Only this account's.")]
+AnyName = Annotated[str | None, Argument(metavar="NAME", help="Only this account's.")]
 Role = Annotated[str, Option("--role", metavar="ROLE", help=ROLE_HELP)]
 InTrial = Annotated[str | None, Option("--trial", metavar="TRIAL", help="For every role but admin.")]
 AtSites = Annotated[list[str] | None, Option("--site", metavar="SITE", help="For site staff and pharmacists.")]

@@ -20,7 +20,7 @@ LISTED = 30
 
 def audit(
     context: Context,
-    trial: Annotated[str | None, Argument(metavar="[TRIAL]", help="A trial in the home.")] = None,
+    trial: Annotated[str | None, Argument(metavar="TRIAL", help="A trial in the home.")] = None,
     bundle: Annotated[Path | None, Option(metavar="FILE", help="An exported bundle. It needs no home.")] = None,
     checkpoints: Annotated[
         list[Path] | None, Option("--checkpoint", metavar="FILE", help="A checkpoint that you kept.")

@@ -22,7 +22,7 @@ design = Typer(help="Write a design file, or check one.")
 
 @design.command()
 def new(
-    file: Annotated[Path | None, Argument(metavar="[FILE]", help="A new file. Without it, standard output.")] = None,
+    file: Annotated[Path | None, Argument(metavar="FILE", help="A new file. Without it, standard output.")] = None,
     kind: Annotated[str, Option("--kind", "--rule", metavar="KIND", help=KIND_HELP)] = "best",
 ) -> Answer:
     """Write a commented design with sound safeguards. No file is overwritten."""

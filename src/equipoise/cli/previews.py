@@ -7,11 +7,21 @@ from typer import Option
 
 from equipoise.cli.printing import NOTE, Answer, Page
 from equipoise.cli.status import add_verdicts
+from equipoise.errors import Refused
 
 if TYPE_CHECKING:
     from equipoise.trial.views.consequences import Consequences
 
 Preview = Annotated[bool, Option("--dry-run", help="Say what would follow, and store nothing.")]
+ReasonUnlessPreview = Annotated[
+    str | None, Option("--reason", metavar="TEXT", help="Why. It is kept in the log. A dry run needs none.")
+]
+
+
+def required(reason: str | None) -> str:
+    if reason is None:
+        raise Refused("Give --reason, or else --dry-run to see what would follow.", field="reason")
+    return reason
 
 
 def previewed(consequences: "Consequences", notes: Sequence[str] = ()) -> Answer:

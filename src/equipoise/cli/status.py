@@ -46,7 +46,7 @@ def status_page(found: "Status") -> Page:
         page.line("  What if: these are not the trial's own figures, and the trial is unchanged.", NOTE)
     page.fields(
         {
-            "State": found.phase,
+            "State": "halted" if found.halted else found.phase,
             "Participants": f"{found.participants:,} of {found.max_participants:,}",
             "Control": found.control,
             "As of": f"event {found.seq}, {cell(found.at)}; {counted(found.looks, 'look')} so far",

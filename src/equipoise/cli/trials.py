@@ -9,7 +9,7 @@ from equipoise.cli import homes, imports
 from equipoise.cli.designs import DesignFile, in_words
 from equipoise.cli.invocation import Reason, Timezone, TrialId, home_of, parse_time, trial_of
 from equipoise.cli.operations import then_alerting
-from equipoise.cli.previews import Preview, previewed
+from equipoise.cli.previews import Preview, ReasonUnlessPreview, previewed, required
 from equipoise.cli.printing import BAD, GOOD, HEADING, NOTE, Answer, Page, counted
 from equipoise.cli.receipts import acknowledged
 from equipoise.cli.sites import OUTCOME_STATES
@@ -78,7 +78,8 @@ def show(context: Context, trial: TrialId) -> Answer:
     about, progress = handle.overview(), handle.progress()
     page = Page().line(f"{about.id}: {about.title}", HEADING)
     enrolled = f"{progress.participants:,} of {progress.max_participants:,}, at {counted(len(about.sites), 'site')}"
-    page.fields({"State": about.phase, "Participants": enrolled, "Masking": about.masking})
+    state = "halted" if progress.halted else about.phase
+    page.fields({"State": state, "Participants": enrolled, "Masking": about.masking})
     if progress.halted:
         page.paragraph(f"Halted. {progress.halted}", BAD)
     if about.paused:
@@ -100,8 +101,8 @@ def design(context: Context, trial: TrialId) -> Answer:
 def amend(
     context: Context,
     trial: TrialId,
-    reason: Reason,
-    file: Annotated[Path | None, Argument(metavar="[FILE]", help="The whole design as it is to be.")] = None,
+    file: Annotated[Path | None, Argument(metavar="FILE", help="The whole design as it is to be.")] = None,
+    reason: ReasonUnlessPreview = None,
     close_arms: Annotated[list[str] | None, Option("--close-arm", metavar="ARM", help="Close this arm.")] = None,
     documents: Documents = None,
     upgrade: Annotated[bool, Option("--upgrade-algorithm", help="Move to this release's algorithm.")] = False,
@@ -119,7 +120,7 @@ def amend(
         return previewed(consequences, list(changes(before, amended or before)))
     stored = handle.amend(
         amended,
-        reason=reason,
+        reason=required(reason),
         close_arms=close_arms or (),
         documents=documents or (),
         upgrade_algorithm=upgrade,
@@ -144,21 +145,25 @@ def list_verdicts(context: Context, trial: TrialId) -> Answer:
 
 
 @verdict.command()
-def accept(context: Context, trial: TrialId, number: VerdictId, reason: Reason, dry_run: Preview = False) -> Answer:
+def accept(
+    context: Context, trial: TrialId, number: VerdictId, reason: ReasonUnlessPreview = None, dry_run: Preview = False
+) -> Answer:
     """Let a waiting verdict take effect."""
     return _decide(trial_of(context, trial), number, reason, accept=True, dry_run=dry_run)
 
 
 @verdict.command()
-def overrule(context: Context, trial: TrialId, number: VerdictId, reason: Reason, dry_run: Preview = False) -> Answer:
+def overrule(
+    context: Context, trial: TrialId, number: VerdictId, reason: ReasonUnlessPreview = None, dry_run: Preview = False
+) -> Answer:
     """Set a waiting verdict aside."""
     return _decide(trial_of(context, trial), number, reason, accept=False, dry_run=dry_run)
 
 
-def _decide(trial: "Trial", number: int, reason: str, *, accept: bool, dry_run: bool) -> Answer:
+def _decide(trial: "Trial", number: int, reason: str | None, *, accept: bool, dry_run: bool) -> Answer:
     if dry_run:
         return previewed(trial.preview_decision(number, accept=accept))
-    stored = trial.decide(number, accept=accept, reason=reason)
+    stored = trial.decide(number, accept=accept, reason=required(reason))
     return acknowledged(stored, f"Verdict {number} is {'accepted' if accept else 'overruled'}.")
 
 
@@ -177,26 +182,29 @@ def resume(context: Context, trial: TrialId, reason: Reason) -> Answer:
 
 
 @trials.command()
-def end_recruitment(context: Context, trial: TrialId, reason: Reason, dry_run: Preview = False) -> Answer:
+def end_recruitment(
+    context: Context, trial: TrialId, reason: ReasonUnlessPreview = None, dry_run: Preview = False
+) -> Answer:
     """End recruitment. Outcomes are still accepted."""
     if dry_run:
         return previewed(trial_of(context, trial).preview_end_recruitment())
-    return acknowledged(trial_of(context, trial).end_recruitment(reason), f"{trial} is in follow-up.")
+    return acknowledged(trial_of(context, trial).end_recruitment(required(reason)), f"{trial} is in follow-up.")
 
 
 @trials.command()
 def close(
     context: Context,
     trial: TrialId,
-    reason: Annotated[str | None, Option(metavar="TEXT", help="Needed while outcomes are outstanding.")] = None,
+    reason: Annotated[str | None, Option(metavar="TEXT", help="Needed if --dry-run lists a concern.")] = None,
     dry_run: Preview = False,
 ) -> Answer:
     """Take the final look, lock the data and sign a checkpoint."""
     handle = trial_of(context, trial)
     if dry_run:
         return previewed(handle.preview_close(), handle.closing_concerns())
-    stored = handle.close(reason)
-    return then_alerting(context, acknowledged(stored, f"{trial} is closed, and its data are locked."))
+    answer = acknowledged(handle.close(reason), f"{trial} is closed, and its data are locked.")
+    answer.page.paragraph(f"`equipoise trial verdict list {trial}` shows any verdict of the final look.")
+    return then_alerting(context, answer)
 
 
 @trials.command()

@@ -37,7 +37,7 @@ class Metrics:
         self._seconds.observe(seconds)
 
     def check_writable(self) -> None:
-        """Raise Unavailable if a write fails. Anyone may ask, so at most one write a second is tried while they succeed."""
+        """Raise Unavailable if a write fails. Anyone may ask, so a success is reused for PROBE_SECONDS."""
         if time.monotonic() > self._written_at + PROBE_SECONDS:
             self._home.check_writable()
             self._written_at = time.monotonic()
