@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import equipoise
+from equipoise.cli.printing import chance, share
 from equipoise.design import KINDS
 from tests.trials import EXAMPLES, Clock, csv, design
 
@@ -235,3 +236,16 @@ def test_init_sets_up_an_empty_database_for_a_home_that_exists(cli, monkeypatch)
     cli("participant withdraw thompson P-1 --reason moved")
     cli("participant unflag thompson P-1 --flag withdrawn --reason returned")
     assert cli.json("participant show thompson P-1")["flags"] == []
+
+
+def test_only_a_dry_run_goes_without_a_reason(cli):
+    cli.start("four-arm")
+    for command in ("trial amend four-arm --close-arm A", "trial end-recruitment four-arm"):
+        assert "Nothing was stored" in cli(command, "--dry-run").out
+        assert "Give --reason" in cli.refusal(command)
+    assert cli.events("four-arm") == 1
+
+
+def test_a_weight_can_be_shown_as_certain_but_a_probability_cannot():
+    assert [chance(p) for p in (0, 1e-12, 0.5, 1)] == ["<0.0001", "<0.0001", "0.5000", ">0.9999"]
+    assert [share(w) for w in (0, 1e-9, 0.5, 1)] == ["0.0000", "<0.0001", "0.5000", "1.0000"]

@@ -105,12 +105,17 @@ def cell(value: object) -> str:
 
 
 def chance(probability: float | None) -> str | None:
-    """Format a probability with four decimals, without rounding it to 0 or 1."""
+    """Format a probability with four decimals. It is never shown as 0 or 1, since those come only from rounding."""
     if probability is None:
         return None
-    if 0 < probability < 0.0001:
+    if probability < 0.0001:
         return "<0.0001"
-    return ">0.9999" if 0.9999 < probability < 1 else f"{probability:.4f}"
+    return ">0.9999" if probability > 0.9999 else f"{probability:.4f}"
+
+
+def share(weight: float | None) -> str | None:
+    """Format an allocation weight, which can be exactly 0 or 1."""
+    return f"{weight:.4f}" if weight in (0, 1) else chance(weight)
 
 
 def counted(count: int, noun: str) -> str:

@@ -7,7 +7,7 @@ from typer import Context, Option
 
 from equipoise.cli.audit import add_findings
 from equipoise.cli.invocation import ParticipantId, TrialId, trial_of
-from equipoise.cli.printing import BAD, GOOD, NOTE, Answer, Page, cell, chance, counted
+from equipoise.cli.printing import BAD, GOOD, NOTE, Answer, Page, cell, counted, share
 from equipoise.cli.status import add_counts, add_model, add_posteriors, beats_label
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def replay_page(found: "Replay") -> Page:
     if found.steps:
         page.heading(f"From {'probabilities' if found.known else 'the design'} to weights")
         rows = (
-            [step.description, *(chance(value) if found.known else f"{value:g}" for value in step.values.values())]
+            [step.description, *(share(value) if found.known else f"{value:g}" for value in step.values.values())]
             for step in found.steps
         )
         page.table(["Step", *found.weights], rows)
@@ -109,7 +109,7 @@ def _add_draw(page: Page, found: "Replay", ticket: int) -> Page:
     rows = (
         [
             arm,
-            chance(weight / whole),
+            share(weight / whole),
             weight,
             (end - weight, end - 1) if weight else None,
             "<- the ticket" if end - weight <= ticket < end else "",

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Context, Option
 
 from equipoise.cli.invocation import AsOf, TrialId, trial_of
-from equipoise.cli.printing import BAD, HEADING, NOTE, Answer, Page, cell, chance, counted
+from equipoise.cli.printing import BAD, HEADING, NOTE, Answer, Page, cell, chance, counted, share
 
 if TYPE_CHECKING:
     from equipoise.models.report import RegressionReport
@@ -95,7 +95,7 @@ def _add_arms(page: Page, found: "Status", by_name: "Mapping[str, ArmReport]") -
         "P(best)": [chance(arm.prob_best) for arm in arms],
         beats_label(found.threshold, found.threshold_versus): [chance(arm.prob_beats_threshold) for arm in arms],
         "Monte Carlo error": [chance(arm.monte_carlo_error) for arm in arms],
-        "Next weight": [chance(arm.next_weight) for arm in arms],
+        "Next weight": [share(arm.next_weight) for arm in arms],
         "State": [_state(arm) for arm in arms],
     }
     add_counts(page, by_name).line()

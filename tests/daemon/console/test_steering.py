@@ -41,6 +41,12 @@ def test_before_deciding_the_committee_is_told_what_will_follow_and_afterwards_w
     assert "not waiting: it is accepted" in committee.open("verdict", id=1).says
 
 
+def test_a_probability_that_was_logged_as_zero_is_not_shown_as_a_certainty(api, as_):
+    trial = with_verdicts(api, {"A": (60, 60), "B": (0, 60)})
+    assert trial.status().verdicts[0].probabilities == {"B": 0}
+    assert "The probability was <0.01% for B" in as_("committee").open("results").says
+
+
 def test_closing_names_the_verdicts_that_will_lapse(api, as_):
     with_verdicts(api, {"A": (9, 10), "B": (1, 10), "C": (9, 10)})
     says = as_("statistician").open("close").says

@@ -112,6 +112,7 @@ def _environment() -> Environment:
         text.when,
         text.day,
         text.figure,
+        text.short_of_certain,
         text.outcome_text,
         text.outcome_label,
         text.in_words,

@@ -43,6 +43,11 @@ def figure(value: float) -> str:
     return f"{value:,.0f}" if 99.95 <= abs(value) < 1e9 else f"{value:z#.3g}"
 
 
+def short_of_certain(probability: float | None) -> float | None:
+    """Move a posterior probability off 0 and 1, which come only from rounding, so that it is not shown as certain."""
+    return None if probability is None else min(max(probability, 1e-12), 1 - 1e-12)
+
+
 def outcome_text(value: Value | None, outcome: OutcomeField | None) -> str:
     """A value of an outcome, or with no `outcome`, of a covariate."""
     if value is None:
