@@ -255,18 +255,18 @@ def kits(home, size, folder):
         ),
         "trial verdict accept --dry-run": same_each_turn(
             partial(trial.preview_decision, verdict, accept=True),
-            ["trial", "verdict", "accept", trial.id, verdict, "--dry-run", *WHY],
+            ["trial", "verdict", "accept", trial.id, verdict, "--dry-run"],
             post(trial, "previews/verdicts", {"verdict": verdict, "accept": True}, "committee"),
         ),
         "trial end-recruitment --dry-run": same_each_turn(
             trial.preview_end_recruitment,
-            ["trial", "end-recruitment", trial.id, "--dry-run", *WHY],
+            ["trial", "end-recruitment", trial.id, "--dry-run"],
             post(trial, "previews/end-recruitment"),
         ),
         "trial close --dry-run": calls.preview_close(trial, "response"),
         "trial amend --close-arm --dry-run": same_each_turn(
             partial(trial.preview_amendment, close_arms=["D"]),
-            ["trial", "amend", trial.id, "--close-arm", "D", "--dry-run", *WHY],
+            ["trial", "amend", trial.id, "--close-arm", "D", "--dry-run"],
             post(trial, "previews/amendments", {"close_arms": ["D"]}),
         ),
         "trial amend": amend,
