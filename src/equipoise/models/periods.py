@@ -70,7 +70,9 @@ def _sorted_column(target: Target, history: Sequence[ImportedParticipant]) -> st
         return "arm"
     for name, outcome in target.components.items():
         for field, kind in outcome.fields(name).items():
-            values = [value for each in history if (value := each.values.get(field)) is not None]
+            # Only the days of events are tested. The days of those still followed fall with their order of entry.
+            rows = history if field == name else [each for each in history if each.values.get(name)]
+            values = [value for each in rows if (value := each.values.get(field)) is not None]
             if kind.type == "continuous" and values:
                 middle = median(map(float, values))
                 values = [float(value) > middle for value in values]

@@ -50,6 +50,15 @@ def test_history_sorted_by_outcome_is_refused(kind, value):
         require_known_periods(design, sorted(history(value), key=lambda row: row.values["y"]))
 
 
+def test_shorter_follow_up_of_later_participants_is_not_taken_for_sorting():
+    design, chance = design_of("time_to_event", time=BY_PARTICIPANTS), random.Random(2)
+    followed = [row._replace(values={"y": 0, "y_days": 120 - n}) for n, row in enumerate(history())]
+    require_known_periods(design, followed)
+    died = [row._replace(values={"y": 1, "y_days": chance.randrange(100)}) for row in history()]
+    with pytest.raises(Refused, match="sorted by y_days"):
+        require_known_periods(design, sorted(died, key=lambda row: row.values["y_days"]))
+
+
 def test_sorted_history_is_accepted_where_its_order_is_true_or_does_not_matter():
     require_known_periods(design_of(time=BY_PARTICIPANTS), dated(by_arm(history())))
     require_known_periods(design_of(time=BY_PARTICIPANTS | {"participants": 120}), by_arm(history()))
