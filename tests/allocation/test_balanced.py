@@ -5,7 +5,7 @@ from pytest import approx
 from equipoise.allocation.balanced import block_places, minimization_shares
 from equipoise.simulation import Scenario
 from equipoise.simulation.population import draw_cohort
-from equipoise.simulation.trials import run_trials
+from equipoise.simulation.trials import Trials, run_to_end
 from tests.allocation.designs import design, everyone
 
 STRATA = {"sex": ["f", "m"], "age": ["young", "middle", "old"]}
@@ -15,7 +15,7 @@ def assigned(made, trials):
     """arms[participant, trial], and each participant's level of each factor."""
     scenario = Scenario(name="null", truth={"y": dict.fromkeys(made.arms, 0.5)})
     cohort = draw_cohort(made, scenario, trials, np.random.default_rng(1))
-    return run_trials(made, cohort).arms, cohort.levels
+    return run_to_end(Trials(made, cohort)).arms, cohort.levels
 
 
 @pytest.mark.parametrize(

@@ -109,6 +109,11 @@ class StoppingRule(Section):
         return self.then in ("win", "graduate", "promote")
 
     @property
+    def closes_arms(self) -> bool:
+        """Whether a verdict closes the arms that it names, while the trial goes on."""
+        return self.then in ("drop", "graduate")
+
+    @property
     def awaits_final_look(self) -> bool:
         """Whether it stops recruitment for an expected success, which the final look must then confirm."""
         return self.then == "stop" and self.horizon is not None and self.above is not None
