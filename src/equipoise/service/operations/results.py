@@ -83,7 +83,7 @@ def replay(trial: TrialContext, participant: str) -> Replay:
 def replay_corrected(trial: TrialContext, participant: str) -> CorrectedReplay:
     """As `replay`, with what the decision would have been had later corrections been known."""
     found = replay(trial, participant)
-    return corrected.replay_corrected(open_log(trial, "corrected replay"), found)
+    return corrected.replay_corrected(open_log(trial, "corrected replay"), found, trial.log.past.at)
 
 
 def _find_assignment(trial: TrialContext, participant: str) -> tuple[str, int]:
