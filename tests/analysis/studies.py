@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from equipoise.analysis.aipw import Sample, estimate, outcome_predictions
+from equipoise.analysis.aipw import WeightingSample, estimate, outcome_predictions
 from equipoise.stats import Beta, Normal, prob_best
 from equipoise.trial.requests import Enrolment
 from tests.trials import csv, draw_many, facts
@@ -58,7 +58,9 @@ def aipw_coverage(run, means):
     predictions[:BURN_IN] = np.nan
     span, hits = (0, 1) if np.isin(run.outcomes, [0, 1]).all() else (-9, 9), []
     for trial in range(run.arms.shape[1]):
-        sample = Sample(run.arms[:, trial], run.outcomes[:, trial], run.propensities[:, trial], predictions[:, trial])
+        sample = WeightingSample(
+            run.arms[:, trial], run.outcomes[:, trial], run.propensities[:, trial], predictions[:, trial]
+        )
         found = [estimate(sample, span, *arms).interval for arms in ([0], [1], [1, 0])]
         truths = [*means, means[1] - means[0]]
         hits.append([bool(ends) and ends[0] <= truth <= ends[1] for ends, truth in zip(found, truths, strict=True)])

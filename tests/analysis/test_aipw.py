@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from equipoise.analysis.aipw import Sample, estimate, outcome_predictions
+from equipoise.analysis.aipw import WeightingSample, estimate, outcome_predictions
 from tests.analysis.studies import aipw_coverage, naive_coverage, thompson
 
 NAN, WIDE = math.nan, (-99, 99)
@@ -13,7 +13,7 @@ T_975_WITH_2_DF = 4.302653
 def sample(*rows):
     """Rows of (arm, score, chance of the first arm, prediction for the first, prediction for the second)."""
     arms, scores, first, *predictions = np.array(rows).T
-    return Sample(arms.astype(int), scores, np.c_[first, 1 - first], np.array(predictions).T)
+    return WeightingSample(arms.astype(int), scores, np.c_[first, 1 - first], np.array(predictions).T)
 
 
 BY_HAND = sample((0, 1, 0.64, 0, 0), (1, 0, 0.64, 1, 0), (0, 3, 0.36, 1, 0), (1, 2, 0.36, 2, 0))
@@ -66,7 +66,7 @@ def test_outcomes_that_never_vary_get_no_interval():
 
 def rare(first, second, size=80):
     outcomes = np.r_[np.arange(size) < first, np.arange(size) < second] * 1.0
-    return Sample(np.repeat([0, 1], size), outcomes, np.full((2 * size, 2), 0.5), np.full((2 * size, 2), NAN))
+    return WeightingSample(np.repeat([0, 1], size), outcomes, np.full((2 * size, 2), 0.5), np.full((2 * size, 2), NAN))
 
 
 def test_a_rate_with_no_events_has_clopper_and_pearsons_limit():

@@ -3,8 +3,8 @@ import pytest
 from scipy.stats import norm
 
 from equipoise.allocation.ppb import PPB
-from equipoise.analysis.aipw import Sample, estimate, outcome_predictions
-from equipoise.analysis.repeated import chances_to_stop, level_at_each, widened_level
+from equipoise.analysis.aipw import WeightingSample, estimate, outcome_predictions
+from equipoise.analysis.repeated import level_at_each, stopping_sizes, widened_level
 from equipoise.simulation import Scenario
 from equipoise.simulation.population import draw_cohort
 from equipoise.simulation.trials import Trials
@@ -13,9 +13,9 @@ from tests.trials import design
 
 
 def test_a_designs_chances_to_stop_are_its_interim_rules_looks():
-    assert chances_to_stop(design("four-arm")).tolist() == list(range(100, 1001, 100))
-    assert chances_to_stop(design("utility")).tolist() == sorted([*range(90, 601, 30), 200, 400])
-    assert chances_to_stop(design()).tolist() == [200]
+    assert stopping_sizes(design("four-arm")).tolist() == list(range(100, 1001, 100))
+    assert stopping_sizes(design("utility")).tolist() == sorted([*range(90, 601, 30), 200, 400])
+    assert stopping_sizes(design()).tolist() == [200]
 
 
 @pytest.mark.parametrize("sizes", [[100], [50, 100], range(10, 101, 10), [5, 90, 100], range(20, 101)])
@@ -52,13 +52,13 @@ def test_widened_intervals_cover_in_a_design_that_drops_arms_and_stops(rates):
         weights.append(trials.weights() / PPB)
     trials.enrol(1000)
     outcomes = cohort.observe(four.target, slice(0, 1000), np.maximum(trials.arms, 0).astype(int))[0]
-    weights, stricter, hits = np.array(weights), widened_level(chances_to_stop(four), 0.95), []
+    weights, stricter, hits = np.array(weights), widened_level(stopping_sizes(four), 0.95), []
     for trial, size in enumerate(trials.enrolled):
         arms, scores = trials.arms[:size, trial].astype(int), outcomes[:size, trial] * 1.0
         got = np.eye(4)[arms]
         predictions = outcome_predictions(*(each.cumsum(0) - each for each in (got, got * scores[:, None])))
         predictions[:100] = np.nan
-        sample = Sample(arms, scores, weights[np.arange(size) // 100, trial], predictions)
+        sample = WeightingSample(arms, scores, weights[np.arange(size) // 100, trial], predictions)
         for arm in range(3):
             early = size < 1000 or not trials.open[trial, [3, arm]].all()
             ends = [estimate(sample, (0, 1), 3, arm, level).interval for level in (0.95, stricter if early else 0.95)]

@@ -9,7 +9,7 @@ from equipoise.audit.seals import Anchors
 from equipoise.audit.timeline import Point, Timeline
 from equipoise.reports import audit_story
 from equipoise.reports.audit import bundle_report
-from equipoise.reports.pages import percent
+from equipoise.reports.pages import logged_probability, percent
 from equipoise.reports.palette import arm_style
 from equipoise.reports.weights import weights_plot
 from tests.browser import browser, page  # noqa: F401
@@ -136,3 +136,7 @@ def test_a_stretch_in_log_format_1_is_pointed_out(home):
     _, old = bundle_report(ROOT / "tests" / "golden" / "format-1" / "fixed.bundle.zip", Anchors())
     assert "The whole log is in log format 1, which has fewer rules" in words(old)
     assert "log format 1" not in home.start_trial(design()).audit_report()[1]
+
+
+def test_a_logged_probability_is_never_shown_as_a_certainty():
+    assert [logged_probability(each, 2) for each in (0, 0.25, 1)] == ["<0.01%", "25.00%", ">99.99%"]

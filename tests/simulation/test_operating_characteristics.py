@@ -9,7 +9,7 @@ from pytest import approx
 from equipoise.design import load_design
 from equipoise.simulation import Scenario, load_scenarios, simulate
 from equipoise.simulation.population import draw_cohort
-from equipoise.simulation.trials import run_trials
+from equipoise.simulation.trials import Trials, run_to_end
 from tests.allocation.designs import BEST, EXAMPLES, design
 from tests.trials import design as example
 
@@ -64,7 +64,7 @@ def wald(arms, responses):
 
 def drifting_trials(made, reps):
     cohort = draw_cohort(made, DRIFTING, reps, np.random.default_rng(1))
-    arms = run_trials(made, cohort).arms
+    arms = run_to_end(Trials(made, cohort)).arms
     return arms.T, cohort.observe(made.target, slice(200), arms)[0].T
 
 

@@ -6,7 +6,7 @@ from equipoise.models.conjugate import Conjugate
 from equipoise.models.dataset import LookData
 from equipoise.models.seam import Margin, Scope
 from equipoise.simulation import approximations
-from equipoise.simulation.screening import screened
+from equipoise.simulation.screening import closely_screened, screened
 from tests.allocation.designs import BINARY, ORDINAL, design
 
 ROWS = 1500
@@ -102,3 +102,13 @@ def test_the_randomization_tests_comparisons_are_within_a_thousandth(scores, arm
     beats = approximations.dirichlet_beats(exact, among, 0, 0.02) - stats.prob_exceeds_control(exact, 0, 0.02, among)
     assert usable.mean() > 0.3
     assert np.abs([best[usable], beats[usable]]).max() < 0.001
+
+
+def test_the_randomization_test_integrates_exactly_until_every_arm_has_200_outcomes():
+    made, rng = design(outcome=ORDINAL), np.random.default_rng(1)
+    sizes = np.repeat([[[150, 900, 900]], [[300, 900, 900]]], 20, 0)
+    tallies = rng.multinomial(sizes, np.ones(len(made.target.cells)) / len(made.target.cells))
+    data = LookData(np.ones((1, 3), bool), np.zeros(1, int), {"y": tallies * 1.0}, np.zeros(40, int))
+    models = closely_screened(made, Conjugate(made.target)), Conjugate(made.target)
+    found, exact = (model.posterior(data).best(np.ones((40, 3), bool), Scope()) for model in models)
+    assert np.abs(found - exact)[:20].max() < 1e-7 < np.abs(found - exact)[20:].max() < 0.001

@@ -24,7 +24,7 @@ VARIANCE_BORROWS = 30
 
 
 @dataclass(frozen=True)
-class Sample:
+class WeightingSample:
     """arms[t], scores[t] (NaN if missing), propensities[t, arm], and predictions[t, arm] (NaN where there is none)."""
 
     arms: Integers
@@ -34,7 +34,7 @@ class Sample:
 
 
 def outcome_predictions(numbers: Floats, totals: Floats) -> Floats:
-    """From the numbers[t, arm] and totals[t, arm] of the scores that were known before each draw."""
+    """Predicts each arm's outcome from the numbers[t, arm] and totals[t, arm] of the scores known before draw t."""
     known = numbers.sum(-1, keepdims=True)
     overall = totals.sum(-1, keepdims=True) / np.maximum(known, 1)
     shrunk = (totals + PREDICTION_BORROWS * overall) / (numbers + PREDICTION_BORROWS)
@@ -42,7 +42,7 @@ def outcome_predictions(numbers: Floats, totals: Floats) -> Floats:
 
 
 def estimate(
-    sample: Sample, span: tuple[float, float], arm: int, versus: int | None = None, level: float = LEVEL
+    sample: WeightingSample, span: tuple[float, float], arm: int, versus: int | None = None, level: float = LEVEL
 ) -> Estimate:
     """An arm's mean, or its excess over `versus`, kept within what the `span` of one arm's mean allows.
 
@@ -109,8 +109,8 @@ def _reach_of_rates(rates: Floats, sizes: Floats, level: float) -> Floats:
     return np.array([np.hypot(down[0], up[1]), np.hypot(up[0], down[1])])
 
 
-def _pooled_variance(sample: Sample) -> tuple[float, int]:
-    """Within the arms, and its degrees of freedom."""
+def _pooled_variance(sample: WeightingSample) -> tuple[float, int]:
+    """Returns the variance within the arms, and its degrees of freedom."""
     known = ~np.isnan(sample.scores)
     arms, scores = sample.arms[known], sample.scores[known]
     numbers = np.bincount(arms)

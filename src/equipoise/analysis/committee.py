@@ -1,4 +1,4 @@
-"""When the committee of a re-run decides each verdict, and how: as the real committee did."""
+"""When the committee of a re-run decides each verdict, and what it decides. It copies the real committee."""
 
 from bisect import bisect_right
 from collections.abc import Mapping
@@ -20,21 +20,28 @@ class Response(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Conduct:
-    """`logged` has the responses to the real verdicts, by the seq of their look and their rule's index."""
+class CommitteeResponses:
+    """`logged` has the responses to the real verdicts, keyed by the seq of their look and their rule's index."""
 
     logged: Mapping[tuple[int, int], Mapping[tuple[str | None, ArmSet], Response]]
     usual: list[Response]
-    """[rule]"""
+    """For each rule, the response to a verdict that the real trial did not have."""
 
     def response(self, look: int, rule: int, subgroup: str | None, arms: ArmSet) -> Response:
-        """To the same verdict, or else to another of that rule at that look, or else the usual one for the rule."""
+        """Returns the logged response to the same verdict.
+
+        If there is none, it returns that to another verdict of the same rule and look, or else the rule's usual one.
+        """
         logged = self.logged.get((look, rule), {})
         return logged.get((subgroup, arms)) or next(iter(logged.values()), self.usual[rule])
 
 
-def conduct_of(history: History, rules: list[StoppingRule], first_rule: Mapping[int, int]) -> Conduct:
-    """`first_rule` has, for the seq of each look, the index among `rules` of its design's first rule.
+def committee_responses(
+    history: History, rules: list[StoppingRule], first_rule: Mapping[int, int]
+) -> CommitteeResponses:
+    """Reads the committee's responses from the log.
+
+    `first_rule` maps the seq of each look to the index in `rules` of the first rule of the design then in force.
 
     A rule's verdicts are usually overruled if some were and none was accepted. Otherwise they are accepted, after
     the median delay of that rule, or else of any rule. A verdict that was never decided waited to the end.
@@ -57,4 +64,4 @@ def conduct_of(history: History, rules: list[StoppingRule], first_rule: Mapping[
         of_any_rule = [each.delay for _, each in every if each.accepted and each.seq]
         return Response(True, median_high(accepted or of_any_rule or [each.delay for each in own] or [0]))
 
-    return Conduct(logged, [usual(rule) for rule in rules])
+    return CommitteeResponses(logged, [usual(rule) for rule in rules])

@@ -9,7 +9,7 @@ from equipoise.analysis import aipw
 from equipoise.analysis.data import FinalData, weighting_sample
 from equipoise.analysis.history import History
 from equipoise.analysis.randomization import PValuesOf
-from equipoise.analysis.repeated import chances_to_stop, repeated_p_value, widened_level
+from equipoise.analysis.repeated import repeated_p_value, stopping_sizes, widened_level
 from equipoise.analysis.results import LEVEL, ArmAnalysis, Contrast, Estimate, PValues, Standard, SubgroupAnalysis
 from equipoise.analysis.standard import compare_arms, describe_arm
 from equipoise.models.seam import Scope
@@ -24,7 +24,7 @@ NO_AIPW = "AIPW needs an outcome that is not censored. The posterior and the ran
 
 
 class Comparer:
-    """`p_values` are those of the randomization test."""
+    """Puts each arm's and contrast's results together. `p_values` are those of the randomization test."""
 
     def __init__(self, history: History, data: FinalData, now: datetime, p_values: PValuesOf) -> None:
         self.history, self.data, self.now, self.p_values = history, data, now, p_values
@@ -32,7 +32,7 @@ class Comparer:
         self.evidence = current_evidence(self.state, now)
         self.posteriors = contrasts(self.state, self.evidence, self.target)
         self.uploaded = not self.evidence.models[self.target.name].follows_outcomes
-        self.sizes = chances_to_stop(self.design, (look.assigned for look in history.looks))
+        self.sizes = stopping_sizes(self.design, (look.assigned for look in history.looks))
 
     def analyse(self, subgroup: int | None) -> SubgroupAnalysis:
         design, data, among = self.design, self.data, self.data.among(subgroup)
@@ -85,7 +85,10 @@ class Comparer:
         return SubgroupAnalysis(arms, [contrast(each) for each in self.posteriors if each.subgroup == level])
 
     def cut_short(self, subgroup: int | None) -> ArmSet:
-        """The arms whose recruitment a verdict ended early. A trial that ended with one waiting ended because of it."""
+        """The arms whose recruitment a verdict ended early.
+
+        If the trial ended short of its size while a verdict waited, that verdict is taken to be the reason.
+        """
         state, design, arms = self.state, self.design, NO_ARMS
         early = {look.seq for look in self.history.looks}
         short = state.enrolled < design.max_participants
@@ -106,7 +109,7 @@ class Comparer:
         return summaries
 
     def _prob_best(self, arms: ArmSet, subgroup: int | None) -> list[float | None]:
-        """Among those who could have had each of the arms, unless the model adjusts for time."""
+        """P(best) of some arms. Unless the model adjusts for time, it uses only those who could have had each."""
         among, posterior = to_mask(self.design, [arms]), self.evidence.posterior(self.target)
         concurrent = not (self.target.adjusts_for_time or self.uploaded)
         if self.uploaded:
@@ -118,7 +121,11 @@ class Comparer:
         return numbers(np.where(among, posterior.best(among, Scope(subgroup, concurrent=concurrent)), np.nan))
 
     def _p_values(self, rerun: PValues | None, weighted: Estimate, standard: Standard | None) -> PValues | None:
-        """The standard test serves if nothing could have steered the trial, and else the randomization test."""
+        """Chooses a contrast's p-values.
+
+        The standard test is used if the trial could neither adapt nor stop early, and otherwise the randomization test.
+        Without that, a standard or AIPW test is adjusted for any interim looks.
+        """
         test = standard.test if standard else None
         could_stop = len(self.sizes) > 1 and bool(self.history.looks)
         if rerun and (could_stop or not test):

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from equipoise.analysis.aipw import Sample, outcome_predictions
+from equipoise.analysis.aipw import WeightingSample, outcome_predictions
 from equipoise.analysis.history import History
 from equipoise.arrays import Floats, Integers, Mask
 from equipoise.design import Target, Value
@@ -17,7 +17,7 @@ from equipoise.trial.state.tallies import cutoff, time_at_risk
 
 @dataclass(frozen=True)
 class FinalData:
-    """Arrays are [place], in order of assignment."""
+    """Each array has a row for each participant, in order of assignment."""
 
     target: Target
     arms: Integers
@@ -41,7 +41,7 @@ class FinalData:
 
 
 def final_data(history: History, target: Target, now: datetime) -> FinalData:
-    """Once the trial is closed, an outcome that never came is missing."""
+    """Collects the outcomes that count at `now`. Once the trial is closed, one that never came is missing."""
     design, everyone, days = history.state.design, history.participants, None
     counts = np.array([each.counts for each in everyone], bool)
     if target.time_to_event:
@@ -71,7 +71,7 @@ def final_data(history: History, target: Target, now: datetime) -> FinalData:
     )
 
 
-def weighting_sample(history: History, data: FinalData, subgroup: int | None) -> Sample:
+def weighting_sample(history: History, data: FinalData, subgroup: int | None) -> WeightingSample:
     """The drawn participants whose outcome is due. Only an adaptive draw gets outcome predictions."""
     kept = data.drawn & data.due & data.among(subgroup)
     places, arm_count = np.flatnonzero(kept), data.available.shape[1]
@@ -82,6 +82,17 @@ def weighting_sample(history: History, data: FinalData, subgroup: int | None) ->
     shares = np.array([[*each, *[0] * (arm_count - len(each))] for each in logged], float).reshape(-1, arm_count)
     shares *= data.available[places]
 
+    predictions = _predictions(history, data, kept)
+    predictions[np.array([each.method != "adaptive" for each in draws], bool)] = np.nan
+    return WeightingSample(data.arms[places], data.scores[places], shares / shares.sum(-1, keepdims=True), predictions)
+
+
+def _predictions(history: History, data: FinalData, kept: Mask) -> Floats:
+    """Returns predictions[participant, arm] from the outcomes that counted just before each kept participant's draw.
+
+    Outcomes that were later corrected or retracted are left out.
+    """
+    places, arm_count = np.flatnonzero(kept), data.available.shape[1]
     just_before = np.array([each.seq - 1 for each in history.participants], np.int64)[places]
     counted = history.counted(data.target, just_before, history.since[places])
     scores = scores_of(data.target, counted.values)
@@ -90,26 +101,27 @@ def weighting_sample(history: History, data: FinalData, subgroup: int | None) ->
     for sums, amounts in zip(known, (np.ones(sound.sum()), scores[sound]), strict=True):
         np.add.at(sums, (counted.first[sound], arms), amounts)
         np.subtract.at(sums, (counted.last[sound], arms), amounts)
-    predictions = outcome_predictions(*known.cumsum(1)[:, :-1])
-    predictions[np.array([each.method != "adaptive" for each in draws], bool)] = np.nan
-    return Sample(data.arms[places], data.scores[places], shares / shares.sum(-1, keepdims=True), predictions)
+    return outcome_predictions(*known.cumsum(1)[:, :-1])
 
 
 def scores_of(target: Target, values: Floats) -> Floats:
-    """From cells to their scores. NaN stays NaN."""
+    """Turns the cells of a categorical target into their scores. NaN stays NaN."""
     if not target.categorical:
         return values
     return np.where(np.isnan(values), np.nan, np.take(target.scores, np.nan_to_num(values).astype(np.int64)))
 
 
 def numbered(levels: Iterable[Hashable]) -> Integers:
-    """In order of first appearance."""
+    """Numbers the levels from 0, in order of first appearance."""
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(level, len(numbers)) for level in levels], np.int64)
 
 
 def _periods(history: History) -> Integers:
-    """Imported participants, and those with restricted eligibility, are kept apart within each period."""
+    """Numbers the periods between amendments that closed arms or changed the ratio.
+
+    Within a period, imported participants and each eligibility subset get numbers of their own.
+    """
     pairs = pairwise(history.amendments)
     starts = [new.assigned for old, new in pairs if new.closed or new.design.ratio != old.design.ratio]
     periods = np.searchsorted(starts, np.arange(len(history.participants)), side="right").tolist()

@@ -31,9 +31,11 @@ def analyze(
     workers: int | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Analysis:
-    """`target` is an outcome or "utility", by default the allocation's. `progress` gets (re-runs done, in all).
+    """Analyses `target`, which is an outcome or "utility", and by default the allocation's target.
 
-    Outcomes count if their follow-up had passed at closing, or else `now`, by default the log's last event.
+    An outcome counts if its follow-up had passed when the trial was closed. In a trial that is not closed, it must have
+    passed by `now`, which is by default the time of the last event. `progress` is called with the number of re-runs
+    that are done and the number in all.
     """
     seed = checked_seed(reps, seed)
     history = History(log)

@@ -1,4 +1,4 @@
-"""One pass over the log, which keeps what the state forgets: each draw, each look, and what was known when."""
+"""Reads the log once, and keeps what the trial's state does not: each draw, each look, and what was known when."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ from equipoise.trial.state.verdicts import TrialArms
 from equipoise.versions import Algorithm, algorithm_numbered
 
 NEVER = 2**62
-"""Later than any event."""
+"""A seq that is later than any event's."""
 MICROSECOND = timedelta(microseconds=1)
 
 
@@ -40,7 +40,7 @@ class Drawn(NamedTuple):
 
 @dataclass(frozen=True)
 class Step:
-    """An event that steered the trial, after so many assignments."""
+    """An event that could change the course of the trial. `assigned` is the number of assignments before it."""
 
     seq: int
     assigned: int
@@ -48,7 +48,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Amendment(Step):
-    """The trial's first design is one too."""
+    """A design came into force. The trial's first design counts as an amendment too."""
 
     design: Design
     algorithm: Algorithm
@@ -65,9 +65,10 @@ class Duplicate(Step):
 
 @dataclass(frozen=True)
 class InterimLook(Step):
-    """It tested bounds[rule], on the log as of the event `data_seq` and the time `data_at`.
+    """A look that tested bounds[rule] on the log as of the event `data_seq` and the time `data_at`.
 
-    `reported` has the share of each judged target's due outcomes that had come, if verdicts are binding.
+    If verdicts are binding, `reported` has the share of the due outcomes that had been reported, for each target that a
+    rule judges.
     """
 
     bounds: Integers
@@ -85,7 +86,7 @@ class Covariates(NamedTuple):
     values: Mapping[str, float]
 
 
-class Report(NamedTuple):
+class OutcomeRecord(NamedTuple):
     """The participant at `place` had these values on record after event `since`, until event `until`."""
 
     place: int
@@ -109,9 +110,10 @@ class Counted:
 
 
 class History:
-    """A participant's place is their position in `participants`, and in `draws`, which is None if they had none.
+    """The course of a trial, as its log records it.
 
-    `steps` leaves out the looks that came after recruitment had ended for good.
+    A participant's place is their index in `participants` and in `draws`. The draw is None for an arm that was imported
+    or assigned by hand. `steps` leaves out the looks that came after recruitment had ended for good.
     """
 
     def __init__(self, log: Log) -> None:
@@ -121,7 +123,7 @@ class History:
         self.statuses: list[tuple[int, TrialArms]] = []
         """Each status of the arms that someone was assigned under, with the first such place."""
         self.first_upload: Step | None = None
-        self._reports: list[Report] = []
+        self._reports: list[OutcomeRecord] = []
         self._places: dict[int, int] = {}
         self._reported_at: dict[int, int] = {}
         self._observed: dict[Target, tuple[Mask, Floats, Floats]] = {}
@@ -138,7 +140,7 @@ class History:
         self.steps = [step for step in self.steps if step.seq not in self._late_looks]
         for place, since in self._reported_at.items():
             if self.participants[place].counts:
-                self._reports.append(Report(place, since, NEVER, self.participants[place].values))
+                self._reports.append(OutcomeRecord(place, since, NEVER, self.participants[place].values))
 
     @cached_property
     def looks(self) -> list[InterimLook]:
@@ -146,7 +148,7 @@ class History:
 
     @cached_property
     def amendments(self) -> list[Amendment]:
-        """The design that the first participant was assigned under, and each that a later one was."""
+        """The design that the first participant was assigned under, and each later one that anyone was."""
         found = [step for step in self.steps if isinstance(step, Amendment)]
         return [each for each in found if each.assigned < max(len(self.draws), 1)]
 
@@ -157,11 +159,14 @@ class History:
 
     @cached_property
     def since(self) -> Integers:
-        """When each participant's follow-up began."""
+        """When each participant's follow-up began, in microseconds."""
         return microseconds([each.since for each in self.participants])
 
     def counted(self, target: Target, seqs: Sequence[int] | Integers, times: Integers) -> Counted:
-        """What counted at each of some moments: just after the events `seqs`, at the `times` in microseconds."""
+        """Finds the outcomes that counted at each of some moments.
+
+        Moment i is just after the event seqs[i], at times[i] in microseconds.
+        """
         places, since, until = self._report_spans
         if target not in self._observed:
             reports = [report.values for report in self._reports]
@@ -200,7 +205,7 @@ class History:
                 participant = state.roster[fact.participant]
                 place = self._places[participant.seq]
                 if participant.values and participant.counts:
-                    self._reports.append(Report(place, self._reported_at[place], seq, participant.values))
+                    self._reports.append(OutcomeRecord(place, self._reported_at[place], seq, participant.values))
                 self._reported_at[place] = seq
                 if isinstance(fact, ev.ParticipantFlagged) and fact.flag == "duplicate":
                     self.steps.append(Duplicate(seq, assigned, place, fact.lifted))

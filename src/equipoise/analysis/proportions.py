@@ -53,7 +53,7 @@ def _ratio(top: float, bottom: float) -> float | None:
 
 
 def _limit(excess: Callable[[float], float], start: float, end: float) -> float | None:
-    """Where `excess` turns positive on the way from `start` to `end`, if it does."""
+    """Finds where `excess` turns positive on the way from `start` to `end`. Returns None if it does not."""
     return float(brentq(excess, start, end, xtol=1e-10)) if excess(start) < 0 < excess(end) else None
 
 
@@ -88,7 +88,7 @@ def _difference_interval(events: Floats, sizes: Floats, z: float) -> tuple[float
 
 
 def _ratio_interval(events: Floats, sizes: Floats, z: float) -> tuple[float, float | None]:
-    """Likewise for the ratio. An upper limit of None is infinite."""
+    """The risk ratios that a score test does not reject. An upper limit of None is infinite."""
     (a, c), (n, m) = events, sizes
 
     def score(log_ratio: float) -> float:
@@ -103,7 +103,7 @@ def _ratio_interval(events: Floats, sizes: Floats, z: float) -> tuple[float, flo
 
 
 def _mantel_haenszel_odds_ratio(events: Floats, sizes: Floats, z: float) -> StandardEstimate:
-    """With the variance of Robins, Breslow and Greenland, which is Woolf's for a single table."""
+    """The interval uses the variance of Robins, Breslow and Greenland, which is Woolf's for a single table."""
     (a, c), (b, d), total = events, sizes - events, sizes.sum(0)
     top, bottom, agreeing = a * d / total, b * c / total, (a + d) / total
     shares = top / top.sum() + bottom / bottom.sum()
@@ -114,7 +114,10 @@ def _mantel_haenszel_odds_ratio(events: Floats, sizes: Floats, z: float) -> Stan
 
 
 def _exact(events: Floats, sizes: Floats, level: float) -> tuple[StandardEstimate, StandardTest]:
-    """Given each table's margins, the first arm's events are a sum of hypergeometric counts."""
+    """The exact conditional odds ratio and test.
+
+    Given each table's margins, the first arm's events are a sum of hypergeometric counts.
+    """
     tables, observed = [], int(events[0].sum())
     for both, n, m in zip(events.sum(0), *sizes, strict=True):
         k = np.arange(max(both - m, 0), min(both, n) + 1)

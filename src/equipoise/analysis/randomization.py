@@ -10,7 +10,7 @@ from equipoise.allocation.draw import pick, ticket
 from equipoise.allocation.schedule import NOT_DUE
 from equipoise.analysis.data import FinalData
 from equipoise.analysis.history import History
-from equipoise.analysis.ranking import Comparisons, count_as_extreme, statistics
+from equipoise.analysis.ranking import Comparisons, Extremes, count_as_extreme, statistics
 from equipoise.analysis.rerun import Assignments, arms_in_play, rerun
 from equipoise.analysis.results import PValues, RandomizationTest
 from equipoise.analysis.script import Script, changed_question, script_of
@@ -24,7 +24,7 @@ from equipoise.trial.state.arms import every_arm, to_mask
 from equipoise.trial.views.contrasts import compared_pairs
 
 PValuesOf = Mapping[tuple[int, int, int | None], PValues]
-"""By (arm, the arm that it is compared with, subgroup)."""
+"""The key is an arm, the arm that it is compared with, and the subgroup (None for everyone)."""
 
 
 def randomization_test(
@@ -35,8 +35,11 @@ def randomization_test(
     workers: int | None,
     progress: Callable[[int, int], None] | None,
 ) -> tuple[RandomizationTest, PValuesOf]:
-    """A p-value is (1 + re-runs as extreme) / (1 + re-runs), which holds its level for any number of them."""
-    if why_not := _obstacle(history, data):
+    """Returns the overall test and the p-values of each contrast.
+
+    A p-value is (1 + re-runs as extreme) / (1 + re-runs), which holds its level for any number of re-runs.
+    """
+    if why_not := _why_no_test(history, data):
         return RandomizationTest(reps, seed, why_not=why_not), {}
     script = script_of(history)
     if (place := _first_departure(history, script, data.arms)) is not None:
@@ -50,7 +53,8 @@ def randomization_test(
     design, comparisons = script.design, _comparisons(history, data, script.design)
     observed = statistics(_as_logged(history, data, design), comparisons)
     extremes = count_as_extreme(script, comparisons, observed, reps, seed, workers, progress)
-    doubled = design.control is not None and any(script.conduct.usual[rule].accepted for rule in _tested(script))
+    could_stop = any(script.committee.usual[rule].accepted for rule in _rules_that_ran(script))
+    doubled = design.control is not None and could_stop
     as_extreme = int(extremes.same_side if doubled else extremes.either_side)
     share = (1 + as_extreme) / (1 + reps)
     test = RandomizationTest(
@@ -65,17 +69,25 @@ def randomization_test(
         stopped_at=_stopped_at(history),
         assumptions=list(_assumptions(history, script)),
     )
+    return test, _contrast_p_values(data, comparisons, extremes, reps, [*range(len(design.subgroups)), None])
+
+
+def _contrast_p_values(
+    data: FinalData, comparisons: Comparisons, extremes: Extremes, reps: int, subgroups: list[int | None]
+) -> PValuesOf:
+    """A contrast has p-values only if each arm has an outcome from someone who could have had either."""
     p_values = {}
     for index, (arm, versus) in enumerate(comparisons.pairs.tolist()):
-        for scope, subgroup in enumerate([*range(len(design.subgroups)), None]):
-            both = data.available[:, [arm, versus]].all(-1) & data.among(subgroup) & ~np.isnan(comparisons.scores)
-            if np.isin([arm, versus], data.arms[both]).all():
-                better, worse = (float(1 + each[index, scope]) / (1 + reps) for each in extremes[2:])
+        compared = data.available[:, [arm, versus]].all(-1) & ~np.isnan(comparisons.scores)
+        for scope, subgroup in enumerate(subgroups):
+            if np.isin([arm, versus], data.arms[compared & data.among(subgroup)]).all():
+                counts = extremes.better[index, scope], extremes.worse[index, scope]
+                better, worse = (float(1 + count) / (1 + reps) for count in counts)
                 p_values[arm, versus, subgroup] = PValues(better, worse, "Randomization test")
-    return test, p_values
+    return p_values
 
 
-def _obstacle(history: History, data: FinalData) -> str | None:
+def _why_no_test(history: History, data: FinalData) -> str | None:
     if np.isnan(data.scores[data.drawn]).all():
         return "No participant whose arm was drawn has an outcome that counts."
     if history.first_upload and history.first_upload.assigned < len(history.draws):
@@ -89,9 +101,9 @@ def _obstacle(history: History, data: FinalData) -> str | None:
 
 
 def _first_departure(history: History, script: Script, arms: Integers) -> int | None:
-    """The first place at which the trial's own tickets do not make its own assignment.
+    """Returns the first place at which a re-run with the trial's own tickets assigns another arm, if any.
 
-    A regression's probabilities are sampled, so there the tickets are put to the logged weights.
+    A regression's probabilities are sampled, so its tickets are checked against the logged weights instead.
     """
     tickets = np.array([[ticket(bytes.fromhex(each.link)) if each else 0] for each in history.draws])
     if _is_sampled(script):
@@ -101,21 +113,22 @@ def _first_departure(history: History, script: Script, arms: Integers) -> int | 
         return None
     in_blocks = (each if each and each.method == "blocks" else None for each in history.draws)
     size_tickets = np.array([[ticket(bytes.fromhex(each.link), b"block") if each else 0] for each in in_blocks])
-    return next(
-        iter(np.flatnonzero(rerun(script, tickets, size_tickets, exact=True).arms[:, 0] != arms).tolist()), None
-    )
+    departures = np.flatnonzero(rerun(script, tickets, size_tickets, exact=True).arms[:, 0] != arms)
+    return int(departures[0]) if len(departures) else None
 
 
 def _is_sampled(script: Script) -> bool:
-    return any(script.design.targets[name].regression for news in script.news.values() for name in news)
+    """Whether the looks fit a regression, whose probabilities come from posterior draws."""
+    return any(script.design.targets[name].regression for each in script.outcome_changes.values() for name in each)
 
 
-def _tested(script: Script) -> list[int]:
+def _rules_that_ran(script: Script) -> list[int]:
     """The stopping rules that ran at some look during recruitment."""
     return sorted({rule for look in script.looks for rule in np.flatnonzero(look.bounds != NOT_DUE).tolist()})
 
 
 def _as_logged(history: History, data: FinalData, design: Design) -> Assignments:
+    """The real trial's assignments, in the form of a batch of one re-run."""
     in_play = []
     for place, status in history.statuses:
         own = arms_in_play(status.row)
@@ -134,7 +147,10 @@ def _comparisons(history: History, data: FinalData, design: Design) -> Compariso
 
 
 def _scores(data: FinalData) -> Floats:
-    """Drawn participants' outcomes less what their period, strata and covariates predict, with no regard to arms."""
+    """Each drawn participant's outcome, less what their period, strata and covariates predict.
+
+    The prediction ignores the arms. The sign is turned if need be, so that a higher score is better.
+    """
     used = data.drawn & ~np.isnan(data.scores)
     values, factors = data.scores[used], [each[used] for each in data.factors]
     if data.days is not None:
@@ -147,6 +163,7 @@ def _scores(data: FinalData) -> Floats:
 
 
 def _stopped_at(history: History) -> int | None:
+    """The seq of the look whose verdict ended recruitment early, if one did."""
     state, recruiting = history.state, {look.seq for look in history.looks}
     followed = [each.seq for each in state.looks.verdicts if each.fate in ("binding", "accepted") and not each.final]
     early = state.looks.concluded and state.enrolled < state.design.max_participants
@@ -165,8 +182,8 @@ def _assumptions(history: History, script: Script) -> Iterator[str]:
             f"Recruitment ended at {state.enrolled:,} participants, where {design.max_participants:,} were planned. "
             "The test assumes that this did not depend on how the arms compared."
         )
-    for rule in _tested(script) if script.conduct.logged or not design.allocation.binding else ():
-        accepted, delay, _ = script.conduct.usual[rule]
+    for rule in _rules_that_ran(script) if script.committee.logged or not design.allocation.binding else ():
+        accepted, delay, _ = script.committee.usual[rule]
         when = f"after {delay:,} more participant{'s' * (delay != 1)}" if delay else "at once"
         done = f"accepts it {when}" if accepted else "overrules it, since it never followed one"
         yield (
@@ -180,7 +197,7 @@ def _assumptions(history: History, script: Script) -> Iterator[str]:
         )
     if any(look.unscheduled for look in script.looks):
         yield "Unscheduled looks are taken at the same point in every re-run, as if the results had not prompted them."
-    if design.eligibility and _tested(script):
+    if design.eligibility and _rules_that_ran(script):
         yield "Where a re-run's verdicts leave a participant under two eligible arms, it offers them every open arm."
     if any(each.ended for _, status in history.statuses for each in status.subgroups):
         yield "Recruitment ended sooner in some subgroups. Re-runs have nobody from those after that point."
@@ -189,14 +206,11 @@ def _assumptions(history: History, script: Script) -> Iterator[str]:
             "Re-runs fit the regression to a simulation's accuracy, 0.04 sqrt(p (1 - p)) + 0.001 for a probability p. "
             "The trial's own assignments were checked against its logged weights."
         )
-    elif any(design.stopping[rule].horizon for rule in _tested(script)):
+    elif any(design.stopping[rule].horizon for rule in _rules_that_ran(script)):
         yield "Re-runs work out the predictive probability of a win to a simulation's accuracy."
-    if history.adapted and design.target.model == "dirichlet" and not design.target.regression and _is_large(script):
+    conjugate_dirichlet = design.target.model == "dirichlet" and not design.target.regression
+    if history.adapted and conjugate_dirichlet and script.size >= 2 * CLOSE_WEIGHT:
         yield (
             f"Once every arm has {CLOSE_WEIGHT} outcomes, re-runs find the probabilities behind the weights to within "
             f"{CLOSE:g}. Their verdicts are exact."
         )
-
-
-def _is_large(script: Script) -> bool:
-    return script.size >= 2 * CLOSE_WEIGHT

@@ -19,7 +19,7 @@ from equipoise.allocation.ppb import PPB
 from equipoise.analysis.rerun import Assignments, rerun
 from equipoise.analysis.script import Script
 from equipoise.arrays import Floats, Integers, Mask
-from equipoise.simulation.batches import Batch
+from equipoise.simulation.batches import Batch, even_batches
 from equipoise.simulation.cohort import Numbers
 from equipoise.simulation.trials import count_true, stretches
 from equipoise.simulation.workers import in_order
@@ -51,11 +51,11 @@ class Comparisons:
 
 
 class Statistics(NamedTuple):
-    """A scope is each subgroup, and last everyone.
+    """The test statistics of a batch of trials. The scopes are the subgroups in order, and then everyone.
 
-    `chi_square`[trial] compares all arms, and `side` is 1 if the others did better than the control, or else -1.
-    z[pair, scope, trial] is positive if the arm did better. ends[scope, trial] is the place at which recruitment
-    ended.
+    `chi_square`[trial] compares all arms. `side`[trial] is 1 if the other arms did better than the control, and
+    otherwise -1. z[pair, scope, trial] is positive if the pair's first arm did better. ends[scope, trial] is the place
+    at which recruitment ended.
     """
 
     chi_square: Floats
@@ -95,9 +95,8 @@ def chi_square(sums: Floats) -> Floats:
     common = total**2 / np.maximum(number, 1)
     between = (sums[1] ** 2 / np.maximum(sums[0], 1)).sum(0) - common
     spread = squares - common
-    return np.asarray(
-        number * between * (between > TIE**2 * squares) / np.where(spread > TIE * squares, spread, np.inf)
-    )
+    between = between * (between > TIE**2 * squares)  # anything smaller is rounding error, here and below
+    return np.asarray(number * between / np.where(spread > TIE * squares, spread, np.inf))
 
 
 def count_as_extreme(
@@ -109,10 +108,10 @@ def count_as_extreme(
     workers: int | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Extremes:
-    """The counts depend on the seed, and not on the workers."""
+    """Counts the re-runs that are as extreme as the trial. The number of workers does not affect the counts."""
     slow = script.looks and any(target.regression for target in script.design.targets.values())
-    count = -(-reps // max(min(MOST_REGRESSIONS if slow else MOST_TRIALS, MOST_TICKETS // script.size), 1))
-    batches = [Batch((reps + index) // count, seed, (index, *b"analyze")) for index in range(count)]
+    largest = min(MOST_REGRESSIONS if slow else MOST_TRIALS, MOST_TICKETS // script.size)
+    batches = even_batches(reps, largest, seed, "analyze")
     found: list[Extremes] = []
     jobs = (partial(_count, script, comparisons, observed, batch) for batch in batches)
     with closing(in_order(jobs, workers, None)) as answers:
@@ -153,17 +152,21 @@ def _random_tickets(rng: np.random.Generator, participants: int, trials: int) ->
 
 def _size_tickets_needed(script: Script) -> int:
     """One for each participant who may open a block whose size is random."""
-    rules = [stage.design.allocation for stage in script.stages.values() if len(stage.design.block_sizes) > 1]
+    designs = [change.design for change in script.design_changes.values()]
+    rules = [design.allocation for design in designs if len(design.block_sizes) > 1]
     return max((script.size if rule.rule == "blocks" else rule.burn_in or 1 for rule in rules), default=1)
 
 
 def _lead(first: Floats, second: Floats) -> Floats:
-    """It has the sign of the difference of the means."""
+    """A number with the sign of the first mean less the second, from the sums of their powers."""
     return np.asarray(first[1] * second[0] - second[1] * first[0])
 
 
 def _ends(trials: Assignments, pairs: Integers) -> Integers:
-    """[pair, subgroup, trial]: the place after the last at which both arms were in play, and then at which any was."""
+    """Returns ends[pair, subgroup, trial], the place after the last at which both arms were in play.
+
+    One more row, after the pairs, has the place after the last at which any arm was.
+    """
     stops = [*(place for place, _ in trials.in_play[1:]), len(trials.arms)]
     ends = np.zeros((len(pairs) + 1, *trials.in_play[0][1].shape[1::-1]), np.int64)
     for stop, (_, in_play) in zip(stops, trials.in_play, strict=True):
@@ -173,9 +176,13 @@ def _ends(trials: Assignments, pairs: Integers) -> Integers:
 
 
 def _sums(trials: Assignments, comparisons: Comparisons, ends: Integers) -> tuple[Floats, Floats]:
-    """Of the scores' powers 0 to 2: [power, arm, trial], and [power, side of the pair, pair, subgroup, trial]."""
+    """Sums the scores to the powers 0, 1 and 2, over those who were assigned while the arms were in play.
+
+    Returns by_arm[power, arm, trial] and by_pair[power, side of the pair, pair, subgroup, trial].
+    """
     scores, pairs, (size, batch) = comparisons.scores, comparisons.pairs, trials.arms.shape
     known, arm_count = ~np.isnan(scores), comparisons.offered.shape[1]
+    # Participants of one kind have the same subgroup and were offered the same arms.
     kinds = comparisons.offered @ (1 << np.arange(arm_count)) * ends.shape[1] + comparisons.subgroups
     by_arm, by_pair = np.zeros((3, arm_count, batch)), np.zeros((3, 2, *ends[:-1].shape))
     edges = np.union1d(ends, [0, size]).tolist()

@@ -1,4 +1,4 @@
-"""How much wider an interval must be when a verdict chose the moment at which its data ended."""
+"""Widens intervals and p-values to allow for interim looks that could have ended the trial."""
 
 import math
 from collections.abc import Iterable
@@ -11,10 +11,10 @@ from equipoise.arrays import Integers
 from equipoise.design import Design
 
 
-def chances_to_stop(design: Design, looked_at: Iterable[int] = ()) -> Integers:
-    """The sizes at which the design's verdicts can come, rising, and then its full size.
+def stopping_sizes(design: Design, looked_at: Iterable[int] = ()) -> Integers:
+    """The sample sizes at which the design can give a verdict, in rising order, and then its full size.
 
-    Looks by the calendar have no planned size, so those that the trial `looked_at` stand for them.
+    Looks by the calendar have no planned sizes, so the sizes that the trial really `looked_at` are used for them.
     """
     rule, size = design.allocation, design.max_participants
     every = range(rule.burn_in or 0, size, rule.update_every) if rule.update_every else rule.update_at or ()
@@ -24,7 +24,10 @@ def chances_to_stop(design: Design, looked_at: Iterable[int] = ()) -> Integers:
 
 
 def level_at_each(sizes: Integers, level: float) -> float:
-    """The level of intervals that hold at all of `sizes` at once with chance `level`: Pocock's constant boundary."""
+    """The level that each interval needs for all of those at `sizes` to hold together with chance `level`.
+
+    This is Pocock's constant boundary.
+    """
     return math.erf(brentq(lambda c: _chance_to_cross(sizes, c) - (1 - level), 1, 10) / math.sqrt(2))
 
 
@@ -38,7 +41,7 @@ def widened_level(sizes: Integers, level: float) -> float:
 
 
 def repeated_p_value(sizes: Integers, nominal: float) -> float:
-    """The chance of a one-sided p-value this small at any of `sizes`."""
+    """The chance under the null of a one-sided p-value this small at any of `sizes`."""
     return max(min(_chance_to_cross(sizes, -ndtri(nominal)) / 2, 0.5), nominal) if 0 < nominal < 0.5 else nominal
 
 

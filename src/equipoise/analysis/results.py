@@ -25,7 +25,7 @@ class Estimate(Struct, frozen=True):
 
 
 class StandardEstimate(Struct, frozen=True):
-    """With its 95% confidence interval. A ratio or an upper limit of None is infinite or undefined."""
+    """An estimate with its 95% confidence interval. A ratio or an upper limit of None is infinite or undefined."""
 
     name: str
     method: str
@@ -62,7 +62,7 @@ class Standard(Struct, frozen=True):
 
 
 class PValues(Struct, frozen=True):
-    """One-sided, for the arm being `better` and for its being `worse`. They allow for interim looks."""
+    """One-sided p-values for the arm being `better` and for its being `worse`. They allow for interim looks."""
 
     better: float
     worse: float
@@ -70,7 +70,11 @@ class PValues(Struct, frozen=True):
 
 
 class ArmAnalysis(Struct, frozen=True, kw_only=True):
-    """`prob_best` runs over every arm that was tried, and `prob_best_of_open` over two or more left open at the end."""
+    """One arm's results.
+
+    `prob_best` compares every arm that was tried. `prob_best_of_open` compares those that were open at the end, if
+    there were two or more.
+    """
 
     open: bool
     won: bool
@@ -82,7 +86,7 @@ class ArmAnalysis(Struct, frozen=True, kw_only=True):
 
 
 class Contrast(Struct, frozen=True, kw_only=True):
-    """`arm` minus, or over, `versus` on the target's own scale, among participants who could have had either.
+    """Compares `arm` with `versus` on the target's own scale, among participants who could have had either.
 
     `prob_better` is the posterior probability that `arm` beats `versus`, in the target's direction.
     """
@@ -102,11 +106,12 @@ class SubgroupAnalysis(Struct, frozen=True):
 
 
 class RandomizationTest(Struct, frozen=True):
-    """Of the null that no arm differs from any other. `as_extreme` of the `reps` re-runs rank with the trial or above.
+    """The test of the null that no arm differs from any other.
 
-    `statistic` is the chi-square between arms, over the `outcomes` of drawn participants. If the p-value is `doubled`,
-    only re-runs on the trial's own side of the control were counted. `stopped_at` is the event whose verdict ended
-    recruitment early. The p-value rests on the `assumptions`.
+    `as_extreme` of the `reps` re-runs were at least as extreme as the trial. `statistic` is the chi-square between
+    arms, over the `outcomes` of drawn participants. If the p-value is `doubled`, only re-runs on the trial's own side
+    of the control were counted. `stopped_at` is the event whose verdict ended recruitment early. The p-value rests on
+    the `assumptions`.
     """
 
     reps: int
@@ -150,9 +155,10 @@ class Flow(Struct, frozen=True):
 
 
 class Analysis(Struct, frozen=True, kw_only=True):
-    """Of the log's first `events`, whose last has the hash `head`. `provisional` until the trial is closed.
+    """The analysis of the log's first `events`, of which the last has the hash `head`.
 
-    The trial `adapted` if outcomes ever shaped a draw's weights. `parameter` says in words what an arm's estimate is.
+    It is `provisional` until the trial is closed. The trial `adapted` if outcomes ever shaped a draw's weights.
+    `parameter` says in words what an arm's estimate is.
     """
 
     trial: str

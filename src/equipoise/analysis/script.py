@@ -1,7 +1,7 @@
-"""All that a re-run takes from the real trial.
+"""Everything that a re-run takes from the real trial.
 
-If no arm differs, then who came, what was reported and corrected when, and so when looks fell, would have been
-the same whatever the arms.
+Under the null, the arms make no difference. So the same people would have come under any assignments, with the same
+reports and corrections at the same times, and the looks would have fallen at the same points.
 """
 
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from equipoise.allocation.schedule import NOT_DUE
-from equipoise.analysis.committee import Conduct, conduct_of
+from equipoise.analysis.committee import CommitteeResponses, committee_responses
 from equipoise.analysis.data import numbered
 from equipoise.analysis.history import MICROSECOND, Amendment, Covariates, History, InterimLook, Step, microseconds
 from equipoise.arrays import Floats, Integers, Mask
@@ -23,7 +23,7 @@ from equipoise.trial.state.balance import same_balance
 from equipoise.trial.state.tallies import DAY
 
 
-class News(NamedTuple):
+class OutcomeChanges(NamedTuple):
     """The outcomes that changed since the look before, as `Trials.record` takes them."""
 
     places: Integers
@@ -33,7 +33,7 @@ class News(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Stage:
+class DesignChange:
     """What an amendment did. Its `design` lists every arm and every stopping rule that the trial ever had."""
 
     design: Design
@@ -44,23 +44,25 @@ class Stage:
 
 @dataclass(frozen=True)
 class Script:
-    """The first of the `steps` brings in the first design. `stages` and `news` are by the seq of their step.
+    """The real trial's course, which each re-run follows.
 
-    `cohort` lacks only its tickets, and has the covariates as first given. `given` has the arms that were not drawn.
+    The first of the `steps` brings in the first design. `design_changes` and `outcome_changes` are keyed by the seq of
+    their step. `cohort` has no tickets yet, and has the covariates as they were first given. `given` lists the place
+    and the arm of each assignment that was not drawn.
     """
 
     size: int
     cohort: Cohort
     given: list[tuple[int, int]]
     steps: list[Step]
-    stages: Mapping[int, Stage]
-    news: Mapping[int, Mapping[str, News]]
+    design_changes: Mapping[int, DesignChange]
+    outcome_changes: Mapping[int, Mapping[str, OutcomeChanges]]
     covariates: list[Covariates]
-    conduct: Conduct
+    committee: CommitteeResponses
 
     @property
     def design(self) -> Design:
-        return self.stages[self.steps[0].seq].design
+        return self.design_changes[self.steps[0].seq].design
 
     @property
     def looks(self) -> list[InterimLook]:
@@ -76,6 +78,11 @@ def changed_question(history: History) -> int | None:
 
 
 def script_of(history: History) -> Script:
+    """The engine needs one design throughout, so the script's lists every arm, rule and subset of the whole trial.
+
+    A look's bounds are NOT_DUE for the rules that were not in force. Looks from before an amendment that changed the
+    question are left out.
+    """
     size, last = len(history.participants), history.amendments[-1].design
     usable = {each.seq: each.design for each in history.amendments if _same_question(each.design, last)}
     rule_lists: list[list[StoppingRule]] = []
@@ -85,13 +92,13 @@ def script_of(history: History) -> Script:
     common = last.model_copy(update={"stopping": rules, "eligibility": [arm_names(last, each) for each in subsets]})
 
     steps: list[Step] = []
-    stages, first_rule, in_force = {}, {}, history.amendments[0]
+    design_changes, first_rule, in_force = {}, {}, history.amendments[0]
     for step in history.steps:
         if step.assigned >= size:
             break
         if isinstance(step, Amendment):
             old, new, in_force = in_force.design, step.design, step
-            stages[step.seq] = Stage(
+            design_changes[step.seq] = DesignChange(
                 design=_with_allocation(common, usable.get(step.seq, last)),
                 opened=new.arms[len(old.arms) :],
                 closed=arm_names(new, step.closed),
@@ -108,21 +115,23 @@ def script_of(history: History) -> Script:
 
     looks = [step for step in steps if isinstance(step, InterimLook)]
     watched = {last.target_of(rule).name for rule in rules} | {last.target.name}
-    news = {name: list(_news(history, last.targets[name], looks)) for name in watched if looks}
+    outcome_changes = {name: list(_outcome_changes(history, last.targets[name], looks)) for name in watched if looks}
     return Script(
         size=size,
         cohort=_cohort(history, last, subsets),
         given=[(place, each.arm) for place, each in enumerate(history.participants) if not history.draws[place]],
         steps=steps,
-        stages=stages,
-        news={look.seq: {name: each[index] for name, each in news.items()} for index, look in enumerate(looks)},
+        design_changes=design_changes,
+        outcome_changes={
+            look.seq: {name: each[index] for name, each in outcome_changes.items()} for index, look in enumerate(looks)
+        },
         covariates=history.covariates,
-        conduct=conduct_of(history, rules, first_rule),
+        committee=committee_responses(history, rules, first_rule),
     )
 
 
 def _same_question(old: Design, new: Design) -> bool:
-    """Whether the outcomes, priors and target are the same, but for what an added arm brings with it."""
+    """Whether the outcomes, priors and target are the same, apart from the prior of an arm that was added."""
     if old.target.name != new.target.name:
         return False
     with_old_rules = new.model_copy(update={"allocation": old.allocation, "stopping": old.stopping})
@@ -130,7 +139,7 @@ def _same_question(old: Design, new: Design) -> bool:
 
 
 def _with_allocation(common: Design, own: Design) -> Design:
-    """The allocation of `own`, whose arms may be only the first of those in `common`."""
+    """Returns `common` with the allocation of `own`, extended to any arms that were added after `own`."""
     later = len(common.arms) - len(own.arms)
     ratio = [*own.ratio, *[1] * later]
     by_arm: dict[str, object] = {
@@ -165,7 +174,8 @@ def _cohort(history: History, design: Design, subsets: list[ArmSet]) -> Cohort:
     )
 
 
-def _news(history: History, target: Target, looks: list[InterimLook]) -> Iterator[News]:
+def _outcome_changes(history: History, target: Target, looks: list[InterimLook]) -> Iterator[OutcomeChanges]:
+    """For each look, the outcomes of one target that began or ceased to count since the look before."""
     times = microseconds([look.data_at for look in looks])
     counted = history.counted(target, [look.data_seq for look in looks], times)
     moments = np.concatenate([counted.last, counted.first])
@@ -183,7 +193,9 @@ def _news(history: History, target: Target, looks: list[InterimLook]) -> Iterato
             elapsed, known = (times[index] - history.since[places]) / (DAY // MICROSECOND), ~np.isnan(values[places])
             happened, at_risk = outcome.known_after(values[places] == 1, np.nan_to_num(days[places]), elapsed)
             followed = reported[places] & (happened | ~known | (at_risk >= outcome.follow_up_days))
-            yield News(places, np.where(known & (outcome.assessed(elapsed) > 0), happened, np.nan), at_risk, followed)
+            yield OutcomeChanges(
+                places, np.where(known & (outcome.assessed(elapsed) > 0), happened, np.nan), at_risk, followed
+            )
         else:
             places = np.union1d(gone, come)
-            yield News(places, values[places], None, reported[places])
+            yield OutcomeChanges(places, values[places], None, reported[places])

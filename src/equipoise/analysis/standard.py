@@ -36,7 +36,10 @@ def describe_arm(data: FinalData, arm: int, among: Mask, level: float) -> Standa
 
 
 def compare_arms(data: FinalData, arm: int, versus: int, among: Mask, level: float) -> Standard:
-    """Among those who could have had either. A stratum with only one of the arms says nothing of their difference."""
+    """Compares two arms among the participants who could have had either.
+
+    A stratum that has only one of the arms says nothing about their difference.
+    """
     pair = [arm, versus]
     used = among & np.isin(data.arms, pair) & data.available[:, pair].all(-1) & ~np.isnan(data.scores)
     scores, treated, factors = data.scores[used], data.arms[used] == arm, [each[used] for each in data.factors]
@@ -85,7 +88,10 @@ def adjusted(values: Floats, factors: list[Integers], covariates: Floats) -> tup
 def _ancova(
     scores: Floats, treated: Mask, factors: list[Integers], covariates: Floats, level: float
 ) -> tuple[list[StandardEstimate], StandardTest | None]:
-    """Least squares, on main effects. Arms of unequal size get the sandwich (HC1) standard error if that is larger."""
+    """Fits the main effects by least squares.
+
+    Arms of unequal size get the sandwich (HC1) standard error if that is the larger.
+    """
     residuals, terms = adjusted(np.column_stack([scores, treated]), factors, covariates)
     (y, x), freedom = residuals.T, len(scores) - terms - 1
     if freedom < 1 or x @ x < 1e-9:

@@ -12,7 +12,10 @@ from equipoise.arrays import Floats, Integers, Mask
 
 
 class RiskSets:
-    """One for each stratum and day on which someone's time ends, in that order. `of`[participant] is their own."""
+    """There is a risk set for each stratum and each day on which someone's follow-up ends, in that order.
+
+    `of`[participant] is the set in which that participant's follow-up ends.
+    """
 
     def __init__(self, days: Floats, strata: Integers) -> None:
         distinct, day = np.unique(days, return_inverse=True)
@@ -39,7 +42,7 @@ def log_rank_scores(events: Floats, days: Floats, strata: Integers) -> Floats:
 
 
 def kaplan_meier(events: Floats, days: Floats, level: float) -> StandardEstimate:
-    """On the last day that anyone was followed to, with Greenwood's variance on the log-log scale."""
+    """Estimates survival at the last day of follow-up, with Greenwood's variance on the log-log scale."""
     sets = RiskSets(days, np.zeros(len(days), np.int64))
     failing, at_risk = sets.ending(events), sets.at_risk(np.ones(len(days)))
     share, name = float(np.prod(1 - failing / at_risk)), f"share free of the event at day {days.max():g}"
@@ -54,7 +57,7 @@ def kaplan_meier(events: Floats, days: Floats, level: float) -> StandardEstimate
 def compare_hazards(
     events: Floats, days: Floats, treated: Mask, strata: Integers, level: float
 ) -> tuple[list[StandardEstimate], StandardTest | None]:
-    """The hazard of the `treated` against that of the rest. The test is of a longer or a shorter time."""
+    """Compares the hazard of the `treated` with that of the rest. In the test, higher means a longer time."""
     sets, stratified = RiskSets(days, strata), ", stratified" * bool(np.ptp(strata))
     failing = np.array([sets.ending(events * treated), sets.ending(events * ~treated)])
     at_risk = np.array([sets.at_risk(treated), sets.at_risk(~treated)])
@@ -70,7 +73,10 @@ def compare_hazards(
 
 
 def _cox(failing: Floats, at_risk: Floats, method: str, level: float) -> StandardEstimate:
-    """With Efron's treatment of ties and a Wald interval. If an arm has no event, the limit is the score test's."""
+    """Cox's hazard ratio, with Efron's treatment of ties and a Wald interval.
+
+    If an arm has no event, the interval's one finite limit comes from the score test.
+    """
     ties = failing.sum(0).astype(np.int64)
     each = np.repeat(np.arange(len(ties)), ties)
     gone = (np.arange(len(each)) - (ties.cumsum() - ties)[each]) / ties[each]

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def analysis_report(analysis: Analysis) -> str:
-    """One HTML file that needs no other."""
+    """Returns one self-contained HTML page."""
     return render("analysis.html", analysis=analysis, text=text, forest=_forest(analysis))
 
 

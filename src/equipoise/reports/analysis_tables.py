@@ -28,7 +28,7 @@ def figure(value: float | None) -> str:
 
 
 def probability(value: float | None) -> str:
-    """Four decimals, and never rounded to a certainty."""
+    """Formats a probability to four decimals, and never as 0 or 1."""
     if value is None:
         return ABSENT
     return ">0.9999" if value > 0.9999 else "<0.0001" if value < 0.0001 else f"{value:.4f}"
@@ -55,9 +55,8 @@ def tables(analysis: Analysis, found: SubgroupAnalysis) -> list[Table]:
 
 
 def _arms(analysis: Analysis, found: SubgroupAnalysis) -> Table:
-    some_closed = any(arm.prob_best_of_open is not None for arm in found.arms.values()) and not all(
-        arm.open for arm in found.arms.values()
-    )
+    arms = found.arms.values()
+    some_closed = not all(arm.open for arm in arms) and any(arm.prob_best_of_open is not None for arm in arms)
     headers = ["Arm", "State", "Outcomes", "Posterior mean", "95% credible interval", "P(best)", "P(best of open)"]
     rows = [
         [

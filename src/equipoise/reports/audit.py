@@ -19,7 +19,7 @@ from equipoise.audit.timeline import Sample, shares
 from equipoise.audit.verify import ODD_Z, Audit
 from equipoise.design import describe, describe_rule, design_hash
 from equipoise.reports.audit_story import KINDS, MOST_DECISIONS, Story
-from equipoise.reports.pages import render
+from equipoise.reports.pages import logged_probability, percent, render
 from equipoise.reports.weights import weights_plot
 from equipoise.trial.state.arms import arm_names
 from equipoise.trial.state.projection import MOST_FINDINGS
@@ -27,7 +27,7 @@ from equipoise.trial.state.trial_state import TrialState
 from equipoise.trial.state.verdicts import Verdict
 
 PLOTTED_POINTS = 1000
-BESIDE_THE_EVENTS = {"access", "accounts", "bundle", "checkpoint", "key", "receipt", "stream"}
+OUTSIDE_THE_EVENTS = {"access", "accounts", "bundle", "checkpoint", "key", "receipt", "stream"}
 """Findings of these kinds leave the events themselves consistent."""
 
 Result = TypeVar("Result")
@@ -49,10 +49,10 @@ def audit_report(log: Log, anchors: Anchors | None, now: datetime) -> tuple[Audi
     story = Story()
     examined = examine(log, anchors, story.observe)
     audit, state = examined.audit, examined.state
-    consistent = all(finding.kind in BESIDE_THE_EVENTS for finding in audit.findings)
+    consistent = all(finding.kind in OUTSIDE_THE_EVENTS for finding in audit.findings)
 
     def part(make: Callable[[TrialState], Result]) -> Result | None:
-        """A forged event can break any part of the report. The part is then said to be left out."""
+        """Returns None if a damaged log breaks this part of the report, which then says that it is left out."""
         try:
             return make(state) if state else None
         except Exception:
@@ -77,7 +77,7 @@ def audit_report(log: Log, anchors: Anchors | None, now: datetime) -> tuple[Audi
         verdicts=part(lambda state: list(_verdicts(state))),
         plot=part(lambda state: _plot(log, state, story)),
         corrected=part(lambda _: _Corrected.of(revisions(log, story.corrections))) if consistent else None,
-        percents=lambda parts: _percents(tuple(parts or ())),
+        percents=lambda parts, rounded=False: _percents(tuple(parts or ()), rounded),
         probability=" or ".join(KINDS[kind] for kind in story.kinds) or "Probability",
         odd_z=ODD_Z,
         plotted_points=PLOTTED_POINTS,
@@ -87,7 +87,7 @@ def audit_report(log: Log, anchors: Anchors | None, now: datetime) -> tuple[Audi
 
 
 class _Corrected(NamedTuple):
-    """`largest_shift` is in any one arm's weight, as a share of 1."""
+    """Sums up the revisions. `largest_shift` is the most that any arm's weight would have moved, as a share of 1."""
 
     revisions: Sequence[Revision]
     decisions: int
@@ -130,7 +130,11 @@ def _verdicts(state: TrialState) -> Iterator[VerdictRow]:
 
 
 @lru_cache(256)
-def _percents(parts: tuple[int, ...]) -> str:
-    """Padded to one width, so that they stand in columns."""
-    figures = (f"{100 * part / PPB:.1f}" if 0 <= part <= PPB else "?" for part in parts)
+def _percents(parts: tuple[int, ...], rounded: bool) -> str:
+    """Formats parts per billion as percentages of one width, so that they stand in columns.
+
+    Weights are exact. Probabilities are `rounded`, so they are never shown as 0 or 100.
+    """
+    shown = logged_probability if rounded else percent
+    figures = (shown(part / PPB, 1).removesuffix("%") if 0 <= part <= PPB else "?" for part in parts)
     return " ".join(figure.rjust(5, "\N{FIGURE SPACE}") for figure in figures)

@@ -1,4 +1,4 @@
-"""What happened in a trial, gathered in words as the audit goes by."""
+"""Gathers what happened in a trial, in words, while the audit reads its events."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -19,7 +19,7 @@ from equipoise.trial.views.summary import ArmSummary, add_posterior
 MOST_DECISIONS = 100_000
 """A browser cannot open a longer list."""
 
-Section = Literal["amendments", "corrections", "errors", "unblindings", "uploads", "course"]
+Topic = Literal["amendments", "corrections", "errors", "unblindings", "uploads", "course"]
 
 KINDS = {"best": "P(best)", "threshold": "P(beats threshold)", "variance": "Share of the variance"}
 FLAGGED = {
@@ -46,12 +46,12 @@ class Entry(NamedTuple):
     at: datetime
     actor: Actor
     participant: str | None
-    said: list[str]
+    sentences: list[str]
     reason: str | None
 
 
 class Assignment(NamedTuple):
-    """`how` is the method of a draw, and otherwise the source."""
+    """One row of the list of assignments. `how` is the method of a draw, or the source of any other assignment."""
 
     seq: int
     place: int
@@ -67,7 +67,7 @@ class Assignment(NamedTuple):
 
 
 class FinalLook(NamedTuple):
-    """`probabilities` gives each arm's, by the question that was asked."""
+    """`probabilities` maps each question that the look asked to the arms' probabilities."""
 
     seq: int
     at: datetime
@@ -77,11 +77,11 @@ class FinalLook(NamedTuple):
 
 
 class Story:
-    """`amended_at` counts the assignments that had been made at each amendment."""
+    """The entries of the audit report. `amended_at` has the number of assignments before each amendment."""
 
     def __init__(self) -> None:
         self.corrections = Corrections()
-        self.entries: dict[Section, list[Entry]] = {section: [] for section in get_args(Section)}
+        self.entries: dict[Topic, list[Entry]] = {topic: [] for topic in get_args(Topic)}
         self.signed: list[Entry] = []
         self.assignments: list[Assignment] = []
         self.final_looks: list[FinalLook] = []
@@ -111,13 +111,12 @@ class Story:
         elif isinstance(fact, ev.TrialClosed) and state.looks.latest:
             self.final_looks.append(_final_look(state, state.looks.latest))
         self.corrections.observe(state, event)
-        section, said = _told(state, fact)
-        if not said:
+        topic, sentences = _describe(state, fact)
+        if not sentences:
             return
-        entry = Entry(
-            seq, event.at, event.actor, getattr(fact, "participant", None), said, getattr(fact, "reason", None)
-        )
-        self.entries[section].append(entry)
+        participant, reason = getattr(fact, "participant", None), getattr(fact, "reason", None)
+        entry = Entry(seq, event.at, event.actor, participant, sentences, reason)
+        self.entries[topic].append(entry)
         if event.actor.signature:
             self.signed.append(entry)
         if isinstance(fact, ev.DesignAmended):
@@ -150,7 +149,8 @@ def _assignment(state: TrialState, at: datetime, fact: ev.ParticipantRandomized)
     return Assignment(seq, place, at, *who, state.method, draw.look, probabilities, draw.weights, drawn)
 
 
-def _told(state: TrialState, fact: ev.TrialFact) -> tuple[Section, list[str]]:
+def _describe(state: TrialState, fact: ev.TrialFact) -> tuple[Topic, list[str]]:
+    """Returns the topic that an event is listed under, and the sentences that describe it."""
     match fact:
         case ev.DesignAmended():
             return "amendments", list(_amendment(state.design, fact))
@@ -186,11 +186,11 @@ def _told(state: TrialState, fact: ev.TrialFact) -> tuple[Section, list[str]]:
 
 
 def _upload(fact: ev.DrawsUploaded) -> list[str]:
-    said = {"Model file": fact.model_file, "Software": fact.software, "Diagnostics": fact.diagnostics}
+    stated = {"Model file": fact.model_file, "Software": fact.software, "Diagnostics": fact.diagnostics}
     return [
         f"An upload of {counted(fact.rows, 'posterior draw')}, said to be fitted to the data as of event "
         f"{fact.data_as_of:,}.",
-        *(f"{what}: {text or 'not stated'}" for what, text in said.items()),
+        *(f"{what}: {text or 'not stated'}" for what, text in stated.items()),
     ]
 
 

@@ -1,4 +1,4 @@
-"""From matplotlib to SVG that can stand inside any page, whatever the page's content security policy."""
+"""Turns matplotlib figures into SVG that can be put inside any page, whatever its content security policy."""
 
 import io
 import re
@@ -46,9 +46,9 @@ _settings_lock = threading.Lock()
 
 
 def svg(draw: Callable[["Figure"], object], label: str, height: float = 3.0, width: float = WIDTH) -> Markup:
-    """Has `draw` fill a new figure of that size in inches. `label` is what a screen reader says for it.
+    """Calls `draw` on a new figure of that size in inches. `label` is what a screen reader says for it.
 
-    Text is never read as mathematics, and is left for the browser to set, so any script shows.
+    Text is never read as mathematics. The browser sets it, so that any writing system shows.
     """
     import matplotlib.style
     from matplotlib.figure import Figure
@@ -63,7 +63,7 @@ def svg(draw: Callable[["Figure"], object], label: str, height: float = 3.0, wid
 
 
 def legend(figure: "Figure", handles: Sequence["Artist"], labels: Sequence[str]) -> None:
-    """Under the plot, in as many columns as fit. The figure grows to make room."""
+    """Puts a legend under the plot, in as many columns as fit. The figure grows to make room."""
     width, height = figure.get_size_inches()
     columns = max(1, min(len(labels), int(width / (0.6 + 0.072 * max(map(len, labels))))))
     figure.set_size_inches(width, height + 0.19 * -(-len(labels) // columns))

@@ -21,7 +21,7 @@ def number(value: float | None, decimals: int = 0) -> str:
 
 
 def percent(share: float | None, decimals: int = 1) -> str:
-    """Only nothing shows as 0%, and only everything as 100%."""
+    """Shows 0% and 100% only for shares of exactly 0 and 1."""
     if share is None or share != share:
         return NOTHING
     least = 10.0 ** -(decimals + 2)
@@ -30,8 +30,13 @@ def percent(share: float | None, decimals: int = 1) -> str:
     return f">{1 - least:.{decimals}%}" if 1 - least / 2 <= share < 1 else f"{share:z.{decimals}%}"
 
 
+def logged_probability(probability: float | None, decimals: int) -> str:
+    """Formats a percentage that is never 0% or 100%, since a logged probability is rounded to a part per billion."""
+    return percent(None if probability is None else min(max(probability, 1e-12), 1 - 1e-12), decimals)
+
+
 def moment(at: datetime | None) -> str:
-    """In UTC, to the second."""
+    """Formats a time in UTC, to the second."""
     if at is None:
         return NOTHING
     try:
@@ -53,6 +58,6 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(number=number, percent=percent, moment=moment, counted=counted)
+    environment.filters.update({each.__name__: each for each in (number, percent, logged_probability, moment, counted)})
     environment.globals["release"] = version("equipoise")
     return environment

@@ -15,7 +15,7 @@ INK, MUTED, RULE = "#1b2430", "#566070", "#d5d9df"
 
 
 class ArmStyle(NamedTuple):
-    """In matplotlib's words."""
+    """The fields are named as matplotlib names them."""
 
     color: str
     linestyle: str

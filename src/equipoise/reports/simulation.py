@@ -27,7 +27,7 @@ def comparators(designs: Sequence[Design]) -> list[Design]:
     """Equal randomization for each adaptive design, unless that is among the designs already."""
     found: list[Design] = []
     for equal in (equal_randomization(design) for design in designs if design.allocation.adaptive):
-        if not any(_substance(equal) == _substance(other) for other in (*designs, *found)):
+        if not any(_without_names(equal) == _without_names(other) for other in (*designs, *found)):
             found.append(equal)
     return found
 
@@ -38,7 +38,7 @@ def simulation_report(
     scenarios: Sequence[Scenario] = (),
     calibrations: Mapping[str, Calibration | str] | None = None,
 ) -> str:
-    """One HTML file that needs no other. `designs` holds every design that was simulated, comparators included.
+    """Returns one self-contained HTML page. `designs` holds every design that was simulated, comparators included.
 
     Given the `scenarios`, the report also states everything that each one assumed. Given the `calibrations` from
     `at_equal_error`, it compares the designs' power.
@@ -78,12 +78,11 @@ def _entries(simulation: Simulation, designs: Sequence[Design]) -> dict[str, Ent
     if lacking := [name for digest, name in simulated.items() if digest not in given]:
         raise Refused(f"The report needs each design exactly as it was simulated, and lacks {', '.join(lacking)}.")
     ids = list(simulated.values())
-    return {
-        digest: Entry(
-            name if ids.count(name) == 1 else f"{name} ({ids[: place + 1].count(name)})", digest, given[digest]
-        )
-        for place, (digest, name) in enumerate(simulated.items())
-    }
+    entries = {}
+    for place, (digest, name) in enumerate(simulated.items()):
+        label = name if ids.count(name) == 1 else f"{name} ({ids[: place + 1].count(name)})"
+        entries[digest] = Entry(label, digest, given[digest])
+    return entries
 
 
 class Stops(NamedTuple):
@@ -113,7 +112,7 @@ def _stops(result: Result) -> Iterator[Stops]:
         )
 
 
-def _substance(design: Design) -> dict[str, Any]:
+def _without_names(design: Design) -> dict[str, Any]:
     return design.document() | {"id": None, "title": None}
 
 
@@ -135,5 +134,5 @@ def _spelled(value: Any) -> str:
 
 
 def _decimals(scale: float) -> int:
-    """Enough for three figures of a number of this size."""
+    """The number of decimals that shows three significant figures of a number of this size."""
     return max(2 - int(f"{scale:e}".partition("e")[2]), 0) if scale else 3

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 Results = Mapping[str, Result]
-"""One scenario's, by the label of the design."""
+"""One scenario's results, keyed by the label of the design."""
 
 SHAPES = "osD^vP*X"
 ACROSS = 3
@@ -131,5 +131,5 @@ def _count_along(axes: "Axes") -> None:
 
 
 def _short(name: str) -> str:
-    """Long names often differ only at the end, so the middle goes."""
+    """Shortens a long name in the middle, because long names often differ only at the end."""
     return name if len(name) <= LONGEST_LABEL else f"{name[:14]}\N{HORIZONTAL ELLIPSIS}{name[-11:]}"

@@ -1,4 +1,4 @@
-"""Operating characteristics, from the very stages that allocate a live trial, run on a batch of trials."""
+"""Operating characteristics. They come from the same stages that allocate a live trial, run on a batch of trials."""
 
 from equipoise.simulation.calibration import Calibration, Confirmation, at_equal_error, calibrate
 from equipoise.simulation.results import ArmResult, Result, RuleResult, Simulation, accuracy_in_words

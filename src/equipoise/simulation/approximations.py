@@ -1,6 +1,6 @@
-"""Quick approximations of the conjugate models' comparisons. Each gives NaN for a row that it cannot vouch for.
+"""Quick approximations of the conjugate models' comparisons. Arguments and results are [B, arm].
 
-They are within `tolerance` of the exact probability. Arguments and results are [B, arm].
+Each result is within `tolerance` of the exact probability, or is NaN where the approximation does not apply.
 """
 
 from functools import lru_cache
@@ -16,7 +16,7 @@ from equipoise.stats.dirichlet import DirichletArms
 Singles = NDArray[np.float32]
 
 MOST_OUTCOMES = 255
-"""Of one arm, in a table of Beta posteriors."""
+"""The most outcomes that an arm can have in the table of Beta posteriors."""
 LEAST_PRIOR, LARGEST_PRIOR, LARGEST_MARGIN = 0.2, 20, 0.25
 NEAR_AN_END = np.array([0, 0.02, 0.07, 0.2, 0.5])
 ANGLES = np.pi / 2 * np.array([*NEAR_AN_END, *range(1, 72), *(72 - NEAR_AN_END[::-1])]) / 72
@@ -24,7 +24,7 @@ ANGLES = np.pi / 2 * np.array([*NEAR_AN_END, *range(1, 72), *(72 - NEAR_AN_END[:
 ROWS_AT_ONCE = 512
 """Few enough to stay in the processor's cache."""
 MOST_SKEW, LEAST_WEIGHT, MOST_UNEVEN = 0.8, 20, 4
-"""What cumulants can describe: the skewness, the sum of alpha, and the ratio of two arms' sds."""
+"""Cumulants are used only within these limits on the skewness, the sum of alpha, and the ratio of two arms' sds."""
 SERIES_TERMS, LEAST_SERIES_WEIGHT = 96, 4
 CLOSE, CLOSE_WEIGHT, CLOSE_SKEW = 0.001, 200, 0.12
 """The accuracy of the randomization test's re-runs, and the sum of alpha and the skewness that it needs."""
@@ -35,7 +35,10 @@ def tolerance(probability: Floats) -> Floats:
 
 
 class BetaTable(NamedTuple):
-    """[state, cell], where the state of s successes and f failures is s * 256 + f. The last state is no arm at all."""
+    """Arrays are [state, cell]. The state of s successes and f failures is s * 256 + f.
+
+    The last state stands for an arm that takes no part in the comparison.
+    """
 
     mass: Singles
     below: Singles
@@ -83,7 +86,7 @@ def _states(prior: tuple[float, float], successes: Floats, failures: Floats, amo
 
 
 def _cdfs(alpha: float, beta: float, rates: Floats) -> Singles:
-    """[state, rate]. One more success lowers P(rate <= x) by x^a (1 - x)^b / (a B(a, b))."""
+    """Returns cdfs[state, rate]. One more success lowers P(rate <= x) by x^a (1 - x)^b / (a B(a, b))."""
     from scipy.special import betainc, betaln
 
     x, counts = rates.clip(1e-300, 1 - 1e-16), np.arange(MOST_OUTCOMES + 1)
@@ -132,7 +135,7 @@ class Cumulants(NamedTuple):
         return cls(mean, np.where(usable, variance, np.nan), third)
 
     def cdf(self, x: Floats) -> Floats:
-        """That of a shifted gamma with these cumulants, by Wilson and Hilferty's cube root."""
+        """The CDF of a shifted gamma with these cumulants, by Wilson and Hilferty's cube root."""
         from scipy.special import ndtr
 
         sd = np.sqrt(self.variance)
@@ -143,7 +146,7 @@ class Cumulants(NamedTuple):
 
 
 def dirichlet_best(posterior: DirichletMean, among: Mask) -> Floats:
-    """By cumulants, or else by the first terms of the exact series, which suffice while the posteriors are wide."""
+    """P(best) from cumulants, or else from the first terms of the exact series, which suffice for wide posteriors."""
     found = _shares_of_best(_cdfs_by_cumulants(posterior, among))
     rows = np.flatnonzero(np.isnan(found).any(-1))
     arms = DirichletArms(posterior.alpha[rows].swapaxes(0, 1), np.tile(posterior.scores, (among.shape[1], 1)))
@@ -173,7 +176,10 @@ def well_described(posterior: DirichletMean, among: Mask) -> Mask:
 
 
 def dirichlet_best_closely(posterior: DirichletMean, among: Mask) -> Floats:
-    """Within `CLOSE` where the arms are `well_described`. Richardson extrapolation removes most of the cells' error."""
+    """P(best), to within `CLOSE` where the arms are `well_described`.
+
+    Richardson extrapolation from cells of two widths removes most of the error that the cells cause.
+    """
     cdfs = _cdfs_by_cumulants(posterior, among)
     found: Floats = (4 * _shares_of_best(cdfs) - _shares_of_best(cdfs[:, ::2])) / 3
     return found.clip(0, 1)

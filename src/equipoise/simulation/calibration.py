@@ -12,13 +12,13 @@ import numpy as np
 from msgspec import Struct
 
 from equipoise.arrays import Floats, Mask
-from equipoise.design import Design
+from equipoise.design import Design, StoppingRule
 from equipoise.design.files import nearest
 from equipoise.design.loading import design_hash
 from equipoise.errors import Refused
 from equipoise.simulation.batches import Batch, checked_seed, refuse_external
-from equipoise.simulation.running import Progress, Runner, run_batch, versions
-from equipoise.simulation.scenarios import Scenarios, fitting
+from equipoise.simulation.running import ProgressCallback, Runner, run_batch, versions
+from equipoise.simulation.scenarios import Scenarios, checked_scenarios
 from equipoise.simulation.thresholds import bound_of, calibrated, committees
 from equipoise.simulation.truth import working_arms
 from equipoise.simulation.variants import with_bound, with_rules, with_size
@@ -51,7 +51,7 @@ class Confirmation(Struct, frozen=True, kw_only=True):
 
 
 class Bound(Struct, frozen=True):
-    """Give stopping rule number `rule` (from 1) the line `key = threshold`; it had `original`."""
+    """A calibrated bound. Stopping rule number `rule` (from 1) should have `key = threshold` in place of `original`."""
 
     rule: int
     key: str
@@ -92,7 +92,7 @@ def calibrate(
     seed: int | None = None,
     workers: int | None = None,
     executor: Executor | None = None,
-    progress: Progress | None = None,
+    progress: ProgressCallback | None = None,
     *,
     rule: int | Sequence[int] | None = None,
     null: Sequence[str] | None = None,
@@ -116,7 +116,7 @@ def calibrate(
         raise Refused(f"an alpha of {alpha:g} needs reps of at least {np.ceil(FEWEST_ERRORS / alpha):,.0f}")
     if power is not None and not alpha < power < 1:
         raise Refused(f"power must be above alpha and under 1, not {power}")
-    chosen, given = _chosen_rules(design, rule), fitting(scenarios, design)
+    chosen, given = _chosen_rules(design, rule), checked_scenarios(scenarios, design)
     nulls = _nulls(design, chosen, given, null)
     others = [each for each in given if each not in nulls]
     versions_of = partial(_with_and_without_drift, design) if check_drift else lambda each: [each]
@@ -131,10 +131,7 @@ def calibrate(
     cases += [(each, False, False) for each in others]
     cases.sort(key=lambda case: [each.name for each in given].index(case[0].name))
     confirmations = _confirmed(found, cases, alpha, power, runner)
-    bounds = [
-        Bound(index + 1, "below" if old.above is None else "above", bound_of(old), bound_of(found.stopping[index]))
-        for index, old in ((index, design.stopping[index]) for index in chosen)
-    ]
+    bounds = [_bound(index + 1, design.stopping[index], found.stopping[index]) for index in chosen]
     return Calibration(
         *msgspec.structs.astuple(bounds[0]),
         design=design.id,
@@ -156,7 +153,10 @@ def calibrate(
 def at_equal_error(
     designs: Sequence[Design], scenarios: Scenarios, alpha: float, reps: int, **options: Any
 ) -> dict[str, Calibration | str]:
-    """Each design calibrated to the same type I error, by its hash, or the reason why it cannot be."""
+    """Calibrates each design to the same type I error.
+
+    The result maps each design's hash to its calibration, or to the reason why it has none.
+    """
     found: dict[str, Calibration | str] = {}
     for design in designs:
         try:
@@ -166,8 +166,12 @@ def at_equal_error(
     return found
 
 
+def _bound(number: int, old: StoppingRule, new: StoppingRule) -> Bound:
+    return Bound(number, "below" if old.above is None else "above", bound_of(old), bound_of(new))
+
+
 def _chosen_rules(design: Design, given: int | Sequence[int] | None) -> list[int]:
-    """Their indices, with a winning rule first."""
+    """Returns the indices of the rules to calibrate, with a winning rule first."""
     winning = [n for n, rule in enumerate(design.stopping, 1) if rule.wins]
     if not winning:
         raise Refused(f"the design {design.id} has no stopping rule that declares a win, so none to calibrate")
@@ -201,7 +205,7 @@ def _wins(design: Design, scenario: Scenario, works: Mask, exact: bool, batch: B
 
 
 def _win_chances(cases: Sequence[tuple[Design, Scenario]], purpose: str, runner: Runner) -> Floats:
-    """[case, 2], as in `_wins`. The second is NaN where no arm works."""
+    """Returns the chances[case, 2] of any win, and of a win by an arm that works (NaN if none does)."""
     works = [working_arms(design, scenario) for design, scenario in cases]
     tasks = [
         (design, f"{purpose} {scenario.name}", partial(_wins, design, scenario, arms, runner.exact))
@@ -248,7 +252,10 @@ def _confirmed(
 def _sized(
     design: Design, tuned: Callable[[int], Design], others: list[Scenario], alpha: float, power: float, runner: Runner
 ) -> Design:
-    """The smallest design with that power, to about 2%. Each guess takes z(power) + z(1 - alpha) to grow as root n."""
+    """Finds the smallest design that has the power, to within about 2%.
+
+    Each guess assumes that z(power) + z(1 - alpha) grows as the square root of the sample size.
+    """
     if not (others := [each for each in others if working_arms(design, each).any()]):
         raise Refused("to find a sample size, add a scenario in which an arm works")
     rule, z = design.allocation, NormalDist().inv_cdf

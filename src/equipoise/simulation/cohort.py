@@ -1,4 +1,4 @@
-"""Everything that chance decides about a batch of trials, as the engine's argument.
+"""The participants and tickets of a batch of trials. All of the engine's randomness comes from here.
 
 Arrays are [participant, trial], in order of arrival. One that is the same in every trial has one column.
 """
@@ -15,7 +15,7 @@ from equipoise.arrays import Floats, Integers, Mask
 from equipoise.design import Design, Target
 
 Numbers = NDArray[Any]
-"""Of the narrowest type that holds them, since there is one for each participant of each trial."""
+"""An array of any numeric type. Those with an entry for each participant of each trial use a narrow one."""
 
 
 class Observed(NamedTuple):
@@ -30,16 +30,16 @@ class Observed(NamedTuple):
 
 
 Observe = Callable[[Target, slice, Integers], Observed]
-"""(a target, some participants, their arms) -> their outcomes."""
+"""Takes a target, some participants and their arms, and returns their outcomes."""
 Redraw = Callable[[Integers, Integers, Floats, Mask], None]
-"""(some trials, their next places, today, recruiting[row, subgroup]) changes who arrives from then on, and when."""
+"""Takes some trials, their next places, today and recruiting[row, subgroup]. Draws their later arrivals again."""
 
 
 @dataclass(frozen=True)
 class Cohort:
     tickets: Numbers
     size_tickets: Numbers
-    """For the sizes of blocks. They start over if they run out."""
+    """These choose the sizes of blocks. They are used again from the first if they run out."""
     observe: Observe | None = None
     """None if the outcomes are given one by one, with `Trials.record`."""
     days: Floats | None = None

@@ -34,7 +34,7 @@ def final_posterior(trials: Trials) -> Posterior:
 
 
 def true_means(design: Design, truth: TrueValues, enrolled: Integers) -> Floats:
-    """[trial, arm]: over everyone who was enrolled, or in the latest period if the model adjusts for time."""
+    """Returns means[trial, arm] over everyone enrolled, or in the latest period if the model adjusts for time."""
     time = design.target.regression and design.target.regression.time
     last = enrolled - 1
     if not time:
@@ -44,13 +44,13 @@ def true_means(design: Design, truth: TrueValues, enrolled: Integers) -> Floats:
 
 
 def true_effects(design: Design, truth: TrueValues, enrolled: Integers) -> Floats:
-    """[trial, arm], over everyone who was enrolled: on a regression's linear predictor, or else on the means."""
+    """Returns effects[trial, arm] over everyone enrolled, on a regression's linear predictor or else on the means."""
     values = truth.linear_predictors if design.target.regression else truth.means
     return _at_place(design, running_mean(values - values[:, design.control_index, None]), enrolled - 1)
 
 
 def _at_place(design: Design, values: Floats, places: Floats | Integers) -> Floats:
-    """values[knot, arm] at the participants in places[trial], which count from 0."""
+    """Interpolates values[knot, arm] at the participants in places[trial], which count from 0."""
     progress = places / max(design.max_participants - 1, 1)
     return np.array([np.interp(progress, KNOTS, arm) for arm in values.T]).T
 
@@ -72,7 +72,7 @@ def errors(trials: Trials, posterior: Posterior, truth: TrueValues, subgroup: in
 
 
 def _conjugate_effects(design: Design, posterior: ConjugatePosterior, true: Floats) -> tuple[Floats, Floats]:
-    """From the participants who could have had both the arm and the control."""
+    """Returns each effect's error and coverage, from the participants who could have had the arm or the control."""
     target, control, shape = design.target, design.control_index or 0, (len(posterior.data.enrolled), len(design.arms))
     off, covered = np.zeros(shape), np.ones(shape)
     for arm in set(range(shape[1])) - {control}:

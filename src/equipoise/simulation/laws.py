@@ -44,7 +44,7 @@ def total_problems(key: str, chances: Sequence[float]) -> Iterator[str]:
 
 
 class Law(ABC):
-    """One outcome's distribution on each arm. Only `problems` may be asked until it has found none."""
+    """One outcome's distribution on each arm. Other methods need truths in which `problems` has found nothing."""
 
     normal_latent = False
     """Whether the latent number is standard normal. If not, it is uniform."""
@@ -71,15 +71,15 @@ class Law(ABC):
 
     @abstractmethod
     def linear_predictors(self) -> Floats:
-        """[arm], before any drift, on the scale of a regression and up to a constant."""
+        """Each arm's linear predictor before any drift, on the scale of a regression and up to a constant."""
 
     def drifted_predictors(self, drift: Floats) -> Floats:
-        """[participant, arm], for drift[participant, 1]."""
+        """The linear predictors[participant, arm] after drift[participant, 1]."""
         return self.linear_predictors() + drift
 
     @abstractmethod
     def usual_drift(self) -> float:
-        """A moderate improvement over the trial."""
+        """A moderate improvement over the trial, which calibration uses to check a design under drift."""
 
     @property
     def _sign(self) -> int:
@@ -87,7 +87,7 @@ class Law(ABC):
 
 
 class OrdinalLaw(Law):
-    """Proportional odds."""
+    """Drift and covariates shift the levels by proportional odds."""
 
     def problems(self, key: str, truth: Truth) -> Iterator[str]:
         if isinstance(truth, list) and len(truth) == len(self.outcome.levels):
@@ -115,7 +115,7 @@ class OrdinalLaw(Law):
         return np.asarray(self.drifted_predictors(np.zeros((1, 1)))[0])
 
     def drifted_predictors(self, drift: Floats) -> Floats:
-        """The mean over the cuts, which all give the same differences if the odds are proportional."""
+        """The mean log odds over the cuts. If the odds are proportional, every cut gives the same differences."""
         cuts = self._cuts(drift).clip(TINY, 1 - TINY)
         return np.asarray(np.log((1 - cuts) / cuts).mean(0))
 
@@ -148,7 +148,7 @@ class BinaryLaw(OrdinalLaw):
 
 
 class ContinuousLaw(Law):
-    """Normal. Measurements are not cut off at the design's range."""
+    """Measurements are normal, and are not cut off at the design's range."""
 
     normal_latent = True
 
@@ -200,7 +200,7 @@ class TimeToEventLaw(Law):
         return means
 
     def linear_predictors(self) -> Floats:
-        """log H"""
+        """The logarithm of each arm's H."""
         hazards = [
             math.log(2) * (self.outcome.follow_up_days / truth.median) ** truth.shape
             if isinstance(truth, Survival)

@@ -1,6 +1,6 @@
-"""From a scenario to random participants, and their outcomes under every arm.
+"""Draws a scenario's participants, with their outcomes under every arm.
 
-Outcomes depend on each other through their latent numbers: a Gaussian copula.
+Outcomes depend on each other through their latent numbers, which follow a Gaussian copula.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -16,7 +16,7 @@ from equipoise.simulation.laws import Law
 from equipoise.simulation.world import Chances, Effect, Scenario
 
 Uniform = Callable[[int], Numbers]
-"""A number of rows -> numbers[row, trial] between 0 and 1."""
+"""Takes a number of rows, and returns numbers[row, trial] between 0 and 1."""
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,8 @@ class Outcomes:
     def observe(self, target: Target, some: slice, arms: Integers) -> Observed:
         """`Target.observe`, for many participants at once."""
         if target.time_to_event:
-            days, last = (
-                self._values(target.name, some, arms),
-                np.minimum(self._last_day(some, arms), target.follow_up_days),
-            )
+            days = self._values(target.name, some, arms)
+            last = np.minimum(self._last_day(some, arms), target.follow_up_days)
             return Observed(days <= last, self._kept(target.name, some, arms), np.minimum(days, last))
         total: Numbers | None = None
         present: Mask | None = None
@@ -68,10 +66,9 @@ class Outcomes:
                 total = values if total is None else total * np.int64(len(outcome.scale)) + values
             else:
                 assert target.weights
-                scores = target.weights[index] * (
-                    np.take([*outcome.scale.values()], values) if outcome.scale else values
-                )
-                total = scores if total is None else total + scores
+                scores = np.take([*outcome.scale.values()], values) if outcome.scale else values
+                weighted = target.weights[index] * scores
+                total = weighted if total is None else total + weighted
         assert total is not None
         return Observed(total, present)
 
@@ -89,9 +86,8 @@ class Outcomes:
             shift = shift + table(effects, design.strata[factor])[baseline.levels[factor][some], arms]
         for covariate, slopes in scenario.covariate_effects.get(name, {}).items():
             centre, scale = design.covariates[covariate].centre, design.covariates[covariate].scale
-            shift = (
-                shift + _for_each_arm(design, slopes)[arms] * (baseline.covariates[covariate][some] - centre) / scale
-            )
+            centred = baseline.covariates[covariate][some] - centre
+            shift = shift + _for_each_arm(design, slopes)[arms] * centred / scale
         if name in scenario.site_effects and baseline.sites is not None:
             shift = shift + table(scenario.site_effects[name], scenario.site_shares(design))[baseline.sites[some], arms]
         return shift + baseline.site_effects[name][some] if name in baseline.site_effects else shift
@@ -189,7 +185,10 @@ def _redraw(
     today: Floats,
     recruiting: Mask,
 ) -> None:
-    """People from the other subgroups are turned away, so accrual slows. What is left is a Poisson process too."""
+    """Draws the later arrivals again, from the subgroups that still recruit.
+
+    People from the other subgroups are turned away, so accrual is a slower Poisson process.
+    """
     factor = design.subgroup_factor
     shares = _level_shares(design, scenario, factor) if factor else np.ones(1)
     cumulative = (recruiting * shares / shares.sum()).cumsum(-1).T
@@ -203,7 +202,7 @@ def _redraw(
 
 
 def _lags(design: Design, by_outcome: Mapping[str, Floats]) -> dict[str, Floats]:
-    """A utility is reported once all of its outcomes are."""
+    """The reporting delays of each target. A utility is reported once all of its outcomes are."""
     lags = {}
     for name, target in design.targets.items():
         late = [

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 
 class Distribution(Struct, frozen=True):
-    """Each value that occurred, rising, with the share of trials that had it."""
+    """Each value that occurred, in rising order, with the share of trials that had it."""
 
     values: list[int]
     chances: list[float]
@@ -62,9 +62,10 @@ class ArmResult(SubgroupArm, frozen=True, kw_only=True):
 
 
 class LookStop(Struct, frozen=True):
-    """The chance that verdicts end the trial at this interim look (from 1) or before the next, and with a win.
+    """The trials that verdicts end at this interim look (from 1) or before the next.
 
-    `mean_participants` is the size of the trials that end there.
+    `prob_stop` is the chance of ending there, and `prob_win` that of ending there with a win. `mean_participants` is
+    the size of those trials.
     """
 
     look: int

@@ -14,32 +14,35 @@ from equipoise.models.choice import models_of
 from equipoise.simulation.batches import Batch, batches
 from equipoise.simulation.population import draw_cohort
 from equipoise.simulation.screening import screened
-from equipoise.simulation.trials import Asking, Trials, run_to_end
+from equipoise.simulation.trials import SourceOfLook, Trials, run_to_end
 from equipoise.simulation.variants import binding
 from equipoise.simulation.workers import in_order
 from equipoise.simulation.world import Scenario
 
 T = TypeVar("T")
 
-Progress = Callable[[int, int], None]
-"""(trials done, trials in all), called in the caller's thread."""
+ProgressCallback = Callable[[int, int], None]
+"""It is called in the caller's thread, with the number of trials that are done and the number in all."""
 
 
 @dataclass
 class Runner:
-    """`planned` is the number of trials that it is expected to run. It grows if more are needed."""
+    """Runs batches and reports progress. `planned` is the number of trials expected, and grows if more are needed."""
 
     reps: int
     seed: int
     workers: int | None
     executor: Executor | None
-    progress: Progress | None
+    progress: ProgressCallback | None
     exact: bool
     planned: int = 0
     done: int = 0
 
     def run(self, tasks: Sequence[tuple[Design, str, Callable[[Batch], T]]]) -> Iterator[tuple[int, T]]:
-        """Each task's place with each of its batches' answers. Tasks of the same name get the same random numbers."""
+        """Runs `reps` trials of each task, which is a design, a name, and a job that takes a batch.
+
+        Yields the index of the task with each batch's answer. Tasks of the same name get the same random numbers.
+        """
         work = [
             (place, job, batch)
             for place, (design, name, job) in enumerate(tasks)
@@ -54,20 +57,24 @@ class Runner:
                 yield place, answer
 
 
-def run_batch(design: Design, scenario: Scenario, batch: Batch, exact: bool, asking: Asking | None = None) -> Trials:
-    """Unless the scenario has a committee, every verdict is taken as binding."""
+def run_batch(
+    design: Design, scenario: Scenario, batch: Batch, exact: bool, source_of_look: SourceOfLook | None = None
+) -> Trials:
+    """Runs a batch of trials to their ends. Every verdict is binding unless the scenario has `committee_days`."""
     design = binding(design) if scenario.committee_days is None else design
     cohort = draw_cohort(design, scenario, batch.trials, batch.rng())
     models = models_of(design, exact=exact)
     interim = models
-    if not exact and asking is None:  # whoever is asking may care about other bounds than the design's
+    if not exact and source_of_look is None:  # calibration tries other bounds than the design's
         interim, models = (
             {name: screened(design, each, at) for name, each in models.items()} for at in ("interim", "final")
         )
-    trials = Trials(design, cohort, models=models, interim_models=interim, late_arms=scenario.joins, asking=asking)
+    trials = Trials(
+        design, cohort, models=models, interim_models=interim, late_arms=scenario.joins, source_of_look=source_of_look
+    )
     return run_to_end(trials, scenario.joins, scenario.committee_days or 0.0)
 
 
 def versions() -> dict[str, str]:
-    """What a seed's results depend on: NumPy's random streams change between releases."""
+    """The versions that a seed's results depend on. NumPy's random streams change between releases."""
     return {"python": platform.python_version()} | {name: version(name) for name in ("equipoise", "numpy", "scipy")}

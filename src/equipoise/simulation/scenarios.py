@@ -17,7 +17,7 @@ Scenarios = str | Path | Scenario | Sequence[Scenario]
 
 
 def load_scenarios(path: str | Path, design: Design) -> list[Scenario]:
-    """Each table of the file, or a refusal that lists every problem with its key."""
+    """Reads a scenario from each table of the file. A refusal lists every problem with its key."""
     scenarios, problems = [], []
     for name, table in read_toml(path).items():
         try:
@@ -25,9 +25,9 @@ def load_scenarios(path: str | Path, design: Design) -> list[Scenario]:
         except ValidationError as error:
             problems += problems_of(error, World, key_of("", name))
             readable = _readable(table, {fault["loc"][0] for fault in error.errors() if fault["loc"]})
-            problems += _misfits(readable, design, name, set(table) - readable.model_fields_set) if readable else []
+            problems += _problems(readable, design, name, set(table) - readable.model_fields_set) if readable else []
         else:
-            problems += _misfits(world, design, name)
+            problems += _problems(world, design, name)
             scenarios.append(Scenario(name=name, **vars(world)))
     if not scenarios and not problems:
         raise Refused(f"{path} has no scenario; start one with a line such as [null]")
@@ -35,14 +35,14 @@ def load_scenarios(path: str | Path, design: Design) -> list[Scenario]:
     return scenarios
 
 
-def fitting(scenarios: Scenarios, design: Design) -> list[Scenario]:
-    """The scenarios, from a file or already loaded, once they are known to fit this design."""
+def checked_scenarios(scenarios: Scenarios, design: Design) -> list[Scenario]:
+    """Loads the scenarios if they are in a file, and checks that each fits the design."""
     if isinstance(scenarios, str | Path):
         return load_scenarios(scenarios, design)
     given = [scenarios] if isinstance(scenarios, Scenario) else list(scenarios)
     if not given or len({scenario.name for scenario in given}) < len(given):
         raise Refused("give one or more scenarios, each with a name of its own")
-    _refuse([problem for each in given for problem in _misfits(each, design, each.name)], design)
+    _refuse([problem for each in given for problem in _problems(each, design, each.name)], design)
     return given
 
 
@@ -52,7 +52,7 @@ def _refuse(problems: list[str], design: Design) -> None:
 
 
 def _readable(table: Any, faulty: set[int | str]) -> World | None:
-    """The keys that could be read, so that their problems are reported in the same refusal."""
+    """Keeps the keys that could be read, so that their problems can be reported in the same refusal."""
     if not isinstance(table, dict):
         return None
     sound = {key: value for key, value in table.items() if key not in faulty}
@@ -60,7 +60,8 @@ def _readable(table: Any, faulty: set[int | str]) -> World | None:
     return World.model_construct(set(sound), **vars(world))
 
 
-def _misfits(world: World, design: Design, name: str, unread: Iterable[str] = ()) -> list[str]:
+def _problems(world: World, design: Design, name: str, unread: Iterable[str] = ()) -> list[str]:
+    """Lists where a scenario does not fit the design. The `unread` keys are not checked."""
     found: dict[str, Iterable[str]] = {
         "truth": _truth(world, design),
         "correlation": _correlation(world, design),

@@ -21,7 +21,7 @@ from equipoise.stats import DirichletMean
 
 
 def screened(design: Design, model: Model, at: str) -> Model:
-    """For the looks `at` "interim" or "final". It is the model itself, unless that has an approximation."""
+    """Returns a quicker model for the looks `at` "interim" or "final", or the same one if it has no approximation."""
     if isinstance(model, Conjugate):
         target = model.target
         if target.model == "dirichlet" or (target.model == "beta" and len(set(target.priors)) == 1):
@@ -30,7 +30,7 @@ def screened(design: Design, model: Model, at: str) -> Model:
 
 
 def closely_screened(design: Design, model: Model) -> Model:
-    """For the randomization test. It approximates only Dirichlet posteriors, and only to `approximations.CLOSE`.
+    """Returns a model for the randomization test. It approximates only Dirichlet posteriors, and only closely.
 
     The exact integral of a Dirichlet posterior takes longer the more outcomes there are, while cumulants get closer.
     """
@@ -122,6 +122,7 @@ class ScreenedPosterior(ConjugatePosterior):
     def _refined(
         self, found: Floats, share: Floats, when: str, integrate: Callable[[ConjugatePosterior, Integers, Mask], Floats]
     ) -> Floats:
+        """Integrates exactly each row that has no approximation, or one that is too near a bound."""
         doubtful = np.isnan(found)
         for bound in self.screen.bounds[when]:
             doubtful |= np.abs(found - bound) <= share * approximations.tolerance(np.array(bound))

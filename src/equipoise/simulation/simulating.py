@@ -1,4 +1,4 @@
-"""Every design under every scenario."""
+"""Simulates each of some designs under each of some scenarios."""
 
 from collections.abc import Sequence
 from concurrent.futures import Executor
@@ -8,8 +8,8 @@ from equipoise.design import Design
 from equipoise.errors import Refused
 from equipoise.simulation.batches import Batch, checked_seed, refuse_external
 from equipoise.simulation.results import Simulation
-from equipoise.simulation.running import Progress, Runner, run_batch, versions
-from equipoise.simulation.scenarios import Scenarios, fitting
+from equipoise.simulation.running import ProgressCallback, Runner, run_batch, versions
+from equipoise.simulation.scenarios import Scenarios, checked_scenarios
 from equipoise.simulation.summary import Case, Sums, result_of, summed
 
 
@@ -20,7 +20,7 @@ def simulate(
     seed: int | None = None,
     workers: int | None = None,
     executor: Executor | None = None,
-    progress: Progress | None = None,
+    progress: ProgressCallback | None = None,
     *,
     exact: bool = False,
 ) -> Simulation:
@@ -35,7 +35,7 @@ def simulate(
         raise Refused("give one or more designs to simulate")
     for design in chosen:
         refuse_external(design)
-    cases = [Case.of(design, scenario) for design in chosen for scenario in fitting(scenarios, design)]
+    cases = [Case.of(design, scenario) for design in chosen for scenario in checked_scenarios(scenarios, design)]
     tasks = [(case.design, f"simulate {case.scenario.name}", partial(_summed, case, exact)) for case in cases]
     sums: dict[int, Sums] = {}
     for place, more in Runner(int(reps), seed, workers, executor, progress, exact).run(tasks):

@@ -1,4 +1,4 @@
-"""From batches of finished trials to a result, through sums whose size does not grow with their number."""
+"""Summarizes finished trials. Each batch is reduced to sums, so memory does not grow with the number of trials."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -30,6 +30,16 @@ from equipoise.simulation.world import Scenario
 
 PERIODS = 50
 IMBALANCE = 0.1
+OVERALL_FIGURES = (
+    "mean_participants",
+    "mean_days",
+    "power",
+    "prob_win",
+    "prob_false_win",
+    "prob_stopped_early",
+    "prob_no_verdict",
+    "prob_imbalance",
+)
 
 
 @dataclass(frozen=True)
@@ -39,7 +49,7 @@ class Case:
     design: Design
     scenario: Scenario
     truths: dict[int | None, TrueValues]
-    """Of the allocation's target: overall (None), and in each subgroup if there are several."""
+    """The true values of the allocation's target: overall (None), and in each subgroup if there are several."""
     works: Mask
     """[subgroup, arm]"""
 
@@ -78,6 +88,7 @@ class Sums:
         return mean, (max(squares / max(trials, 1) - mean**2, 0) / max(trials - 1, 1)) ** 0.5
 
     def fields(self, field: str, name: str | None = None, *index: int) -> dict[str, Any]:
+        """Returns a result's `field` and its `_se`, from the figure `name`. Both are None if there is none."""
         mean, error = self.estimate(name or field, *index) if (name or field) in self.moments else (None, None)
         return {field: mean, f"{field}_se": error}
 
@@ -165,12 +176,7 @@ def _arm_figures(case: Case, trials: Trials, on_arms: Integers) -> dict[str, Num
 
 def result_of(case: Case, sums: Sums) -> Result:
     design = case.design
-    overall = ("mean_participants", "mean_days", "power", "prob_win", "prob_false_win", "prob_stopped_early")
-    figures = {
-        key: value
-        for name in (*overall, "prob_no_verdict", "prob_imbalance")
-        for key, value in sums.fields(name).items()
-    }
+    figures = {key: value for name in OVERALL_FIGURES for key, value in sums.fields(name).items()}
     return Result(
         design=design.id,
         design_hash=design_hash(design),

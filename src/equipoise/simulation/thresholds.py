@@ -8,7 +8,7 @@ without a win, such as that of a drop, needs a run for each factor that is tried
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -44,25 +44,14 @@ def committees(design: Design) -> dict[bool, Design]:
 def calibrated(
     design: Design, chosen: Sequence[int], nulls: Sequence[Scenario], alpha: float, runner: Runner
 ) -> Design:
-    """With the most lenient bounds at which no null scenario has a win in over `alpha` of its trials."""
+    """Returns the design with the most lenient bounds at which no null scenario wins in over `alpha` of its trials."""
     distances = np.concatenate([_distances(design.stopping[index]) for index in chosen])
     lowest, highest = 10**-DIGITS / distances.min(), (1 - 10**-DIGITS) / distances.max()
     allowed = partial(_allowed_factor, design, chosen, nulls, alpha, runner)
     if all(design.stopping[index].wins for index in chosen) and not any(rule.horizon for rule in design.stopping):
         factor = allowed(1.0)
     else:
-        factor, holds, fails = 1.0, 0.0, math.inf
-        for _ in range(MOST_RUNS):
-            found = allowed(factor)
-            holds, fails = (factor, fails) if found >= factor else (holds, factor)
-            if factor / CLOSE_ENOUGH <= found <= factor * CLOSE_ENOUGH:
-                holds = min(factor, found)
-                break
-            if fails <= max(holds * CLOSE_ENOUGH, lowest) or holds >= highest:
-                break
-            middle = math.sqrt(holds * fails) if holds and fails < math.inf else factor * (4 if holds else 1 / 4)
-            factor = min(max(found if holds * CLOSE_ENOUGH < found < fails / CLOSE_ENOUGH else middle, lowest), highest)
-        factor = holds or found
+        factor = _search(allowed, lowest, highest)
     if factor < 0:
         raise Refused(f"the other rules alone declare a win in over {alpha:g} of null trials; make them stricter")
     if factor >= highest:
@@ -70,6 +59,26 @@ def calibrated(
     if factor < lowest:
         raise Refused(f"no threshold short of certainty gives a type I error as low as {alpha:g}")
     return _scaled(design, chosen, factor)
+
+
+def _search(allowed: Callable[[float], float], lowest: float, highest: float) -> float:
+    """Finds about the largest factor that is no more than allowed(factor).
+
+    `holds` is the largest factor so far that met this, and `fails` is the smallest that did not. The next to try is the
+    last allowed factor if it lies well between them, and otherwise their geometric mean.
+    """
+    factor, holds, fails = 1.0, 0.0, math.inf
+    for _ in range(MOST_RUNS):
+        found = allowed(factor)
+        holds, fails = (factor, fails) if found >= factor else (holds, factor)
+        if factor / CLOSE_ENOUGH <= found <= factor * CLOSE_ENOUGH:
+            return min(factor, found)
+        if fails <= max(holds * CLOSE_ENOUGH, lowest) or holds >= highest:
+            break
+        middle = math.sqrt(holds * fails) if holds and fails < math.inf else factor * (4 if holds else 1 / 4)
+        factor = found if holds * CLOSE_ENOUGH < found < fails / CLOSE_ENOUGH else middle
+        factor = min(max(factor, lowest), highest)
+    return holds or found
 
 
 def _allowed_factor(
@@ -90,8 +99,8 @@ def _nearest_misses(design: Design, winning: set[int], scenario: Scenario, exact
     """For each trial, the factor past which a `winning` rule fires. It is -1 if the trial has a win anyway."""
     misses = np.full(batch.trials, np.inf)
 
-    def asking(evidence: Evidence, trials: Integers, bounds: Integers) -> ProbabilitySource:
-        def ask(computed: Computed) -> Integers:
+    def source_of_look(evidence: Evidence, trials: Integers, bounds: Integers) -> ProbabilitySource:
+        def source(computed: Computed) -> Integers:
             parts, rows, among, index = rounded(computed), computed.rows, computed.among, computed.purpose
             if not isinstance(index, int) or index not in winning:
                 return parts
@@ -109,19 +118,19 @@ def _nearest_misses(design: Design, winning: set[int], scenario: Scenario, exact
             misses[trials[rows]] = np.minimum(misses[trials[rows]], factor)
             return np.where(parts == FAILED, FAILED, PPB - certain)
 
-        return ask
+        return source
 
-    return np.where(run_batch(design, scenario, batch, exact, asking).won.any(-1), -1.0, misses)
+    return np.where(run_batch(design, scenario, batch, exact, source_of_look).won.any(-1), -1.0, misses)
 
 
 def _distances(rule: StoppingRule) -> Floats:
-    """Of each of its bounds from certainty."""
+    """The distance of each of the rule's bounds from certainty."""
     distances: Floats = np.maximum(np.abs((rule.above is not None) - np.atleast_1d(bound_of(rule))), 1 / PPB)
     return distances
 
 
 def _scaled(design: Design, chosen: Sequence[int], factor: float) -> Design:
-    """The bounds are rounded to the strict side."""
+    """Multiplies the chosen bounds' distances from certainty by `factor`, and rounds to the strict side."""
     rules = list(design.stopping)
     for index in chosen:
         distances = np.floor(_distances(rules[index]) * factor * 10**DIGITS + 1e-6) / 10**DIGITS

@@ -13,13 +13,13 @@ from equipoise.simulation.world import Scenario
 
 KNOTS = np.linspace(0, 1, 101)
 """How far recruitment has got, at the points between which true values are interpolated."""
-PEOPLE, TABLE_PEOPLE = 2**12, 2**16
-"""The fixed samples that averages are taken over: of baseline values, and of the outcomes behind a utility table."""
+BASELINE_SAMPLE, UTILITY_SAMPLE = 2**12, 2**16
+"""The sizes of the fixed samples that average over baseline values, and over the outcomes of a utility table."""
 
 
 @dataclass(frozen=True)
 class TrueValues:
-    """One target's, with nothing missing, over everyone or in one subgroup."""
+    """One target's true values over everyone or in one subgroup, as they would be with no outcome missing."""
 
     means: Floats
     """[knot, arm]: the rate or mean of those who are enrolled at each of KNOTS."""
@@ -28,7 +28,7 @@ class TrueValues:
 
 
 def running_mean(values: Floats) -> Floats:
-    """Of values[knot, arm], over everyone who is enrolled by each knot."""
+    """Averages values[knot, arm] over everyone who is enrolled by each knot."""
     trapezoids = (values[1:] + values[:-1]).cumsum(0) / 2
     return np.vstack([values[0], trapezoids / np.arange(1, len(KNOTS))[:, None]])
 
@@ -40,7 +40,10 @@ def true_values(design: Design, scenario: Scenario, target: Target, subgroup: in
         means = np.broadcast_to(_table_means(design, scenario, target, subgroup, knots), shape)
         return TrueValues(means, means)
     varies = any(scenario.varies(name) for name in target.components)
-    people, every_arm = _sample(design, scenario, subgroup, PEOPLE if varies else 1), np.arange(shape[1])[:, None]
+    people, every_arm = (
+        _sample(design, scenario, subgroup, BASELINE_SAMPLE if varies else 1),
+        np.arange(shape[1])[:, None],
+    )
     means = np.zeros(shape)
     for weight, name in zip(target.weights, target.components, strict=True):
         found = people.shift(name, slice(1), every_arm)
@@ -61,26 +64,27 @@ def working_arms(design: Design, scenario: Scenario, rules: Iterable[StoppingRul
         if rule.wins or (rule.when, rule.then) == ("best", "drop"):
             judged = np.isin(design.arms, design.judged_arms(rule, design.control)) | (not rule.wins)
             for subgroup in range(len(design.subgroups)):
-                truth = true_values(
-                    design, scenario, design.target_of(rule), subgroup if design.by_subgroup(rule) else None
-                )
+                scope = subgroup if design.by_subgroup(rule) else None
+                truth = true_values(design, scenario, design.target_of(rule), scope)
                 works[subgroup] |= judged & _claim_holds(design, rule, truth)
     return works
 
 
 def _claim_holds(design: Design, rule: StoppingRule, truth: TrueValues) -> Mask:
-    """It is no error to pick an arm that ties for the lead, or that beats the control by less than the margin."""
+    """Whether a verdict of this rule would be true of each arm.
+
+    It is no error to pick an arm that ties for the lead, or one that beats the control by less than the margin.
+    """
     target, criterion = design.target_of(rule), rule.criterion
     sign = 1 if target.higher else -1
     if rule.margin_ratio:
         benefit = (-sign if target.time_to_event else sign) * truth.linear_predictors[0]
     else:
         benefit = sign * truth.means[0]
-    if rule.when == "beats_control":
-        least = (
-            {"margin_ratio": min(rule.margin_ratio, 1)} if rule.margin_ratio else {"margin": min(rule.margin or 0, 0)}
-        )
-        rule = rule.model_copy(update=least)
+    if rule.when == "beats_control" and rule.margin_ratio:
+        rule = rule.model_copy(update={"margin_ratio": min(rule.margin_ratio, 1)})
+    elif rule.when == "beats_control":
+        rule = rule.model_copy(update={"margin": min(rule.margin or 0, 0)})
     if not criterion.ranks_arms:
         return criterion.holds(design, rule, benefit)
     favoured = benefit + np.eye(len(benefit)) * TIE * (4 if criterion.favourable else -4)
@@ -98,13 +102,19 @@ def _sample(design: Design, scenario: Scenario, subgroup: int | None, size: int)
 
 
 def _table_means(design: Design, scenario: Scenario, target: Target, subgroup: int | None, knots: Floats) -> Floats:
-    """[knot, arm]. A table's mean depends on how its outcomes go together, so it is found on Sobol points."""
+    """Returns means[knot, arm] of a utility table.
+
+    They depend on how the table's outcomes go together, so they are averaged over Sobol points.
+    """
     from scipy.special import ndtri
     from scipy.stats import qmc
 
-    points = qmc.Sobol(len(design.outcomes), scramble=False).random(TABLE_PEOPLE) + 0.5 / TABLE_PEOPLE
+    points = qmc.Sobol(len(design.outcomes), scramble=False).random(UTILITY_SAMPLE) + 0.5 / UTILITY_SAMPLE
     latent = dependent_latents(design, scenario, ndtri(points.T)[:, None])
-    people, scores = replace(_sample(design, scenario, subgroup, TABLE_PEOPLE), latent=latent), np.array(target.scores)
+    people, scores = (
+        replace(_sample(design, scenario, subgroup, UTILITY_SAMPLE), latent=latent),
+        np.array(target.scores),
+    )
 
     def mean(progress: float, arm: int) -> float:
         cells = replace(people, progress=np.array([progress])).observe(target, slice(1), np.array([[arm]])).values

@@ -15,15 +15,13 @@ def equal_randomization(design: Design) -> Design:
         kept += ["stratify_by_site", "block_sizes"] if set(design.ratio) == {1} else ["stratify_by_site"]
     equal = {"rule": "fixed", "ratio": [1] * len(design.arms), "target": design.target.name}
     document["allocation"] = equal | {key: given[key] for key in kept if key in given}
-    document["id"], document["title"] = (
-        f"{design.id[:58]}-equal",
-        f"Equal randomization: {design.title}"[:500],
-    )
+    document["id"] = f"{design.id[:58]}-equal"
+    document["title"] = f"Equal randomization: {design.title}"[:500]
     return Design.model_validate(document)
 
 
 def binding(design: Design) -> Design:
-    """With every verdict taking effect at once."""
+    """Returns the design with every verdict taking effect at once."""
     return design.model_copy(update={"allocation": design.allocation.model_copy(update={"binding": True})})
 
 
@@ -40,7 +38,7 @@ def with_rules(design: Design, rules: Sequence[StoppingRule]) -> Design:
 
 
 def overruled(design: Design) -> Design:
-    """With every drop and stop that is not binding overruled. Their looks still take place."""
+    """Returns the design with every drop and stop that is not binding overruled. Their looks still take place."""
     if design.allocation.binding:
         return design
     never = [with_bound(rule, 0.0 if rule.above is None else 1.0) for rule in design.stopping]

@@ -20,7 +20,7 @@ SUBMITTED_AT_ONCE = 1024
 def in_order(
     jobs: Iterable[Callable[[], T]], workers: int | None, executor: Executor | None
 ) -> Generator[T, None, None]:
-    """Each job's answer. `workers` is the number of processes at work, by default one for each core."""
+    """Yields each job's answer. `workers` counts the processes, this one included, and is by default one a core."""
     if workers is not None and (not isinstance(workers, int) or not 1 <= workers <= MAX_WORKERS):
         raise Refused(f"workers must be a whole number from 1 to {MAX_WORKERS:,}, not {workers!r:.40}")
     if executor is not None:
@@ -45,7 +45,7 @@ def cluster_executor(address: str) -> Iterator[Executor]:
 
 
 def on_one_core(job: Callable[[], T]) -> T:
-    """BLAS threads would compete with the other workers, and their number can move the last digits."""
+    """Runs a job with one BLAS thread. More would compete with the other workers, and can move the last digits."""
     from threadpoolctl import threadpool_limits
 
     with threadpool_limits(1):

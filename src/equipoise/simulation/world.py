@@ -1,4 +1,4 @@
-"""The keys of a scenario: what is true in one simulated world."""
+"""The keys of a scenario, which say what is true in the simulated trials."""
 
 from collections.abc import Sequence
 from typing import Annotated, Literal
@@ -13,9 +13,9 @@ from equipoise.simulation.laws import LAWS, Law, Spread, Truth
 
 Days = Annotated[Number, Field(ge=0, le=36_500)]
 Chances = Probability | dict[str, Probability]
-"""One for all arms, or one for each."""
+"""One probability for all arms, or a table with one for each."""
 Effect = Number | dict[str, Number]
-"""On the linear predictor: the same on all arms, or on some of them."""
+"""An effect on the linear predictor. It is one number for all arms, or a table of some arms."""
 
 
 class Restriction(Section):
@@ -36,7 +36,7 @@ class Drift(Section):
 
 
 class World(Section):
-    """One table of the scenario file. Outcomes, arms, levels and sites all go by name."""
+    """One table of the scenario file, without its name. Outcomes, arms, levels and sites are given by name."""
 
     truth: dict[str, dict[str, Truth]]
     correlation: dict[str, dict[str, Annotated[Number, Field(gt=-1, lt=1)]]] = {}
@@ -73,9 +73,10 @@ class World(Section):
         return drift if isinstance(drift, Drift) else Drift(change=drift)
 
     def drift_at(self, design: Design, name: str, progress: Floats) -> Floats:
-        """[participant or 1, 1], where `progress` runs from the first participant (0) to the last (1).
+        """Returns the drift[participant, 1] at each `progress`, or a single row if there is no drift.
 
-        A season goes by the day on which each participant is expected.
+        `progress` runs from 0 at the first participant to 1 at the last. A season follows the day on which each
+        participant is expected.
         """
         drift = self.drift_of(name)
         if not drift.change:

@@ -1,4 +1,4 @@
-"""The evidence that a unit files before a trial opens: that this installation runs this design as it is written."""
+"""Checks that this installation runs a design as it is written. A unit files the report before the trial opens."""
 
 import platform
 import sqlite3
@@ -53,7 +53,7 @@ def validation_report(design: Design, validation: Validation) -> str:
 
 
 def _until_an_error(checks: Iterator[Check]) -> Iterator[Check]:
-    """A faulty installation can break in any way. That is a failed check, and the other sections still run."""
+    """Turns any error into a failed check, so that the other sections still run."""
     try:
         yield from checks
     except Exception as error:

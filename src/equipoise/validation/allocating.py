@@ -7,7 +7,7 @@ from typing import Any
 
 from equipoise.design import Design
 from equipoise.validation import made_up, reference
-from equipoise.validation.made_up import SAMPLING_ERROR, Case, Sample, Values
+from equipoise.validation.made_up import SAMPLING_ERROR, MadeUpParticipant, PosteriorDraws, Values
 from equipoise.validation.reference import PPB
 from equipoise.validation.rehearsal import Rehearsal, audit_check, rehearse, variant
 from equipoise.validation.results import Check, near, same
@@ -52,7 +52,7 @@ def _is_conjugate(design: Design) -> bool:
 
 
 def _randomize_all(design: Design, by_arm: list[list[Values]]) -> Iterator[Check]:
-    """A small trial fills up before every case has had its turn, so the rest go into further trials."""
+    """Randomizes every made-up participant after importing `by_arm`. If a trial fills up, the rest go into another."""
     cases, history = made_up.cases_of(design), sum(map(len, by_arm))
     left_on_arms = (most - len(outcomes) for most, outcomes in zip(design.max_per_arm, by_arm, strict=True))
     room = int(max(min(design.max_participants - history, *left_on_arms), 1))
@@ -72,7 +72,7 @@ def _randomize_all(design: Design, by_arm: list[list[Values]]) -> Iterator[Check
 class _Draws:
     """Follows one trial's events, and says what each draw should have been."""
 
-    def __init__(self, rehearsal: Rehearsal, sample: Sample | None) -> None:
+    def __init__(self, rehearsal: Rehearsal, sample: PosteriorDraws | None) -> None:
         self._rehearsal, self._design, self._sample = rehearsal, rehearsal.design, sample
         self._document = rehearsal.design.document()
         self._blocks = reference.Blocks(self._document)
@@ -81,7 +81,7 @@ class _Draws:
         self._link = ""
         self._compared: set[tuple[str, ...]] = set()
 
-    def randomize(self, participant: str, case: Case) -> Iterator[Check]:
+    def randomize(self, participant: str, case: MadeUpParticipant) -> Iterator[Check]:
         arms = self._design.arms
         self._rehearsal.trial.randomize(participant, case.site, case.strata, case.eligible)
         *before, assignment = self._rehearsal.new_events()
@@ -136,7 +136,7 @@ class _Draws:
         return {arm: arms[arm] for arm in self._design.arms}
 
     def _probabilities(self, who: str, draw: dict[str, Any], available: Sequence[str]) -> Iterator[Check]:
-        """Once for each set of available arms, since the outcomes do not change."""
+        """Checks a draw's probabilities, once for each set of available arms, since the outcomes do not change."""
         design, rule = self._design, self._design.allocation
         if tuple(available) in self._compared or len(self._earlier) < (rule.burn_in or 0):
             return

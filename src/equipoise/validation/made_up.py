@@ -19,7 +19,7 @@ SAMPLING_ERROR = 0.008
 Values = dict[str, Any]
 
 
-class Case(NamedTuple):
+class MadeUpParticipant(NamedTuple):
     """One participant to randomize."""
 
     site: str
@@ -40,12 +40,18 @@ def strata_of(design: Design) -> list[dict[str, str]]:
     return [dict(zip(design.strata, levels, strict=True)) for levels in combinations]
 
 
-def cases_of(design: Design) -> list[Case]:
-    """Each stratum, site and eligibility subset. The first stratum and each subset get enough to fill a block."""
+def cases_of(design: Design) -> list[MadeUpParticipant]:
+    """Makes up participants for each stratum, site and eligibility subset.
+
+    The first stratum and each subset get enough of them to fill a block.
+    """
     sites, strata, block = sites_of(design), strata_of(design), min(max(design.block_sizes), 24) + 1
-    cases = [Case(sites[i % len(sites)], strata[i % len(strata)], None) for i in range(max(len(sites), len(strata)))]
+    cases = [
+        MadeUpParticipant(sites[i % len(sites)], strata[i % len(strata)], None)
+        for i in range(max(len(sites), len(strata)))
+    ]
     subsets: list[list[str] | None] = [None, *design.eligibility]
-    return cases + [Case(sites[0], strata[0], subset) for subset in subsets for _ in range(block)]
+    return cases + [MadeUpParticipant(sites[0], strata[0], subset) for subset in subsets for _ in range(block)]
 
 
 def outcomes(
@@ -60,6 +66,7 @@ def outcomes(
 
 
 def _extreme(design: Design, target: Target, centre: float | None, *, good: bool) -> Values:
+    """The outcome values of a participant who does very well on the target, or very badly."""
     high, specified = good == target.higher, design.document()["outcomes"]
     if target.cells:
         ranked = sorted(target.cells, key=lambda cell: target.scores[target.cells[cell]])
@@ -86,14 +93,14 @@ def _end_of_scale(name: str, outcome: dict[str, Any], centre: float | None, high
     return {name: min(middle + spread, most) if high else max(middle - spread, least)}
 
 
-class Sample(NamedTuple):
+class PosteriorDraws(NamedTuple):
     """Draws from a posterior, [draw, arm], and each arm's exact posterior variance."""
 
     draws: Floats
     variance: list[float]
 
 
-def textbook_posterior(design: Design, target: Target, by_arm: Sequence[Sequence[Values]]) -> Sample | None:
+def textbook_posterior(design: Design, target: Target, by_arm: Sequence[Sequence[Values]]) -> PosteriorDraws | None:
     """The conjugate formulas, sampled with NumPy. Returns None for a regression model, which has no formula."""
     specified = design.document()
     if "model" in specified["outcomes"].get(target.name, specified.get("utility")):
@@ -103,7 +110,7 @@ def textbook_posterior(design: Design, target: Target, by_arm: Sequence[Sequence
         _arm_posterior(generator, target, prior, np.array([target.observe(values) for values in arm], float))
         for prior, arm in zip(target.priors, by_arm, strict=True)
     ]
-    return Sample(np.column_stack([draws for draws, _ in columns]), [variance for _, variance in columns])
+    return PosteriorDraws(np.column_stack([draws for draws, _ in columns]), [variance for _, variance in columns])
 
 
 def _arm_posterior(
@@ -130,7 +137,7 @@ def _arm_posterior(
 def sampled_probabilities(
     design: Design, target: Target, draws: Floats, question: str, amount: float, among: Sequence[str]
 ) -> list[float]:
-    """Each arm's share of the draws in which the answer is yes. `amount` is the question's margin or value."""
+    """Each arm's share of the draws in which the criterion `question` holds. `amount` is its margin or value."""
     sign, places = 1 if target.higher else -1, [design.arms.index(arm) for arm in among]
     benefit = sign * draws
     best, worst = benefit[:, places].max(1, keepdims=True), benefit[:, places].min(1, keepdims=True)

@@ -19,12 +19,12 @@ from equipoise.errors import Refused
 from equipoise.service.home import Home, open_home
 from equipoise.service.permissions import Caller, Grant, Role
 from equipoise.service.trial import Trial
-from equipoise.validation.made_up import Case, Sample, Values, sites_of, strata_of
+from equipoise.validation.made_up import MadeUpParticipant, PosteriorDraws, Values, sites_of, strata_of
 from equipoise.validation.results import Check, same
 
 SPARE_KITS = 12
 UPLOADED_DRAWS = 10_000
-OF_THE_SCHEDULE = ("update_every", "update_at", "update_every_days")
+SCHEDULE_KEYS = ("update_every", "update_at", "update_every_days")
 
 
 def variant(design: Design, stopping: Sequence[int] = (), keep: Collection[str] = (), **changes: Any) -> Design:
@@ -41,13 +41,13 @@ def variant(design: Design, stopping: Sequence[int] = (), keep: Collection[str] 
     if stopping:
         unused.append("max_per_arm")
     else:
-        unused += ["binding"] if design.allocation.adaptive else ["binding", *OF_THE_SCHEDULE]
+        unused += ["binding"] if design.allocation.adaptive else ["binding", *SCHEDULE_KEYS]
     document["allocation"] = {key: value for key, value in document["allocation"].items() if key not in unused}
     return checked_design(document)
 
 
 def scratch_home(folder: Path) -> Home:
-    """Always on a SQLite file of its own, whatever database the environment names."""
+    """Opens a home on a SQLite file of its own, whatever database the environment names."""
     return open_home(folder, database_url=f"sqlite:///{folder / 'ledger.db'}")
 
 
@@ -71,7 +71,7 @@ class Rehearsal:
         grant = Grant(role, self.design.id, tuple(sites_of(self.design)) if role in ("site", "pharmacist") else ())
         return self.home.trial(self.design.id, Caller(role, "python", (grant,), signer=f"Validation {role}"))
 
-    def supply_kits(self, cases: Iterable[Case]) -> None:
+    def supply_kits(self, cases: Iterable[MadeUpParticipant]) -> None:
         if self.design.masking == "kit":
             needed = Counter(case.site for case in cases)
             shelves = [(arm, site) for site, n in needed.items() for arm in self.design.arms * (n + SPARE_KITS)]
@@ -80,9 +80,9 @@ class Rehearsal:
             self.trial.import_kits(_as_csv(rows))
 
     def import_history(self, target: Target, by_arm: Sequence[Sequence[Values]]) -> None:
-        """Participants whose follow-up has passed.
+        """Imports participants whose follow-up has passed.
 
-        Each arm's go through the strata and the sites in the same runs, so every subgroup sees the same effect.
+        Every arm goes through the strata and the sites in the same order, so every subgroup sees the same effect.
         """
         design, rows = self.design, self.history
         at = self.home.clock() - timedelta(days=target.follow_up_days + 2)
@@ -97,14 +97,14 @@ class Rehearsal:
                     rows.append(who | strata | {name: _spelled(target, name, value) for name, value in values.items()})
         self.trial.import_history(_as_csv(rows))
 
-    def upload_if_external(self, target: Target, sample: Sample | None) -> Sample | None:
-        """Returns the posterior that the trial now has."""
+    def upload_if_external(self, target: Target, sample: PosteriorDraws | None) -> PosteriorDraws | None:
+        """Uploads the draws if the design's posterior is external. Returns the posterior that the trial now has."""
         if not (sample and self.design.allocation.posterior and target is self.design.target):
             return sample
         draws = np.clip(sample.draws[:UPLOADED_DRAWS], *target.span)
         columns = [f"{arm}.{target.name}" for arm in self.design.arms]
         self.trial.import_draws(_as_csv([dict(zip(columns, row, strict=True)) for row in draws.tolist()]))
-        return Sample(draws, draws.var(0).tolist())
+        return PosteriorDraws(draws, draws.var(0).tolist())
 
     def new_events(self) -> list[dict[str, Any]]:
         """The data of each event that was stored since the last call, read straight from the database."""
@@ -126,7 +126,7 @@ def answer_to(request: Callable[[], object]) -> str:
 
 
 def _spelled(target: Target, name: str, value: object) -> object:
-    """A binary outcome goes as a word, since the design's codes may give 0 and 1 other meanings."""
+    """Writes a binary outcome as a word, since the design's codes may give 0 and 1 other meanings."""
     is_binary = name in target.components and target.components[name].type == "binary"
     return ("yes" if value else "no") if is_binary else value
 

@@ -40,7 +40,7 @@ def same(what: str, expected: object, actual: object) -> Check:
 
 
 def near(what: str, expected: Iterable[float], actual: Iterable[float], within: float) -> Check:
-    """A NaN is near nothing."""
+    """Passes if each actual value is `within` of the expected one. NaN always fails."""
     pairs = list(zip(expected, actual, strict=True))
     digits = 4 if within > 1e-4 else 9
     wanted, found = (", ".join(f"{value:.{digits}f}" for value in side) for side in zip(*pairs, strict=True))

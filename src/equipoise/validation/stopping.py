@@ -1,4 +1,4 @@
-"""Taking each stopping rule to its verdict, and checking that it holds back on the opposite outcomes."""
+"""Takes each stopping rule to its verdict, and checks that the opposite outcomes give none."""
 
 import math
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from typing import Any
 
 from equipoise.design import Design, StoppingRule, describe_rule
 from equipoise.validation import made_up
-from equipoise.validation.made_up import SAMPLING_ERROR, Case, Values
+from equipoise.validation.made_up import SAMPLING_ERROR, MadeUpParticipant, Values
 from equipoise.validation.reference import PPB
 from equipoise.validation.rehearsal import Rehearsal, answer_to, audit_check, rehearse, variant
 from equipoise.validation.results import Check, near, same
@@ -20,7 +20,7 @@ WAITING = (
     "Each interim rule is taken to a verdict that must wait for the committee. If verdicts are binding, too few "
     "outcomes are reported. A participant is then randomized, and the design says what must happen."
 )
-AN_ARM = 60
+OUTCOMES_PER_ARM = 60
 
 
 def stopping_rules(design: Design) -> Iterator[Check]:
@@ -43,13 +43,13 @@ def waiting_verdicts(design: Design) -> Iterator[Check]:
 
 
 def _alone(design: Design, place: int, keep: tuple[str, ...] = ()) -> Design:
-    """A rule that predicts a win needs the final rules that give one."""
+    """Returns the design with only that rule. A rule that predicts a win also keeps the final rules that give one."""
     final_wins = [each for each, rule in enumerate(design.stopping) if rule.then == "win" and "final" in rule.at]
     return variant(design, [place, *final_wins] if design.stopping[place].when == "predicted_win" else [place], keep)
 
 
 def _while_waiting(design: Design, label: str, least: float | None) -> Iterator[Check]:
-    """With `least`, just under that share of each arm's outcomes is reported."""
+    """Checks a verdict that waits. If `least` is given, just under that share of each arm's outcomes is reported."""
     rule, room = design.stopping[0], (design.max_participants - 1) // len(design.arms)
     target, by_arm = design.target_of(rule), _outcomes(design, rule, _arms_needed(design), fires=True)
     by_arm = [arm[: math.ceil(room * least) - 1 if least else room] for arm in by_arm]
@@ -58,7 +58,7 @@ def _while_waiting(design: Design, label: str, least: float | None) -> Iterator[
         rehearsal.import_history(target, [arm + rest for arm, rest in zip(by_arm, unreported, strict=True)])
         rehearsal.upload_if_external(target, made_up.textbook_posterior(design, target, by_arm))
         first = rehearsal.history[0]
-        case = Case(first["site"], {factor: first[factor] for factor in design.strata}, None)
+        case = MadeUpParticipant(first["site"], {factor: first[factor] for factor in design.strata}, None)
         rehearsal.supply_kits([case])
         look = _look_that_ran_it(rehearsal, rule)
         level = case.strata.get(design.subgroup_factor or "")
@@ -112,13 +112,14 @@ def _exercise(design: Design, label: str, in_words: str, *, fires: bool) -> Iter
 
 
 def _judged(design: Design) -> list[str]:
-    """The arms of the first rule. The control is among them only where the arms are ranked, and it is not dropped."""
+    """The arms that the first rule judges. They include the control only for a win or a stop that ranks the arms."""
     rule = design.stopping[0]
     ranks = any(each.when in ("best", "worst") for each in design.stopping) and rule.then in ("win", "stop")
     return [arm for arm in design.arms if (arm in rule.arms if rule.arms else ranks or arm != design.control)]
 
 
 def _focus(design: Design) -> str:
+    """The one arm whose probability and verdict are checked."""
     judged = _judged(design)
     return [arm for arm in judged if arm != design.control or len(judged) == 1][-1]
 
@@ -129,9 +130,9 @@ def _arms_needed(design: Design) -> list[str]:
 
 
 def _outcomes(design: Design, rule: StoppingRule, singled_out: list[str], *, fires: bool) -> list[list[Values]]:
-    """Nine in ten are good on the arms that should do well, and one in ten on the others."""
+    """Makes up outcomes. Nine in ten are good on the arms that should do well, and one in ten on the others."""
     arms, target = len(design.arms), design.target_of(rule)
-    total = max(AN_ARM, 2 * design.allocation.min_observed) * arms
+    total = max(OUTCOMES_PER_ARM, 2 * design.allocation.min_observed) * arms
     if rule.looks:
         counts_events = any(outcome.type == "time_to_event" for outcome in target.components.values())
         total = rule.looks[0] * 10 if counts_events else next((n for n in rule.looks if n >= total), rule.looks[-1])

@@ -22,7 +22,10 @@ def run_trials(design: Design, cohort: Cohort) -> Trials:
 
 
 def run_to_end(trials: Trials, joins: Mapping[str, int] | None = None, committee_days: float = 0.0) -> Trials:
-    """Each late arm `joins` after so many participants. The committee accepts each verdict after so many days."""
+    """Runs the trials through their final looks.
+
+    Each arm in `joins` opens after that many participants. The committee accepts each verdict after `committee_days`.
+    """
     calendar, design, joins = Calendar(trials, committee_days), trials.design, joins or {}
     size, place = trials.roster.size, trials.roster.so_far().stop
     first_look = schedule.first_allocation_look(design) if trials.watched else size
@@ -47,7 +50,7 @@ def _has_joined(trials: Trials, arm: str) -> bool:
 
 
 class Calendar:
-    """Each trial has its own `today`. All reach each allocation look together, so that they share its work."""
+    """Keeps a `today` for each trial. All trials reach each allocation look together, so that it is one batch."""
 
     def __init__(self, trials: Trials, committee_days: float) -> None:
         self.trials, self.roster, self.design = trials, trials.roster, trials.design
@@ -62,12 +65,14 @@ class Calendar:
         self._awaited = schedule.targets_awaited(design, trials.models) if trials.algorithm.prompt_looks else set()
         delayed = any(isinstance(self._tallies[name], DelayedTally) for name in trials.watched)
         may_wait = design.stopping and (delayed or not design.allocation.binding)
-        self._eventful = self._own_rules or may_wait or design.allocation.update_every_days or design.subgroup_factor
+        self._acts_between_arrivals = (
+            self._own_rules or may_wait or design.allocation.update_every_days or design.subgroup_factor
+        )
         """Whether anything that matters can happen between one arrival and the next."""
 
     def advance(self, stop: int, *, look: bool) -> None:
-        """Enrol up to `stop`, and do all that comes before the next arrival, with an allocation `look` if so told."""
-        if self._eventful:
+        """Enrols up to `stop`, and does all that falls due before the next arrival. `look` adds an allocation look."""
+        if self._acts_between_arrivals:
             self._run(stop, np.full(self.roster.trials, look), to_next_arrival=True)
             return
         self.trials.enrol(stop)
@@ -76,13 +81,13 @@ class Calendar:
             self.trials.look(self._bounds("allocation"), np.flatnonzero(self.trials.recruiting))
 
     def open_arms(self, stop: int, arms: list[str]) -> None:
-        """Straight after the randomization that fills the places up to `stop`."""
+        """Opens late arms straight after the randomization that fills the places up to `stop`."""
         self._run(stop, np.zeros(self.roster.trials, bool), to_next_arrival=False)
         self.trials.amend(opened=arms)
         self._calendar_look[:] = np.inf
 
     def close(self) -> None:
-        """The final look, once everyone has been followed."""
+        """Takes the final look, once everyone has been followed."""
         for tally in self._tallies.values():
             tally.advance(np.full_like(self.today, LAST_DAY))
         if self.design.stopping:
@@ -131,7 +136,7 @@ class Calendar:
         return bool(moved.any())
 
     def _redraw(self, recruiting: Mask) -> None:
-        """Only people from the subgroups that recruit come forward."""
+        """Draws later arrivals again in the trials whose recruiting subgroups have changed."""
         admits, redraw = self.trials.admits, self.roster.cohort.redraw
         if redraw and len(rows := np.flatnonzero(recruiting & (admits != self._admitted).any(-1))):
             redraw(rows, self.roster.next_place[rows], self.today[rows], admits[rows])

@@ -34,10 +34,10 @@ class Waiting(NamedTuple):
 
 
 class Committee:
-    """The rules of a live trial's `VerdictHistory`, for a batch of trials. Times may be on any one scale.
+    """Applies the rules of a live trial's `VerdictHistory` to a batch of trials. Times may be on any one scale.
 
-    Both enact a verdict through `ArmStatus`. What waits and what lapses is written in each, so change them together.
-    `tests/simulation/test_engine.py` checks that they agree.
+    Both enact a verdict through `ArmStatus`. Each has its own code for what waits and what lapses, so change them
+    together. `tests/simulation/test_engine.py` checks that they agree.
     """
 
     def __init__(self, design: Design) -> None:
@@ -61,7 +61,7 @@ class Committee:
         self.waiting = both.rows(np.sort(first))
 
     def next_decision(self, trials: int) -> Floats:
-        """[trial], or infinity."""
+        """The time[trial] of the next decision, or infinity if no verdict waits."""
         times = np.full(trials, np.inf)
         np.minimum.at(times, self.waiting.trial, self.waiting.decided_at)
         return times
@@ -74,7 +74,7 @@ class Committee:
             due[due] = self.waiting.rows(due).oldest()
             accepted = self.waiting.rows(due)
             self.lapse(due)
-            self._enact(status, accepted._replace(may_win=accepted.may_win & ~self._doomed(accepted, len(now))))
+            self._enact(status, accepted._replace(may_win=accepted.may_win & ~self._awaiting_drop(accepted, len(now))))
             self.lapse_overtaken(status)
         return trials
 
@@ -98,7 +98,10 @@ class Committee:
             self.lapse(gone | (waiting.control != status.control[waiting.trial]))
 
     def lapse_amended(self, before: Mask, after: Mask) -> None:
-        """Which arm is best is a new question once the open arms[trial, arm] have changed."""
+        """Lapses the verdicts on arms that an amendment closed.
+
+        If the open arms[trial, arm] have changed at all, verdicts that rank the arms lapse too.
+        """
         waiting, changed = self.waiting, (before != after).any(-1)
         ranks = np.array([rule.criterion.ranks_arms for rule in self.design.stopping], bool)
         self.lapse((waiting.arms & ~after[waiting.trial]).any(-1) | (changed[waiting.trial] & ranks[waiting.rule]))
@@ -106,16 +109,16 @@ class Committee:
     def _due(self, now: Floats) -> Mask:
         return self.waiting.decided_at <= now[self.waiting.trial]
 
-    def _doomed(self, accepted: Waiting, trials: int) -> Mask:
-        """[verdict, arm]: an arm whose own drop is still waiting cannot win by being left last."""
+    def _awaiting_drop(self, accepted: Waiting, trials: int) -> Mask:
+        """[verdict, arm]: the arms whose own drop is still waiting. They cannot win by being left last."""
         drops = self.waiting.rows(np.array([rule.then == "drop" for rule in self.design.stopping])[self.waiting.rule])
-        doomed = np.zeros((len(self.design.subgroups) + 1, trials, len(self.design.arms)), bool)
-        np.logical_or.at(doomed, (drops.subgroup, drops.trial), drops.arms)
-        found: Mask = doomed[accepted.subgroup, accepted.trial]
+        waiting = np.zeros((len(self.design.subgroups) + 1, trials, len(self.design.arms)), bool)
+        np.logical_or.at(waiting, (drops.subgroup, drops.trial), drops.arms)
+        found: Mask = waiting[accepted.subgroup, accepted.trial]
         return found
 
     def _enact(self, status: ArmStatus, verdicts: Waiting) -> None:
-        """At most one for each trial."""
+        """Changes the status in place. There must be at most one verdict for each trial."""
         for rule, subgroup in set(zip(verdicts.rule.tolist(), verdicts.subgroup.tolist(), strict=True)):
             some = verdicts.rows((verdicts.rule == rule) & (verdicts.subgroup == subgroup))
             scope = None if subgroup == OVERALL else subgroup

@@ -10,7 +10,10 @@ from equipoise.simulation.trials.tallies import Tally
 
 
 def dataset(roster: Roster, tally: Tally, trials: Integers) -> Dataset:
-    """Only as wide as the largest of these trials. Duplicates and people who were turned away are left out."""
+    """Builds the data of some trials, with as many columns as the largest has participants.
+
+    Duplicates and people who were turned away are left out.
+    """
     design, cohort, known = roster.design, roster.cohort, tally.known()
     width = int(roster.enrolled[trials].max())
     places = np.arange(width)[:, None]

@@ -20,8 +20,8 @@ NO_LOOK = -1
 class Offers:
     """Arrays are [kind, trial] or [kind, arm, trial].
 
-    Someone whose restriction leaves under two arms, or arms whose probabilities cannot be integrated, is turned
-    away, and their place goes at once to someone who is alike but has no restriction.
+    A participant is turned away if their restriction leaves under two arms, or if the probabilities of those arms
+    cannot be integrated. Their place goes at once to someone who is the same but has no restriction.
     """
 
     def __init__(self, roster: Roster) -> None:
@@ -41,7 +41,7 @@ class Offers:
         self._look_weights = np.zeros(self._drawable.shape)
 
     def kinds(self, some: slice) -> Numbers | None:
-        """[participant, trial], or None if there is only one kind."""
+        """Returns the kind[participant, trial] of some participants, or None if there is only one kind."""
         restrictions = self._roster.cohort.groups
         if self._subgroups is None:
             return None if restrictions is None else restrictions[some]
@@ -53,7 +53,9 @@ class Offers:
         return np.where(adapting[:, None, None], self._look_weights + 1e-6, self._roster.design.ratio)
 
     def set_arms(self, trials: Integers, drawable: Mask, gone: Mask) -> None:
-        """The arms that are drawable[row, subgroup, arm] in some trials, and those that are gone[row, arm] for good."""
+        """Sets the arms that are drawable[row, subgroup, arm] in some trials, and those that are gone[row, arm] for
+        good.
+        """
         self._drawable[trials], self._gone[trials] = drawable, gone
         for subgroup in range(drawable.shape[1]):
             for restriction in range(len(self._subsets)):
@@ -91,7 +93,10 @@ class Offers:
     def _weigh(
         self, result: LookResult, looked_at: Integers, wanted: Mask, subgroup: int, restriction: int, control: Integers
     ) -> None:
-        """Over other arms than the look's own, the probabilities are integrated afresh from its data."""
+        """Sets the weights of one kind of participant.
+
+        If their arms are not those that the look compared, the probabilities are integrated again from its data.
+        """
         rows, logged = result.probabilities[subgroup]
         kind, evidence = subgroup * len(self._subsets) + restriction, result.evidence
         if not wanted[rows].all():
@@ -117,7 +122,10 @@ class Offers:
             stored[trials] = weight
 
     def _offer(self, kind: int, trials: Integers, restriction: Integers) -> None:
-        """No comparison involves an arm that is gone, so such arms do not set groups apart."""
+        """Sets the arms and the group of one kind of participant.
+
+        No comparison involves an arm that is gone, so such an arm makes no difference to the group.
+        """
         subgroup = kind // len(self._subsets)
         drawable, subset = self._drawable[trials, subgroup], self._subsets[restriction]
         drawable |= drawable.sum(-1, keepdims=True) < 2  # nobody is drawn, but the arithmetic needs arms

@@ -8,7 +8,7 @@ from equipoise.simulation.cohort import Cohort, Numbers
 
 NOBODY = -1
 AT_ONCE = 2**15
-"""Participants in one array operation: few enough to stay in the processor's cache."""
+"""The participants in one array operation, over all trials. This many stay in the processor's cache."""
 
 
 def stretch_length(trials: int) -> int:
@@ -30,7 +30,7 @@ def count_true(chosen: Mask) -> Integers:
 
 
 def between(some: slice, start: Integers, stop: Integers) -> Mask | None:
-    """Which of some[participant, trial] are from start[trial] up to stop[trial]. None stands for all."""
+    """Marks which of some[participant, trial] lie from start[trial] up to stop[trial]. Returns None if all do."""
     if start.max() <= some.start and some.stop <= stop.min():
         return None
     index = np.arange(some.start, some.stop)[:, None]
@@ -38,7 +38,7 @@ def between(some: slice, start: Integers, stop: Integers) -> Mask | None:
 
 
 class Roster:
-    """A participant's place is their position in the cohort. A group is as in `LookData`."""
+    """The assignments of a batch. A participant's place is their index in the cohort. Groups are as in `LookData`."""
 
     def __init__(self, design: Design, cohort: Cohort) -> None:
         self.design, self.cohort = design, cohort
@@ -49,7 +49,7 @@ class Roster:
         self.duplicates = np.zeros(self.size, bool)
         self.next_place = np.zeros(self.trials, np.int64)
         self.enrolled = np.zeros(self.trials, np.int64)
-        """Those who count, which leaves out duplicates and people who were turned away."""
+        """The number of participants in each trial, without duplicates and people who were turned away."""
         self.arms_added: list[int] = []
         """The places before which arms were added."""
         self.offered = np.ones((1, len(design.arms)), bool)
@@ -58,7 +58,7 @@ class Roster:
         """[group]"""
 
     def groups_of(self, subgroup: int, offered: Mask) -> Integers:
-        """The group[row] of those who are offered[row, arm]. One that is new is added."""
+        """Returns the group[row] of those who are offered[row, arm], and adds any group that is new."""
         groups = np.zeros(len(offered), np.int64)
         if subgroup == 0 and offered.all():
             return groups
@@ -87,7 +87,7 @@ class Roster:
         return slice(0, int(self.next_place.max()))
 
     def arms_of(self, some: slice | Integers) -> Integers:
-        """Arms that can serve as indices. Someone without an arm has the first."""
+        """Returns arms that can be used as indices. Someone who has no arm is given arm 0."""
         arms: Integers = np.maximum(self.arms[some], 0).astype(np.int64)
         return arms
 

@@ -22,16 +22,15 @@ from equipoise.simulation.trials.dataset import dataset
 from equipoise.simulation.trials.offers import NO_LOOK, Offers
 from equipoise.simulation.trials.roster import Roster
 from equipoise.simulation.trials.tallies import GivenTally, PromptTally, tally_for
-from equipoise.versions import LATEST_ALGORITHM, Algorithm
+from equipoise.versions import LATEST_ALGORITHM
 
-Asking = Callable[[Evidence, Integers, Integers], ProbabilitySource]
-"""(a look's evidence, its trials, their bounds) -> the source of that look's probabilities."""
+SourceOfLook = Callable[[Evidence, Integers, Integers], ProbabilitySource]
+"""Takes a look's evidence, its trials and their bounds, and returns the source of that look's probabilities."""
 
 
 class Trials:
-    """`design` lists every arm. The `late_arms` stay closed until `amend` opens them.
-
-    To start from the middle of a trial, take it there with its own tickets or with `give`, or pass its `status`.
+    """The state of a batch of trials. `design` lists every arm, and the `late_arms` stay closed until `amend` opens
+    them.
     """
 
     def __init__(
@@ -39,14 +38,12 @@ class Trials:
         design: Design,
         cohort: Cohort,
         *,
-        algorithm: Algorithm = LATEST_ALGORITHM,
         models: Mapping[str, Model] | None = None,
         interim_models: Mapping[str, Model] | None = None,
         late_arms: Collection[str] = (),
-        status: ArmStatus | None = None,
-        asking: Asking | None = None,
+        source_of_look: SourceOfLook | None = None,
     ) -> None:
-        self.design, self.cohort, self.algorithm, self._asking = design, cohort, algorithm, asking
+        self.design, self.algorithm, self._source_of_look = design, LATEST_ALGORITHM, source_of_look
         self.models = models or models_of(design)
         self._interim_models = interim_models or self.models
         self.roster = roster = Roster(design, cohort)
@@ -57,7 +54,7 @@ class Trials:
         self.watched = judged | {design.target.name} if design.allocation.adaptive else judged
         """The targets that a look uses."""
         self.committee = Committee(design)
-        self.status = ArmStatus.at_start(design, roster.trials) if status is None else status.copy()
+        self.status = ArmStatus.at_start(design, roster.trials)
         self.joined = ~np.isin(design.arms, list(late_arms))
         self.status.open[:] &= self.joined
         self.ever_open = self.status.open.copy("K")
@@ -84,12 +81,12 @@ class Trials:
 
     @property
     def open(self) -> Mask:
-        """[trial, arm], in any subgroup."""
+        """[trial, arm]: whether the arm is open in any subgroup."""
         return np.asarray(self.status.open.any(1))
 
     @property
     def won(self) -> Mask:
-        """[trial, arm], in any subgroup."""
+        """[trial, arm]: whether the arm has won in any subgroup."""
         return np.asarray(self.status.won.any(1))
 
     @property
@@ -97,7 +94,7 @@ class Trials:
         return np.asarray(self._failed_looks + self._offers.failures)
 
     def weights(self) -> Integers:
-        """[trial, arm]: those of the next adaptive or fixed draw, in the first subgroup and with no restriction."""
+        """[trial, arm]: the weights of the next adaptive or fixed draw, in the first subgroup with no restriction."""
         return np.array(self._offers.weights[0].T)
 
     def room(self) -> Integers | int:
@@ -161,7 +158,10 @@ class Trials:
         self._count_on_arms(one, assigned, sign)
 
     def data(self, trials: Integers, targets: Collection[str]) -> LookData:
-        """What is known now of some targets, in some trials. A regression must be asked before the next step."""
+        """What is known now of some targets, in some trials.
+
+        Participant-level data are read only when a regression asks for them, so it must ask before the next step.
+        """
         roster, tallies = self.roster, {name: self.tallies[name] for name in targets}
         return LookData(
             groups=roster.offered,
@@ -173,7 +173,7 @@ class Trials:
         )
 
     def to_recruit(self, trials: Integers) -> Floats:
-        """[row, subgroup, arm], for an `Outlook`."""
+        """[row, subgroup, arm]: the participants who are expected still to come, for an `Outlook`."""
         drawable = self._drawable(self.status, trials) & self.recruiting[trials, None, None]
         weights = self._offers.weights_in_force()[trials] * drawable
         return to_recruit(self.design, self.roster.by_subgroup()[trials], weights)
@@ -183,14 +183,12 @@ class Trials:
         bounds: Integers,
         trials: Integers | None = None,
         *,
-        data: LookData | None = None,
         final: bool = False,
         decided_at: ArrayLike = 0.0,
     ) -> None:
-        """Look at some trials, by default all that have not ended, with bounds[rule] or bounds[trial, rule].
+        """Looks at some trials, by default all that have not ended, with bounds[rule] or bounds[trial, rule].
 
-        It sees the `tallies`, or else the `data` of those trials. A verdict that waits is decided at
-        decided_at[trial, rule], which broadcasts. A look that fails changes nothing.
+        A verdict that waits is decided at decided_at[trial, rule], which broadcasts. A look that fails changes nothing.
         """
         if final:
             self.stopped_early = self.ended
@@ -200,9 +198,9 @@ class Trials:
             return
         shape = self.acted.shape[:2]
         models = self.models if final else self._interim_models
-        evidence = Evidence(self.design, self.algorithm, models, data or self._look_data(trials))
+        evidence = Evidence(self.design, self.algorithm, models, self._look_data(trials))
         bounds = take(np.broadcast_to(bounds, shape), trials)
-        source = self._asking(evidence, trials, bounds) if self._asking else rounded
+        source = self._source_of_look(evidence, trials, bounds) if self._source_of_look else rounded
         result = evaluate_look(evidence, self.status.rows(trials), bounds, final=final, source=source, draws_only=True)
         self.looks[trials] += not final
         self._failed_looks[trials] += result.failed
@@ -266,7 +264,7 @@ class Trials:
         return self._on_arm >= np.array(self.design.max_per_arm)
 
     def _drawable(self, status: ArmStatus, trials: Integers) -> Mask:
-        """[row, subgroup, arm]. Recruitment is over once the control is full."""
+        """[row, subgroup, arm]: the arms that can be drawn. There are none once the control is full."""
         drawable: Mask = take(status.open, trials) & ~take(status.ended, trials)[..., None]
         if self.design.allocation.max_per_arm:
             full = self._full()[trials]
@@ -304,7 +302,7 @@ class Trials:
         return data
 
     def _note_verdicts(self, result: LookResult, trials: Integers, decided_at: Floats) -> Integers:
-        """Returns the trials that had a verdict."""
+        """Records a look's verdicts, and gives those that wait to the committee. Returns the trials that had any."""
         judged = np.zeros_like(self.recruiting)
         self.committee.lapse_overtaken(self.status)
         for found in result.verdicts:

@@ -49,10 +49,10 @@ class Tally(ABC):
 
     @abstractmethod
     def known(self) -> Known:
-        """Of the participants so far."""
+        """What is known of each participant so far."""
 
     def reported_share(self) -> Floats:
-        """[trial]: of the outcomes that are due."""
+        """[trial]: the share of the due outcomes that has been reported."""
         return np.ones(self.roster.trials)
 
     @property
@@ -67,7 +67,7 @@ class Tally(ABC):
         return sums.transpose(3, 0, 2, 1)
 
     def _for_every_group(self) -> Floats:
-        """sums[group, cell, arm, trial]"""
+        """Returns sums[group, cell, arm, trial], after making room for any new groups."""
         if new := len(self.roster.offered) - len(self._sums):
             self._sums = np.concatenate([self._sums, np.zeros((new, *self._sums.shape[1:]))])
         return self._sums
@@ -139,7 +139,7 @@ class GivenTally(Tally):
 
 
 class TimedTally(Tally):
-    """Outcomes that come with the passing of time. A `count` is "counted" or "followed", as in a stopping rule."""
+    """Outcomes that become known as time passes. A `count` is "counted" or "followed", as in a stopping rule."""
 
     @abstractmethod
     def advance(self, today: Floats) -> None:
@@ -147,11 +147,11 @@ class TimedTally(Tally):
 
     @abstractmethod
     def reached(self, count: str) -> Integers:
-        """[trial]"""
+        """[trial]: the number of outcomes of that kind so far."""
 
     @abstractmethod
     def earliest_day(self, count: str, wanted: Integers, places: Integers) -> Floats:
-        """The first day[trial] on which the count could reach wanted[trial], among so many places."""
+        """The first day[trial] on which the count could reach wanted[trial], if places[trial] people enrol in all."""
 
     @abstractmethod
     def complete_day(self) -> Floats:
@@ -194,7 +194,7 @@ class PromptTally(TimedTally):
         return self._followed if count == "followed" else observed(self.target, self.cells).sum((1, 2)).astype(np.int64)
 
     def earliest_day(self, count: str, wanted: Integers, places: Integers) -> Floats:
-        """That is the day on which it does, unless some of the next outcomes turn out to be missing."""
+        """The count is reached on that very day, unless some of the next outcomes turn out to be missing."""
         needed = self._followed + wanted - self.reached(count)
         return np.where(needed <= places, at_places(self.roster.days, needed - 1) + self.target.follow_up_days, np.inf)
 
@@ -252,7 +252,7 @@ class DelayedTally(TimedTally):
         return reached
 
     def earliest_day(self, count: str, wanted: Integers, places: Integers) -> Floats:
-        """Those who have yet to arrive are taken to count as soon as anyone can."""
+        """Those who have yet to arrive are assumed to count at the earliest time that anyone can."""
         self._note_arrivals()
         outcome, index = self.target.time_to_event, np.arange(self.roster.size)[:, None]
         soonest = self.roster.days + self._lags + (outcome.assess_every_days if outcome else self.target.follow_up_days)
