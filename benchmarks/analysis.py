@@ -19,11 +19,15 @@ from equipoise.design import checked_design
 def designs(size):
     adaptive = large_design(size, update_every=max(size // 100, 30))
     yield "adaptive", adaptive
-    for rule in ("fixed", "blocks"):
-        allocation = {"rule": rule, "ratio": [1] * len(adaptive.arms)} | (
-            {"block_sizes": [8]} if rule == "blocks" else {}
-        )
-        yield rule, checked_design(adaptive.document() | {"id": rule, "allocation": allocation})
+    strata = {"sex": ["f", "m"], "age": ["young", "middle", "old"], "stage": ["1", "2", "3", "4"]}
+    for name, allocation, factors in (
+        ("fixed", {"rule": "fixed"}, {}),
+        ("blocks", {"rule": "blocks", "block_sizes": [8]}, {}),
+        ("stratified", {"rule": "blocks", "block_sizes": [4, 8]}, strata),
+        ("minimization", {"rule": "minimization", "p": 0.8}, strata),
+    ):
+        changes = {"id": name, "allocation": allocation | {"ratio": [1] * len(adaptive.arms)}, "strata": factors}
+        yield name, checked_design(adaptive.document() | changes)
 
 
 def measure(size):
@@ -35,7 +39,7 @@ def measure(size):
             found = trial.analyze(seed=1, workers=1)
             seconds = time.perf_counter() - began
             assert found.randomization_test.p_value is not None
-            print(f"{size:>9,} participants, {name:10}{seconds:7.2f} s", flush=True)
+            print(f"{size:>9,} participants, {name:14}{seconds:7.2f} s", flush=True)
 
 
 if __name__ == "__main__":

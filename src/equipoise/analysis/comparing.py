@@ -96,7 +96,7 @@ class Comparer:
             applies = subgroup is None or verdict.subgroup in (None, design.subgroups[subgroup])
             followed = verdict.fate in ("binding", "accepted") or (short and verdict.fate in ("waiting", "lapsed"))
             if verdict.seq in early and applies and followed:
-                arms |= verdict.arms if verdict.rule.then in ("drop", "graduate") else every_arm(design)
+                arms |= verdict.arms if verdict.rule.closes_arms else every_arm(design)
         return every_arm(design) if arms and short and state.looks.concluded else arms
 
     def _summaries(self, subgroup: int | None) -> list[ArmSummary]:

@@ -9,7 +9,7 @@ import numpy as np
 from equipoise.allocation.draw import pick, ticket
 from equipoise.allocation.schedule import NOT_DUE
 from equipoise.analysis.data import FinalData
-from equipoise.analysis.history import History
+from equipoise.analysis.history import Drawn, History
 from equipoise.analysis.ranking import Comparisons, Extremes, count_as_extreme, statistics
 from equipoise.analysis.rerun import Assignments, arms_in_play, rerun
 from equipoise.analysis.results import PValues, RandomizationTest
@@ -105,16 +105,20 @@ def _first_departure(history: History, script: Script, arms: Integers) -> int | 
 
     A regression's probabilities are sampled, so its tickets are checked against the logged weights instead.
     """
-    tickets = np.array([[ticket(bytes.fromhex(each.link)) if each else 0] for each in history.draws])
+    tickets = _tickets(history.draws, b"draw")
     if _is_sampled(script):
         for place, each in enumerate(history.draws):
             if each and pick(np.array([each.weights]), tickets[place, None])[0, 0] != arms[place]:
                 return place
         return None
-    in_blocks = (each if each and each.method == "blocks" else None for each in history.draws)
-    size_tickets = np.array([[ticket(bytes.fromhex(each.link), b"block") if each else 0] for each in in_blocks])
+    size_tickets = _tickets([each if each and each.method == "blocks" else None for each in history.draws], b"block")
     departures = np.flatnonzero(rerun(script, tickets, size_tickets, exact=True).arms[:, 0] != arms)
     return int(departures[0]) if len(departures) else None
+
+
+def _tickets(draws: list[Drawn | None], label: bytes) -> Integers:
+    """Returns tickets[place, 1], with 0 where there was no draw."""
+    return np.array([ticket(bytes.fromhex(each.link), label) if each else 0 for each in draws])[:, None]
 
 
 def _is_sampled(script: Script) -> bool:

@@ -36,7 +36,7 @@ def weights_plot(timeline: Timeline, marks: Sequence[tuple[int, str]] = ()) -> M
                 # `axes.stairs` would take most of the plot's time, to find limits that are set below anyway.
                 band = StepPatch(top, edges, baseline=bottom, fc=style.color, hatch=style.hatch, ec="white", lw=0)
                 axes.add_artist(band)
-                axes.add_artist(StepPatch(top, edges, baseline=None, fill=False, ec="white", lw=0.5, zorder=1.2))
+                axes.step(edges, [*top, top[-1]], where="post", color="white", linewidth=0.5, zorder=1.2)
         for start, stop in _runs_not_adaptive(timeline):
             axes.axvspan(edges[start], edges[stop], facecolor="white", alpha=0.55, linewidth=0, zorder=1.5)
         for place, label in marks:

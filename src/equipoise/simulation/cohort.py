@@ -56,7 +56,7 @@ class Cohort:
     """Called when the subgroups that recruit have changed. Without it, people who cannot join use up their places."""
 
     def size_tickets_of(self, places: slice) -> Numbers:
-        return self.size_tickets[np.arange(places.start, places.stop) % len(self.size_tickets)]
+        return self.size_tickets.take(np.arange(places.start, places.stop) % len(self.size_tickets), 0)
 
     def subgroups(self, design: Design) -> Numbers | None:
         return self.levels[list(design.strata).index(design.subgroup_factor)] if design.subgroup_factor else None

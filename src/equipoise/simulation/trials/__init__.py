@@ -4,8 +4,8 @@ It has no randomness or decision rules of its own. `Trials` takes one step at a 
 the order that a live trial's calendar would.
 """
 
-from equipoise.simulation.trials.calendar import run_to_end, run_trials
+from equipoise.simulation.trials.calendar import run_to_end
 from equipoise.simulation.trials.roster import NOBODY, count_true, stretches
 from equipoise.simulation.trials.steps import SourceOfLook, Trials
 
-__all__ = ["NOBODY", "SourceOfLook", "Trials", "count_true", "run_to_end", "run_trials", "stretches"]
+__all__ = ["NOBODY", "SourceOfLook", "Trials", "count_true", "run_to_end", "stretches"]

@@ -167,7 +167,7 @@ class Minimization:
         factors = [[levels] for levels in _factors(design, cohort)] or [[]]
         self._factors = [Strata(design, cohort, factor) for factor in factors]
         *self._first_columns, column_count = np.cumsum([0, *(each.column_count for each in self._factors)])
-        self._counts = np.zeros((len(design.arms), column_count), np.int32)
+        self._counts: Numbers = np.zeros((len(design.arms), column_count), np.int32)
         self._restrictions = np.zeros(cohort.tickets.shape, np.int16)
         self._counted = np.zeros(cohort.tickets.shape, bool)
         self._weights = _minimization_table(design) if 4 ** len(design.arms) <= LARGEST_TABLE else None

@@ -7,18 +7,11 @@ import numpy as np
 from equipoise.allocation import schedule
 from equipoise.allocation.schedule import INSTANT, NOT_DUE, Cause
 from equipoise.arrays import Floats, Integers, Mask
-from equipoise.design import Design
-from equipoise.simulation.cohort import Cohort
 from equipoise.simulation.trials.steps import Trials
 from equipoise.simulation.trials.tallies import DelayedTally, TimedTally, arrived_by, at_places
 
 LAST_DAY = 1e15
 """After everything that will ever happen."""
-
-
-def run_trials(design: Design, cohort: Cohort) -> Trials:
-    """From the first participant, at a live trial's accuracy. A committee accepts each verdict at once."""
-    return run_to_end(Trials(design, cohort))
 
 
 def run_to_end(trials: Trials, joins: Mapping[str, int] | None = None, committee_days: float = 0.0) -> Trials:

@@ -48,7 +48,7 @@ class Committee:
     def add(self, verdicts: Verdicts, control: Integers, decided_at: Floats) -> None:
         """A verdict that closes several arms is split. One that is waiting already is not added again."""
         rows, arms = np.arange(len(verdicts.rows)), verdicts.arms
-        if self.design.stopping[verdicts.rule].then in ("drop", "graduate"):
+        if self.design.stopping[verdicts.rule].closes_arms:
             rows, which = np.nonzero(arms)
             arms = np.eye(arms.shape[1], dtype=bool)[which]
         subgroup = OVERALL if verdicts.subgroup is None else verdicts.subgroup
