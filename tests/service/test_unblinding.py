@@ -6,15 +6,18 @@ import threading
 from contextlib import closing, contextmanager
 
 import pytest
+from sqlalchemy import text
 
 import equipoise
 from equipoise.errors import Conflict, Forbidden, NotFound, Unavailable
 from equipoise.files import write_whole
+from equipoise.ledger.store import Ledger
 from equipoise.service.operations import unblinding
 from equipoise.service.permissions import Caller, Grant
 from equipoise.service.store import late_records, trial_log
 from equipoise.service.store.assignment_search import assignment_of
 from equipoise.service.upkeep import run_upkeep
+from tests.daemon.serving import eventually
 from tests.service.test_faults import no_room_past
 from tests.trials import assert_sound, behind_the_guards, csv, design, facts, refusal, run
 
@@ -318,3 +321,36 @@ def test_an_assignment_is_found_in_the_events_by_its_exact_id_alone(home):
     assert assignment_of(home.ledger, stream, "P12").record[2] == receipt
     for other in ("p12", "P_2", "P", "P\udc80", "1" * 100_000):
         assert assignment_of(home.ledger, stream, other) is None
+
+
+@contextmanager
+def commits_hanging(server):
+    """The server waits for a synchronous standby that does not exist."""
+
+    def set_standby(name):
+        server.execute(f"ALTER SYSTEM SET synchronous_standby_names = '{name}'")
+        server.execute("SELECT pg_reload_conf()")
+        with Ledger(server.url()) as ledger, ledger.connected() as connection:
+            eventually(lambda: connection.scalar(text("SHOW synchronous_standby_names")) == name)
+        server.execute("CHECKPOINT")  # the checkpointer is what puts the setting into effect
+
+    try:
+        set_standby("absent")
+        yield
+    finally:
+        set_standby("")
+
+
+def test_a_commit_that_hangs_gives_the_arm_and_is_logged_once(
+    postgres, postgres_url, tmp_path, direct_alerts, monkeypatch
+):
+    monkeypatch.setattr("equipoise.ledger.postgres.EMERGENCY_SILENCE_SECONDS", 0.3)
+    with equipoise.open_home(tmp_path / "home", database_url=postgres_url) as home:
+        trial, arm = started(home)
+        with commits_hanging(postgres):
+            answer = trial.unblind("P1", "Anaphylaxis")
+        assert (answer.arm, answer.logged, len(direct_alerts)) == (arm, False, 1)
+        run_upkeep(home)
+        assert len(facts(home, trial, "ParticipantUnblinded")) == 1
+        assert home.log(trial.id).late_unblindings.waiting() == []
+        assert_sound(home, home.trial(trial.id))
