@@ -85,6 +85,8 @@ def test_a_restored_backup_is_halted_until_the_lost_assignments_are_back(cli):
     cli("db restore b.db")
     cli("db upgrade")
     assert head in cli.refusal("randomize thompson P-3 --site main")
+    for command in ("trial show", "status"):
+        assert ["State", "halted"] in map(str.split, cli(f"{command} thompson").out.splitlines())
     words = f"trial recover thompson --abandoned {head} --reason disk"
     assert "--incomplete" in cli.refusal(words)
     Path("lost.csv").write_text(f"who,site,arm,randomized_at\nP-3,main,{lost['arm']},{lost['randomized_at']}\n")

@@ -131,7 +131,8 @@ def test_starting_a_trial_and_the_plots_of_its_regression(page, served):
     page.get_by_label("Your password").fill(password)
     press(page, "Sign and start")
     rows = [
-        (f"H-{n + 1}", "main", "ab"[n % 2], "xy"[n // 2 % 2], int(n % 3 > 0), 5 + n, "2020-01-01") for n in range(40)
+        (f"H-{n + 1}", "main", "ab"[n % 2], "xy"[n // 2 % 2], int(n % 3 > 0), 5 + n * 17 % 40, "2020-01-01")
+        for n in range(40)
     ]
     served.trial("survival").import_history(
         csv(("participant", "site", "arm", "stage", "death", "death_days", "randomized_at"), *rows)
