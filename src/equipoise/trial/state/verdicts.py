@@ -51,6 +51,10 @@ class Verdict:
     def rule(self) -> StoppingRule:
         return self.design.stopping[self.rule_number - 1]
 
+    @property
+    def took_effect(self) -> bool:
+        return self.fate in ("binding", "accepted")
+
 
 class SubgroupStatus(NamedTuple):
     open: ArmSet
@@ -96,9 +100,9 @@ class TrialArms:
     def concluded(self) -> bool:
         return all(each.ended for each in self.subgroups)
 
-    def about(self, verdict: Verdict) -> list[SubgroupStatus]:
-        place = self._place(verdict)
-        return list(self.subgroups) if place is None else [self.subgroups[place]]
+    def undecided(self, verdict: Verdict) -> ArmSet:
+        """The arms that are still open in the verdict's subgroup, or in any if it has none."""
+        return from_mask(self.row.undecided(self._place(verdict))[0])
 
     def enacting(self, verdict: Verdict) -> "TrialArms":
         row, design = self.row.copy(), self.design
@@ -161,7 +165,7 @@ class VerdictHistory:
         waiting = [(each.rule, each.subgroup, each.arms, each.final) for each in self.waiting]
         new = [
             arms
-            for arms in (each_arm if verdict.rule.then in ("drop", "graduate") else [verdict.arms])
+            for arms in (each_arm if verdict.rule.closes_arms else [verdict.arms])
             if verdict.fate == "binding" or (verdict.rule, verdict.subgroup, arms, verdict.final) not in waiting
         ]
         added = tuple(replace(verdict, id=id, arms=arms) for id, arms in enumerate(new, len(self.verdicts) + 1))
@@ -196,8 +200,7 @@ class VerdictHistory:
         """A waiting verdict can no longer be accepted once recruitment has ended, or its arm or the control is gone."""
 
         def overtaken(verdict: Verdict) -> bool:
-            still_open = reduce(or_, (each.open for each in self.arms.about(verdict) if not each.ended), NO_ARMS)
-            return bool(verdict.arms - still_open) or self.arms.control != before.control
+            return bool(verdict.arms - self.arms.undecided(verdict)) or self.arms.control != before.control
 
         return self.marking("lapsed", lambda each: each.fate == "waiting" and overtaken(each))
 

@@ -43,8 +43,7 @@ def compared_pairs(state: TrialState) -> list[tuple[int, int]]:
     design, arms = state.design, range(len(state.design.arms))
     if design.control_index is None:
         return [(later, earlier) for earlier, later in combinations(arms, 2)]
-    followed = (each for each in state.looks.verdicts if each.fate in ("binding", "accepted"))
-    promoted = [max(each.arms) for each in followed if each.rule.then == "promote"]
+    promoted = [max(each.arms) for each in state.looks.verdicts if each.took_effect and each.rule.then == "promote"]
     controls = [design.control_index, *promoted]
     return [(arm, versus) for place, versus in enumerate(controls) for arm in arms if arm not in controls[: place + 1]]
 
