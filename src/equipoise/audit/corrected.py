@@ -138,16 +138,9 @@ def revisions(log: Log, corrections: Corrections) -> list[Revision]:
     return reviser.revisions
 
 
-def _rebuilt(log: Log, seq: int) -> Projection:
-    projection = Projection(log.trial, log.uploads)
-    projection.follow(record for record in log.records() if record[0] <= seq)
-    return projection
-
-
-def replay_corrected(log: Log, replay: Replay, trial_at: Callable[[int], Projection] | None = None) -> CorrectedReplay:
+def replay_corrected(log: Log, replay: Replay, trial_at: Callable[[int], Projection]) -> CorrectedReplay:
     """`trial_at` gives the trial just after an event, as a copy that may be changed."""
     found = CorrectedReplay(**structs.asdict(replay))
-    trial_at = trial_at or (lambda seq: _rebuilt(log, seq))
     revision = _revision_of(log, replay.seq, trial_at(replay.known.seq - 1)) if replay.known else None
     if replay.link is None:
         note = "No outcome had a part in it here, so no correction can change it."
