@@ -94,7 +94,7 @@ class Comparer:
         short = state.enrolled < design.max_participants
         for verdict in state.looks.verdicts:
             applies = subgroup is None or verdict.subgroup in (None, design.subgroups[subgroup])
-            followed = verdict.fate in ("binding", "accepted") or (short and verdict.fate in ("waiting", "lapsed"))
+            followed = verdict.took_effect or (short and verdict.fate in ("waiting", "lapsed"))
             if verdict.seq in early and applies and followed:
                 arms |= verdict.arms if verdict.rule.closes_arms else every_arm(design)
         return every_arm(design) if arms and short and state.looks.concluded else arms

@@ -169,7 +169,7 @@ def _scores(data: FinalData) -> Floats:
 def _stopped_at(history: History) -> int | None:
     """The seq of the look whose verdict ended recruitment early, if one did."""
     state, recruiting = history.state, {look.seq for look in history.looks}
-    followed = [each.seq for each in state.looks.verdicts if each.fate in ("binding", "accepted") and not each.final]
+    followed = [each.seq for each in state.looks.verdicts if each.took_effect and not each.final]
     early = state.looks.concluded and state.enrolled < state.design.max_participants
     return followed[-1] if early and followed and followed[-1] in recruiting else None
 

@@ -36,8 +36,8 @@ class Waiting(NamedTuple):
 class Committee:
     """Applies the rules of a live trial's `VerdictHistory` to a batch of trials. Times may be on any one scale.
 
-    Both enact a verdict through `ArmStatus`. Each has its own code for what waits and what lapses, so change them
-    together. `tests/simulation/test_engine.py` checks that they agree.
+    Both use `ArmStatus` to enact a verdict and to find the arms that are still undecided. Each keeps its own list of
+    the verdicts that wait, so change them together. `tests/simulation/test_engine.py` checks that they agree.
     """
 
     def __init__(self, design: Design) -> None:
