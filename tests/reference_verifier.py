@@ -1,4 +1,4 @@
-"""A naive verifier that follows docs/log-format.md, for logs of format 1 or 2 with conjugate models.
+"""A naive verifier that follows docs/log-format.md and log-decisions.md, for conjugate models, in either log format.
 
 It recounts everything from the start at each step. It checks hashes, links, tallies, weights, arms and kits, and
 P(best) where the posteriors are Beta. Its arithmetic for weights and tickets is that of `equipoise validate`, which
@@ -38,7 +38,7 @@ class Trial:
         self.look, self.draws, self.balanced_since = None, 0, 0
 
     def TrialStarted(self, seq, at, data):
-        self.design, self.link = data["design"], data["commitment"]
+        self.design, self.link, self.algorithm = data["design"], data["commitment"], data["algorithm"]
         self.blocks = reference.Blocks(self.design)
         self.open_since = [(None, list(self.arms))]
 
@@ -47,6 +47,7 @@ class Trial:
 
     def DesignAmended(self, seq, at, data):
         before, was_open, self.design, self.look = self.shape(), self.open_arms(), data["design"], None
+        self.algorithm = data.get("algorithm", self.algorithm)
         self.close(at, data.get("closed_arms", []))
         self.lapse(
             lambda rule, arms: self.closed_arms & set(arms) or (rule["when"] == "best" and self.open_arms() != was_open)
@@ -112,8 +113,11 @@ class Trial:
         rule, arms, _ = verdict["key"]
         if data["accepted"]:
             self.close(at, arms if rule["then"] == "drop" else [])
-            ended = rule["then"] != "drop" or len(self.open_arms()) < 2
-            self.lapse(lambda rule, arms: ended or self.closed_arms & set(arms))
+            self.lapse_overtaken_by(rule)
+
+    def lapse_overtaken_by(self, rule):
+        ended = rule["then"] != "drop" or len(self.open_arms()) < 2
+        self.lapse(lambda rule, arms: ended or self.closed_arms & set(arms))
 
     def open_arms(self):
         return [arm for arm in self.arms if arm not in self.closed_arms]
@@ -129,6 +133,8 @@ class Trial:
 
     def TrialReopened(self, seq, at, data):
         self.lapse(lambda rule, arms: True)
+        for verdict in self.waiting_before_final if self.algorithm >= 2 else ():
+            verdict["waiting"] = True
         self.closed_arms = self.closed_before_final
         self.close(at, [])
 
@@ -139,18 +145,23 @@ class Trial:
         targets = [*self.design["outcomes"], *["utility"] * ("utility" in self.design)]
         recounted = {t: [[self.tally(t, g, arm, at, final) for arm in self.arms] for g in groups] for t in targets}
         assert data["tallies"] == recounted, seq
-        binding = self.rule.get("binding")
         if final and not data.get("failed"):
+            self.waiting_before_final = [verdict for verdict in self.verdicts if verdict["waiting"]]
             self.lapse(lambda rule, arms: True)
             self.closed_before_final = set(self.closed_arms)
         for verdict in data.get("verdicts", []):
-            drop = verdict["then"] == "drop"
+            rule, drop = self.design["stopping"][verdict["rule"] - 1], verdict["then"] == "drop"
+            too_few = bool(self.rule.get("binding")) and self.too_few_reported(rule, at)
+            assert verdict.get("too_few_reported", False) == too_few, seq
+            binding = self.rule.get("binding") and not too_few
             for arms in [[arm] for arm in verdict["arms"]] if drop else [verdict["arms"]]:
-                key = self.design["stopping"][verdict["rule"] - 1], arms, final
+                key = rule, arms, final
                 if binding or not any(v["waiting"] and v["key"] == key for v in self.verdicts):
                     self.verdicts.append({"key": key, "waiting": not binding})
             if binding and drop:
                 self.close(at, verdict["arms"])
+            if binding and self.algorithm >= 2:
+                self.lapse_overtaken_by(rule)
         if not final and not data.get("failed"):
             self.look = {**data, "seq": seq, "enrolled": self.enrolled}
 
@@ -196,24 +207,37 @@ class Trial:
         ratio, sizes = reference.per_arm(self.design, "ratio", 1), reference.block_sizes(self.design)
         return ratio, sizes, list(self.design["strata"]), self.rule["stratify_by_site"], self.rule["rule"]
 
+    def components(self, target):
+        if target != "utility":
+            return [target]
+        utility = self.design["utility"]
+        return list(utility.get("weights") or [name for name in utility["table"][0] if name != "value"])
+
+    def due(self, target, at):
+        """Those who count, and whose follow-up has passed."""
+        wait = timedelta(days=max(self.design["outcomes"][name]["follow_up_days"] for name in self.components(target)))
+        people = (person for person in self.people.values() if person["counts"])
+        return [person for person in people if not wait or not person["since"] or person["since"] + wait <= at]
+
+    def too_few_reported(self, rule, at):
+        target, least = rule.get("target", self.rule["target"]), 0.8 if self.algorithm >= 2 else 0
+        due = self.due(target, at)
+        followed = sum(all(name in person["values"] for name in self.components(target)) for person in due)
+        return bool(due) and "posterior" not in self.rule and followed / len(due) < self.rule.get("min_reported", least)
+
     def tally(self, target, group, arm, at, final):
-        utility = self.design.get("utility", {})
-        names = [target]
-        if target == "utility":
-            names = list(utility.get("weights") or [name for name in utility["table"][0] if name != "value"])
+        names = self.components(target)
         outcomes = [self.design["outcomes"][name] for name in names]
-        wait = timedelta(days=max(outcome["follow_up_days"] for outcome in outcomes))
         seen = []
-        for person in self.people.values():
-            passed = not wait or not person["since"] or person["since"] + wait <= at
+        for person in self.due(target, at):
             complete = final or all(name in person["values"] for name in names)
-            if person["counts"] and (person["group"], person["arm"]) == (group, arm) and passed and complete:
+            if (person["group"], person["arm"]) == (group, arm) and complete:
                 given = [person["values"].get(name) for name in names]
                 values = [substitute(o) if v is None else v for v, o in zip(given, outcomes, strict=True)]
                 seen += [tuple(values)] * ("exclude" not in values)
         if all(outcome["type"] != "continuous" for outcome in outcomes):
             return [seen.count(cell) for cell in itertools.product(*(o.get("levels", [0, 1]) for o in outcomes))]
-        weights = list(utility["weights"].values()) if target == "utility" else [1]
+        weights = list(self.design["utility"]["weights"].values()) if target == "utility" else [1]
         scores = []
         for values in seen:
             numbers = [
