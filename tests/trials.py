@@ -14,6 +14,7 @@ from equipoise.design import checked_design
 from equipoise.errors import Refused
 from equipoise.trial.commands.randomizing import randomize
 from equipoise.trial.events import decode
+from equipoise.trial.state.projection import Projection
 from tests.reference_verifier import verify
 
 ROOT = Path(__file__).parents[1]
@@ -65,6 +66,13 @@ def import_counts(trial, counts, outcome="response", prefix="H"):
 
 def records(home, trial):
     return list(home.ledger.read(f"trial/{trial.id}"))
+
+
+def rebuilt(log, upto=None):
+    """The log followed from its first event, with no cache or snapshot."""
+    projection = Projection(log.trial, log.ledger.upload)
+    projection.follow(log.ledger.read(log.stream, upto=upto))
+    return projection
 
 
 def behind_the_guards(database, statement, parameters=()):

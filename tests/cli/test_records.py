@@ -54,6 +54,9 @@ def test_kits_have_lots_and_expiry_and_lead_to_their_holder(cli):
     cli(f"kit count t --site main {left}")
     assert [code for shelf in cli.json("kit stock t") for code in shelf["codes"]] == [left]
     assert "need kits" in cli("trial show t").out
+    assert "--empty" in cli.refusal("kit count t --site main")
+    cli("kit count t --site main --empty")
+    assert [code for shelf in cli.json("kit stock t") for code in shelf["codes"]] == []
 
     assert "closed" in cli.refusal("site arms t main")
     cli("trial close t --reason done")

@@ -17,7 +17,7 @@ from equipoise.design import checked_design
 from equipoise.errors import CannotRandomize, Conflict, NotFound
 from equipoise.service.nightly.state_digests import encoded_parts
 from tests.designs import KINDS, VALUES, kind_of_design
-from tests.trials import Clock, assert_sound, csv
+from tests.trials import Clock, assert_sound, csv, rebuilt
 
 PEOPLE = st.integers(1, 40).map("P{}".format)
 WAITS = {"response": 2, "change": 0, "grade": 1}
@@ -43,7 +43,7 @@ class History(RuleBasedStateMachine):
             assert_sound(self.home, self.trial)
             log = self.home.log(self.kind)
             with log.current(), log.cached() as warm:
-                assert encoded_parts(warm, self.clock()) == encoded_parts(log.rebuilt(), self.clock())
+                assert encoded_parts(warm, self.clock()) == encoded_parts(rebuilt(log), self.clock())
             if self.first_replay:
                 assert self.trial.replay(self.first_replay.participant) == self.first_replay
         finally:

@@ -19,7 +19,7 @@ def test_the_design_is_that_of_the_event_asked_for_and_blinded_roles_get_no_arms
     assert [trial.design(seq).max_participants for seq in (1, 2, 3, None)] == [200, 200, 300, 300]
     assert (refusal(trial.design, 4)[1], trial.arms()) == ("as_of", ["A", "B"])
     blinded = home.trial(trial.id, COORDINATOR)
-    for read in (blinded.design, blinded.arms, blinded.rule_history):
+    for read in (blinded.design, blinded.arms, blinded.rule_history, blinded.verdicts, blinded.status_with_history):
         with pytest.raises(Forbidden):
             read()
 

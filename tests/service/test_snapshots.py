@@ -10,7 +10,7 @@ from equipoise.service.nightly.state_digests import encoded_parts
 from equipoise.service.store import snapshots
 from tests.designs import KINDS, kind_of_design
 from tests.service.test_slow_work import with_a_regression
-from tests.trials import ROOT, assert_sound, behind_the_guards, design, run
+from tests.trials import ROOT, assert_sound, behind_the_guards, design, rebuilt, run
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +38,7 @@ def test_every_past_state_from_a_snapshot_is_that_of_a_full_rebuild(tmp_path, cl
             log.past.update()
             for seq in range(home.ledger.head(log.stream).seq, 0, -3):
                 assert log.past.nearest(seq).head.seq > 0 or seq < 10
-                assert encoded_parts(log.past.at(seq), clock()) == encoded_parts(log.rebuilt(seq), clock())
+                assert encoded_parts(log.past.at(seq), clock()) == encoded_parts(rebuilt(log, seq), clock())
 
 
 @pytest.mark.parametrize("kind", [*(kind for kind in KINDS if kind != "blocks"), "regression"])
@@ -93,7 +93,7 @@ def test_no_snapshot_is_used_over_changed_events(home, trial, statements):
     assert log.past.nearest(12).head.seq == 10
     for statement in statements:
         behind_the_guards(home.path / "ledger.db", f"{statement} AND stream = 'trial/thompson'")
-    assert log.past.at(12).faults == log.rebuilt(12).faults != []
+    assert log.past.at(12).faults == rebuilt(log, 12).faults != []
 
 
 def test_snapshots_are_made_and_used_on_postgresql(tmp_path, postgres_url, clock):
@@ -102,7 +102,7 @@ def test_snapshots_are_made_and_used_on_postgresql(tmp_path, postgres_url, clock
         log = home.log("thompson")
         log.past.update()
         assert log.past.nearest(17).head.seq == 15
-        assert encoded_parts(log.past.at(17), clock()) == encoded_parts(log.rebuilt(17), clock())
+        assert encoded_parts(log.past.at(17), clock()) == encoded_parts(rebuilt(log, 17), clock())
 
 
 @pytest.mark.parametrize(("typed", "loads_the_trial"), [("P5", False), ("p 5", True)])

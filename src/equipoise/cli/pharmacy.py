@@ -7,6 +7,7 @@ from typer import Argument, Context, Option, Typer
 from equipoise.cli.invocation import ParticipantId, Reason, TrialId, trial_of
 from equipoise.cli.printing import GOOD, Answer, Page, counted
 from equipoise.cli.receipts import acknowledged
+from equipoise.errors import Refused
 
 kits = Typer(help="See the stock of kits, and count, retire or replace them.")
 
@@ -70,9 +71,13 @@ def count(
     context: Context,
     trial: TrialId,
     site: Annotated[str, Option("--site", metavar="SITE", help="The site whose shelf was counted.")],
-    codes: Annotated[list[str], Argument(metavar="CODE...", help="Every kit on the shelf.")],
+    codes: Annotated[list[str] | None, Argument(metavar="CODE...", help="Every kit on the shelf.")] = None,
+    empty: Annotated[bool, Option("--empty", help="The shelf holds no kit.")] = False,
 ) -> Answer:
     """Record the kits on a site's shelf. Any other is taken as missing."""
+    codes = codes or []
+    if bool(codes) == empty:
+        raise Refused("Give the code of every kit on the shelf, or --empty if it holds none.", field="codes")
     stored = trial_of(context, trial).count_kits(site, codes)
     return acknowledged(stored, f"The shelf at {site} holds {counted(len(codes), 'kit')}.")
 

@@ -140,7 +140,7 @@ def look(context: Context, trial: TrialId, reason: Reason) -> Answer:
 @verdict.command("list")
 def list_verdicts(context: Context, trial: TrialId) -> Answer:
     """List every verdict so far, and what became of it. Unblinded."""
-    verdicts = trial_of(context, trial).status().verdicts
+    verdicts = trial_of(context, trial).verdicts()
     return Answer(verdicts, add_verdicts(Page(), verdicts) if verdicts else Page().line("There is no verdict."))
 
 

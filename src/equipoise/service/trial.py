@@ -19,6 +19,7 @@ from equipoise.service.operations import (
     recovery,
     results,
     unblinding,
+    uploading,
 )
 from equipoise.service.operations.context import TrialContext, TrialRevision
 
@@ -92,7 +93,7 @@ class Trial:
     import_history = _method(importing.import_history)
     import_outcomes = _method(importing.import_outcomes)
     import_kits = _method(importing.import_kits)
-    import_draws = _method(importing.import_draws)
+    import_draws = _method(uploading.import_draws)
 
     add_site = _method(oversight.add_site)
     set_site_zone = _method(oversight.set_site_zone)
@@ -116,6 +117,7 @@ class Trial:
 
     design = _method(results.design)
     status = _method(results.status)
+    verdicts = _method(results.verdicts)
     rule_history = _method(results.rule_history)
     status_with_history = _method(results.status_with_history)
     replay = _method(results.replay)

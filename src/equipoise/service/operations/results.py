@@ -21,9 +21,10 @@ from equipoise.trial.commands.clock import SKEW
 from equipoise.trial.state.projection import Projection
 from equipoise.trial.state.trial_state import TrialState
 from equipoise.trial.views import rules
-from equipoise.trial.views.rules import RuleHistory
+from equipoise.trial.views.rules import RuleHistory, VerdictReport
 from equipoise.trial.views.status import Status
 from equipoise.trial.views.status import status as status_of
+from equipoise.trial.views.status import verdicts as verdicts_of
 
 
 def design(trial: TrialContext, as_of: int | None = None) -> Design:
@@ -32,6 +33,15 @@ def design(trial: TrialContext, as_of: int | None = None) -> Design:
     seq = None if as_of is None else trial.existing_seq(as_of)
     with trial.log.current() as state:
         return next(design for since, design in reversed(state.looks.designs) if seq is None or since <= seq)
+
+
+def verdicts(trial: TrialContext) -> list[VerdictReport]:
+    """Every verdict so far, as `status` lists them. It fits no model, so it is always quick."""
+    trial.require(Action.READ_UNBLINDED)
+    with trial.log.current() as state:
+        found = verdicts_of(state)
+    trial.log_read("verdicts")
+    return found
 
 
 def rule_history(trial: TrialContext, as_of: int | None = None) -> list[RuleHistory]:

@@ -99,12 +99,6 @@ class TrialLog:
         with self._locked():
             self._cache = None
 
-    def rebuilt(self, upto: int | None = None) -> Projection:
-        """The log followed from its first event, without the cache and without a lock."""
-        projection = Projection(self.trial, self.ledger.upload)
-        projection.follow(self.ledger.read(self.stream, upto=upto))
-        return projection
-
     def record(self, seq: int) -> Record:
         for record in self.ledger.read(self.stream, seq - 1, seq):
             return record

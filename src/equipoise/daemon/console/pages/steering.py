@@ -99,7 +99,7 @@ def reopen(request: PageRequest) -> Answer:
     form = _step(request, "Reopen the trial", intro, Action.REOPEN, lambda given: request.trial.reopen(given))
     if request.about.phase != "closed":
         return replace(form, blocked="The trial is not closed.")
-    lapses = [each for each in request.trial.status().verdicts if each.final and each.fate not in ("lapsed", "voided")]
+    lapses = [each for each in request.trial.verdicts() if each.final and each.fate not in ("lapsed", "voided")]
     return replace(form, basis=[each.id for each in lapses], template="results/reopen.html", context={"lapses": lapses})
 
 
@@ -134,7 +134,7 @@ def correct_times(request: PageRequest) -> Answer:
 @pages.form("/verdict", Action.DECIDE, under="results", pool="slow", steers=True)
 def decide(request: PageRequest) -> Answer:
     number = request.number("id")
-    verdict = next((each for each in request.trial.status().verdicts if each.id == number), None)
+    verdict = next((each for each in request.trial.verdicts() if each.id == number), None)
     if verdict is None:
         raise NotFound("There is no such verdict.")
 
