@@ -36,6 +36,25 @@ def test_an_assignment_by_hand_cannot_bring_in_another_chain_of_tickets(home):
     assert findings([start, first]) == [(2, "conduct")]
 
 
+def test_what_passed_in_format_1_does_not_vouch_for_its_like_in_format_2(home):
+    """Format 1 stored a correction and a new value in one event, and format 2 never does."""
+    response = design().document()["outcomes"]["response"]
+    trial = home.start_trial(design(allocation=FIXED, outcomes={"other": response}))
+    run(trial, 3, lambda number, arm: {"response": 1})
+    trial.record_outcomes("P1", {"response": 0}, "A slip")
+    trial.record_outcomes("P3", {"other": 1})
+    trial.record_outcomes("P2", {"response": 0}, "A slip")
+    events = events_of(home, trial)
+    events[0]["data"]["algorithm"] = 1
+    for event in events[:-2]:
+        event["version"] = 1
+        del event["release"]
+    events[-3]["data"]["values"]["other"] = 1
+    assert findings(events) == []
+    events[-1]["data"]["values"]["other"] = 1
+    assert findings(events) == [(len(events), "conduct")]
+
+
 def test_an_analysis_cannot_be_left_out_or_passed_off_as_failed(home):
     trial = home.start_trial(design(allocation=FIXED | {"binding": True}, stopping=[HARM]))
     run(trial, 20, lambda number, arm: {"response": 0})

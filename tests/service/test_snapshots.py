@@ -79,13 +79,14 @@ def test_a_snapshot_does_not_hide_a_later_change_to_the_events_before_it(home, t
         ["UPDATE events SET hash = upper(hash) WHERE seq = 9"],
         ["DELETE FROM events WHERE seq = 7"],
         ["INSERT INTO events SELECT stream, -3, body, hash FROM events WHERE seq = 2"],
+        ["INSERT INTO events SELECT stream, 5.5, body, hash FROM events WHERE seq = 2"],
         [  # The joined text of the page stays the same.
             "UPDATE events SET body = body || (SELECT char(30) || seq || char(30) || hash || char(30) || body"
             " FROM events AS next WHERE next.stream = events.stream AND next.seq = 4) WHERE seq = 3",
             "DELETE FROM events WHERE seq = 4",
         ],
     ],
-    ids=["hidden text", "hash", "gap", "row below the first", "two rows as one"],
+    ids=["hidden text", "hash", "gap", "row below the first", "row between pages", "two rows as one"],
 )
 def test_no_snapshot_is_used_over_changed_events(home, trial, statements):
     log = home.log(trial.id)

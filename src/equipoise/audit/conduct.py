@@ -96,7 +96,7 @@ class ConductChecker:
         """What could close the trial just before the latest final look, with a reason and without one."""
         self._draws: dict[object, tuple[ev.ParticipantRandomized, randomizing.Admission]] = {}
         self._outcomes: set[object] = set()
-        """These two hold the draws and outcomes that have passed since the last event of any other kind."""
+        """These two hold the draws and outcomes that have passed since the last event of another kind or format."""
 
     def check_start(self, trial: str, state: TrialState) -> None:
         first = self._previous = state.started
@@ -137,7 +137,8 @@ class ConductChecker:
         kit = data.kit if isinstance(data, ev.ParticipantRandomized | ev.KitReplaced) else None
         if kit and (held := state.stock.holders.get(folded(kit))):
             self._report(seq, "kit", f"The kit {kit!r} had already been given to {held[1]!r}.")
-        if faults or not isinstance(data, ROUTINE) or len(self._draws) + len(self._outcomes) > MOST_REMEMBERED:
+        rules_changed = event.version != previous.version or not isinstance(data, ROUTINE)
+        if faults or rules_changed or len(self._draws) + len(self._outcomes) > MOST_REMEMBERED:
             self._draws.clear()
             self._outcomes.clear()
         else:

@@ -36,8 +36,7 @@ def require_known_periods(design: Design, history: Sequence[ImportedParticipant]
     for name, (participants, days) in _period_lengths(design).items():
         if earlier.get(name) == (participants, days):
             continue
-        unordered = participants and not _is_dated_in_order(history, participants)
-        if unordered and (column := _sorted_column(design.targets[name], history)):
+        if column := _sorted_column(design.targets[name], history, participants):
             raise Refused(
                 f"The imported history is sorted by {column}, and the model of {name} would take that for a change "
                 "over time. Import it as one file, in order of randomization or with each participant's own time in "
@@ -48,6 +47,22 @@ def require_known_periods(design: Design, history: Sequence[ImportedParticipant]
             raise Refused(
                 f"The model of {name} counts its periods from the first imported participant, on {dates[0].date()}, "
                 f"but the history goes back to {min(dates).date()}. Import it as one file, or the earliest file first.",
+                code="sorted_history",
+            )
+
+
+def require_unsorted_outcomes(
+    design: Design, stored: Sequence[ImportedParticipant], completed: Sequence[ImportedParticipant]
+) -> None:
+    """Refuse new outcomes which show that the stored history was sorted by them. `completed` is it with those."""
+    for name, (participants, _) in _period_lengths(design).items():
+        target = design.targets[name]
+        column = _sorted_column(target, completed, participants)
+        if column and not _sorted_column(target, stored, participants):
+            raise Refused(
+                f"These outcomes show that the history was imported sorted by {column}, and the model of {name} would "
+                "take that for a change over time. Ask the statistician to amend the model to periods of days, and "
+                "then import this file again.",
                 code="sorted_history",
             )
 
@@ -64,8 +79,13 @@ def _is_dated_in_order(history: Sequence[ImportedParticipant], period: int) -> b
     return all(latest < at for latest, at in zip(accumulate(times, max), times[period:], strict=False))
 
 
-def _sorted_column(target: Target, history: Sequence[ImportedParticipant]) -> str | None:
-    """The name of the column that the history is sorted by, if it is the arm or one of the target's values."""
+def _sorted_column(target: Target, history: Sequence[ImportedParticipant], period: int | None) -> str | None:
+    """The name of the column that the history is sorted by, if it is the arm or one of the target's values.
+
+    The order matters only if periods count participants, `period` in each, and the dates do not settle them.
+    """
+    if not period or _is_dated_in_order(history, period):
+        return None
     if _is_sorted([each.arm for each in history]):
         return "arm"
     for name, outcome in target.components.items():

@@ -131,7 +131,9 @@ def import_outcomes(
     rows = read_file(trial, Action.UPLOAD_OUTCOMES, read_outcomes, source, reading, progress)
 
     def planner(state: TrialState, _: datetime) -> Sequence[ev.TrialFact]:
-        return outcomes.planned_outcomes(state, _of_randomized(state, rows), reason)
+        planned = outcomes.planned_outcomes(state, _of_randomized(state, rows), reason)
+        check_imported_order(state, planned)
+        return planned
 
     if dry_run:
         return _preview(trial, rows, planner, preview_offset, preview_limit)

@@ -23,11 +23,12 @@ _PAGE = select(func.count(), func.aggregate_strings(_rows.c.text, _SEPARATOR))
 def fingerprint(ledger: Ledger, stream: str, upto: int, page: int, earlier: tuple[int, bytes] = (0, b"")) -> bytes:
     """A digest of every stored row up to this seq, which is a multiple of `page`.
 
-    `earlier` is a lower multiple and its fingerprint, to go on from. The first page takes in any row below seq 1.
+    `earlier` is a lower multiple and its fingerprint, to go on from. Pages overlap by a row, and the first
+    has no lower end, so that a forged row between two pages or below seq 1 is taken in too.
     """
     start, digest = earlier
     for after in range(start, upto, page):
-        bounds = {"stream": stream, "first": after + 1 if after else _LOWEST_SEQ, "last": after + page}
+        bounds = {"stream": stream, "first": after or _LOWEST_SEQ, "last": after + page}
         with ledger.connected() as connection:
             count, text = connection.execute(_PAGE, bounds).one()
         hasher = sha256(digest + f"{count} ".encode())
