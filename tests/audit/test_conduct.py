@@ -176,6 +176,14 @@ def test_closing_an_arm_or_changing_the_sample_size_after_outcomes_is_a_headline
     assert "C was closed; the sample size went from 60 to 40" in message
 
 
+def test_adding_an_arm_after_outcomes_is_a_headline(home):
+    trial = home.start_trial(design(allocation=FIXED))
+    run(trial, 2, lambda number, arm: {"response": 1})
+    trial.amend(design(allocation=FIXED | {"ratio": [1, 1, 1]}, arms=["A", "B", "C"]), reason="A new drug")
+    [message] = [each.message for each in trial.audit().headlines if each.kind == "amendment"]
+    assert "C was added" in message
+
+
 def test_a_checkpoint_from_a_fast_clock_that_a_restore_abandoned_is_no_fault(home, clock):
     trial, database = home.start_trial(design()), home.path / "ledger.db"
     run(trial, 2)

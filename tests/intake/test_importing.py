@@ -16,8 +16,8 @@ def test_a_change_after_the_preview_refuses_the_upload_however_far_down_it_is(ho
     trial = home.start_trial(design_with(max_participants=2000))
     trial.import_history(csv(("participant", "arm", "change"), *[(f"P{n}", "A", 1) for n in range(count)]))
     file, last = csv(("participant", "change"), *[(f"P{n}", 2) for n in range(count)]), f"P{count - 1}"
-    preview = trial.import_outcomes(file, reason="A preview", dry_run=True)
-    page = trial.import_outcomes(file, reason="A preview", dry_run=True, preview_offset=count - 1)
+    preview = trial.import_outcomes(file, dry_run=True)
+    page = trial.import_outcomes(file, dry_run=True, preview_offset=count - 1)
     assert (preview.values, preview.corrections, len(preview.preview)) == (count, count, 200)
     assert ([change.participant for change in page.preview], page.plan) == ([last], preview.plan)
 
@@ -25,7 +25,7 @@ def test_a_change_after_the_preview_refuses_the_upload_however_far_down_it_is(ho
     with pytest.raises(Conflict, match="changed since the preview"):
         trial.import_outcomes(file, reason="Cleaning", plan=preview.plan)
     assert trial.participant(last).outcomes["change"].value == 3
-    plan = trial.import_outcomes(file, reason="A preview", dry_run=True).plan
+    plan = trial.import_outcomes(file, dry_run=True).plan
     assert trial.import_outcomes(file, reason="Cleaning", plan=plan).changes == {"OutcomesRecorded": count}
     assert trial.import_outcomes(file, reason="Cleaning", plan=plan).changes == {}
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 import equipoise
-from equipoise.errors import Conflict, Forbidden, Unavailable
+from equipoise.errors import Conflict, Forbidden, Refused, Unavailable
 from equipoise.service import upkeep
 from equipoise.service.nightly import run_nightly
 from equipoise.service.nightly.runs import last_clean_at
@@ -83,10 +83,13 @@ def test_the_statistician_signs_to_correct_events_that_are_dated_in_the_future(h
         run(trial, 1, start=2)
     assert "misdated" in [notice.kind for notice in home.nightly().summary.notices]
     assert trial.status().halted.startswith("Event 2 is dated 2028-01-04 09:00 UTC")
+    assert "dated in the future" in trial.progress().halted
+    with pytest.raises(Refused, match="no later than 2027-01-04 10:00 UTC"):
+        trial.correct_times(true_time + timedelta(days=1), "The year was wrong")
     statistician = Caller("statistician", "http", (Grant("statistician", trial.id),))
     with pytest.raises(Forbidden, match="signed"):
         home.trial(trial.id, statistician).correct_times(true_time, "The year was wrong")
     home.trial(trial.id, statistician.signing("A Statistician")).correct_times(true_time, "The year was wrong")
     run(trial, 1, start=2)
     assert trial.participant("P1").randomized_at == true_time
-    assert (trial.audit().findings, trial.status().halted) == ([], None)
+    assert (trial.audit().findings, trial.status().halted, trial.progress().halted) == ([], None, None)

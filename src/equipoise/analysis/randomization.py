@@ -182,8 +182,10 @@ def _assumptions(history: History, script: Script) -> Iterator[str]:
             "difference count as more extreme."
         )
     elif state.enrolled != design.max_participants and not state.looks.full:
+        first, last = design.max_participants, state.design.max_participants
+        planned = f"{first:,} were planned" + (f", and {last:,} after an amendment" if last != first else "")
         yield (
-            f"Recruitment ended at {state.enrolled:,} participants, where {design.max_participants:,} were planned. "
+            f"Recruitment ended at {state.enrolled:,} participants, where {planned}. "
             "The test assumes that this did not depend on how the arms compared."
         )
     for rule in _rules_that_ran(script) if script.committee.logged or not design.allocation.binding else ():

@@ -20,6 +20,7 @@ from equipoise.design import Design, StoppingRule, Target, changes_science
 from equipoise.simulation.cohort import Cohort
 from equipoise.trial.state.arms import ArmSet, arm_names
 from equipoise.trial.state.balance import same_balance
+from equipoise.trial.state.roster import first_randomized_at
 from equipoise.trial.state.tallies import DAY
 
 
@@ -155,7 +156,8 @@ def _with_allocation(common: Design, own: Design) -> Design:
 
 def _cohort(history: History, design: Design, subsets: list[ArmSet]) -> Cohort:
     everyone, none = history.participants, np.zeros((0, 0), np.int32)
-    start = next(place for place, each in enumerate(everyone) if each.randomized_at)
+    first = first_randomized_at(everyone)
+    start = next(place for place, each in enumerate(everyone) if each.since == first)
     groups = [[subsets.index(each.eligible) + 1 if each.eligible else 0] for each in everyone] if subsets else None
     return Cohort(
         tickets=none,

@@ -77,6 +77,7 @@ def clock_headline(state: TrialState, event: ev.Event) -> str | None:
 def _amendment(state: TrialState, data: ev.DesignAmended) -> Headlines:
     old, new = state.design, Design.model_validate(data.design)
     changed = [*changes_science(old, new), *(f"{arm} was closed" for arm in data.closed_arms)]
+    changed += [f"{arm} was added" for arm in new.arms[len(old.arms) :]]
     if new.max_participants != old.max_participants:
         changed.append(f"the sample size went from {old.max_participants:,} to {new.max_participants:,}")
     if state.outcomes_changed and changed:

@@ -39,8 +39,8 @@ READING_OPTIONS = {
 STORED_AS = {
     "SiteAdded": "New sites",
     "ParticipantRandomized": "Assignments",
-    "OutcomesRecorded": "Participants with new outcomes",
-    "CovariatesRecorded": "Participants with new covariates",
+    "OutcomesRecorded": "Participants with new or changed outcomes",
+    "CovariatesRecorded": "Participants with new or changed covariates",
     "KitsAdded": "Batches of kits",
     "DrawsUploaded": "Sets of draws",
 }
@@ -137,6 +137,8 @@ def _import(context: Context, load: "Callable[..., Imported]", file: Path, **opt
         | {"Corrections": done.corrections or None, "Columns not used": done.ignored or None, "Receipt": done.receipt}
         | {"Plan": done.plan if done.changes else None}
     )
+    if done.corrections and not options.get("reason"):
+        page.line("To import the corrections, give --reason.", NOTE)
     for note in done.notes:
         page.line(note, NOTE)
     if done.consequences and done.consequences.verdicts:

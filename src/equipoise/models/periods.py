@@ -1,13 +1,13 @@
 """Checks that imported history can be put in the periods of a model that adjusts for time.
 
-Periods follow the log. An import is logged in order of `randomized_at`, and otherwise in the order of its file.
-If that file is sorted by arm or by outcome, the time term absorbs the arms' effects.
+Periods of participants follow `randomized_at`, and where that is absent or the same, the order of the files.
+If they are sorted by arm or by outcome, the time term absorbs the arms' effects.
 """
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
-from itertools import accumulate, pairwise
+from datetime import UTC, datetime
+from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
@@ -31,22 +31,14 @@ def require_known_periods(design: Design, history: Sequence[ImportedParticipant]
     For an amendment, give the design `before` it. A model whose periods stay the same is then not checked, so that a
     trial which already holds such history can still be amended.
     """
-    earlier = _period_lengths(before) if before else {}
-    dates = [each.randomized_at for each in history if each.randomized_at]
-    for name, (participants, days) in _period_lengths(design).items():
-        if earlier.get(name) == (participants, days):
-            continue
-        if column := _sorted_column(design.targets[name], history, participants):
+    earlier = _period_sizes(before) if before else {}
+    for name, size in _period_sizes(design).items():
+        if earlier.get(name) != size and (column := _sorted_column(design.targets[name], history, size)):
             raise Refused(
-                f"The imported history is sorted by {column}, and the model of {name} would take that for a change "
-                "over time. Import it as one file, in order of randomization or with each participant's own time in "
-                "randomized_at. If the order is not known, give the model periods of days.",
-                code="sorted_history",
-            )
-        if days and dates and dates[0] - min(dates) >= timedelta(days=days):
-            raise Refused(
-                f"The model of {name} counts its periods from the first imported participant, on {dates[0].date()}, "
-                f"but the history goes back to {min(dates).date()}. Import it as one file, or the earliest file first.",
+                f"The imported history looks sorted by {column}, and the model of {name} would take that for a change "
+                "over time. Import it in order of randomization, or with each participant's own time in "
+                "randomized_at. If the order is not known, or part of it is stored already, give the model periods "
+                "of days, which put everyone without a date in one period.",
                 code="sorted_history",
             )
 
@@ -55,10 +47,10 @@ def require_unsorted_outcomes(
     design: Design, stored: Sequence[ImportedParticipant], completed: Sequence[ImportedParticipant]
 ) -> None:
     """Refuse new outcomes which show that the stored history was sorted by them. `completed` is it with those."""
-    for name, (participants, _) in _period_lengths(design).items():
+    for name, size in _period_sizes(design).items():
         target = design.targets[name]
-        column = _sorted_column(target, completed, participants)
-        if column and not _sorted_column(target, stored, participants):
+        column = _sorted_column(target, completed, size)
+        if column and not _sorted_column(target, stored, size):
             raise Refused(
                 f"These outcomes show that the history was imported sorted by {column}, and the model of {name} would "
                 "take that for a change over time. Ask the statistician to amend the model to periods of days, and "
@@ -67,25 +59,24 @@ def require_unsorted_outcomes(
             )
 
 
-def _period_lengths(design: Design) -> dict[str, tuple[int | None, float | None]]:
-    """(participants, days) for each target whose model adjusts for time. One of the two is None."""
+def _period_sizes(design: Design) -> dict[str, int]:
+    """The participants in a period, for each target whose model has periods of participants."""
     trends = {name: target.regression.time for name, target in design.targets.items() if target.regression}
-    return {name: (trend.participants, trend.days) for name, trend in trends.items() if trend}
+    return {name: trend.participants for name, trend in trends.items() if trend and trend.participants}
 
 
-def _is_dated_in_order(history: Sequence[ImportedParticipant], period: int) -> bool:
-    """Whether everyone is dated after all those who are logged a whole period or more before them."""
-    times = [each.randomized_at or UNDATED for each in history]
-    return all(latest < at for latest, at in zip(accumulate(times, max), times[period:], strict=False))
+def _time_of(participant: ImportedParticipant) -> datetime:
+    return participant.randomized_at or UNDATED
 
 
-def _sorted_column(target: Target, history: Sequence[ImportedParticipant], period: int | None) -> str | None:
+def _sorted_column(target: Target, history: Sequence[ImportedParticipant], period: int) -> str | None:
     """The name of the column that the history is sorted by, if it is the arm or one of the target's values.
 
-    The order matters only if periods count participants, `period` in each, and the dates do not settle them.
+    The order of the files matters only if more participants than a `period` holds have the same time, or none.
     """
-    if not period or _is_dated_in_order(history, period):
+    if max(Counter(map(_time_of, history)).values(), default=0) <= period:
         return None
+    history = sorted(history, key=_time_of)
     if _is_sorted([each.arm for each in history]):
         return "arm"
     for name, outcome in target.components.items():

@@ -31,7 +31,6 @@ def dated(rows, days_apart=1):
     [
         pytest.param(by_arm(history()), id="undated"),
         pytest.param(dated(by_arm(history()), days_apart=0), id="one date for all"),
-        pytest.param(by_arm(dated(history())), id="a dated file for each arm"),
         pytest.param([row for n in (0, 40, 80) for row in by_arm(history()[n : n + 40])], id="within each site"),
     ],
 )
@@ -62,15 +61,9 @@ def test_shorter_follow_up_of_later_participants_is_not_taken_for_sorting():
 def test_sorted_history_is_accepted_where_its_order_is_true_or_does_not_matter():
     require_known_periods(design_of(time=BY_PARTICIPANTS), dated(by_arm(history())))
     require_known_periods(design_of(time=BY_PARTICIPANTS | {"participants": 120}), by_arm(history()))
+    require_known_periods(design_of(time=BY_PARTICIPANTS), by_arm(dated(history())))
     require_known_periods(design_of(time=BY_DAYS), by_arm(history()))
     require_known_periods(design_of(), by_arm(history()))
-
-
-def test_periods_of_days_need_the_earliest_file_first():
-    rows = dated(history())
-    require_known_periods(design_of(time=BY_DAYS), rows[29:] + rows[:29])
-    with pytest.raises(Refused, match="on 2020-01-31, but the history goes back to 2020-01-01"):
-        require_known_periods(design_of(time=BY_DAYS), rows[30:] + rows[:30])
 
 
 def test_an_amendment_is_refused_only_if_it_changes_the_periods():

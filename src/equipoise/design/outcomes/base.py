@@ -89,7 +89,8 @@ class OutcomeType(Section):
 
     def when_it_counts(self) -> str:
         if self.follow_up_days:
-            return f"It counts {number(self.follow_up_days)} days after randomization, however early it is reported."
+            wait = f"{number(self.follow_up_days)} day{'s' * (self.follow_up_days != 1)}"
+            return f"It counts {wait} after randomization, however early it is reported."
         return "It counts as soon as it is reported."
 
     def problems(self, key: str) -> Problems:

@@ -78,14 +78,25 @@ class Participants:
 def periods(time: TimeTrend, dataset: Dataset) -> Integers:
     """Each participant's period, from 0. Adding an arm splits the period in which it happens."""
     if time.participants:
-        period = np.arange(dataset.counted.shape[1])[None] // time.participants
+        period = _places_in_time(dataset) // time.participants
     else:
         assert time.days is not None
         period = (np.where(dataset.enrolled, np.maximum(dataset.day, 0), 0) // time.days).astype(np.int64)
     if not dataset.era.any():
         return period
-    splits = (np.diff(dataset.era, prepend=dataset.era[:, :1]) > 0) & (np.diff(period, prepend=0) == 0)
+    latest = np.maximum.accumulate(period, axis=1)
+    splits = (np.diff(dataset.era, prepend=dataset.era[:, :1]) > 0) & (np.diff(latest, prepend=0) == 0)
     return np.asarray(period + splits.cumsum(1))
+
+
+def _places_in_time(dataset: Dataset) -> Integers:
+    """Each participant's place in order of randomization. Those with the same time keep the order of the log.
+
+    The two orders differ when history comes in several files, or an assignment by hand is entered late.
+    """
+    if (np.diff(dataset.day) >= 0).all():
+        return np.arange(dataset.counted.shape[1])[None]
+    return np.argsort(np.where(dataset.enrolled, dataset.day, np.inf), stable=True).argsort()
 
 
 class Cells:

@@ -27,6 +27,7 @@ from equipoise.trial.commands import history, looks, outcomes, supply
 from equipoise.trial.commands.running import Step
 from equipoise.trial.requests import OutcomeRow
 from equipoise.trial.state.trial_state import TrialState
+from equipoise.trial.text import optional_text
 from equipoise.trial.views.consequences import Consequences
 from equipoise.trial.views.status import Status
 
@@ -125,9 +126,14 @@ def import_outcomes(
     preview_limit: int | None = PREVIEWED,
     progress: ProgressCallback | None = None,
 ) -> Imported:
-    """Import outcomes and covariates. Changing a recorded value needs a `reason`, which is logged with that change."""
+    """Import outcomes and covariates. Changing a recorded value needs a `reason`, which is logged with that change.
+
+    A dry run needs no reason, so that the corrections can be seen before one is given.
+    """
     from equipoise.intake.rows import read_outcomes
 
+    if dry_run:
+        reason = optional_text(reason) or "A dry run"
     rows = read_file(trial, Action.UPLOAD_OUTCOMES, read_outcomes, source, reading, progress)
 
     def planner(state: TrialState, _: datetime) -> Sequence[ev.TrialFact]:

@@ -15,9 +15,12 @@ from equipoise.service.store.pending_write import earlier_seq
 from equipoise.service.store.search import holding, records_where
 from equipoise.service.store.trial_log import state_of
 from equipoise.trial import events as ev
+from equipoise.trial.commands.clock import first_misdated
 from equipoise.trial.names import search_key
 from equipoise.trial.state.roster import Participant
 from equipoise.trial.state.trial_state import TrialState
+
+MISDATED = "Some events are dated in the future. The server's clock must be set, or those events corrected."
 
 
 def overview(trial: TrialContext) -> Overview:
@@ -38,7 +41,11 @@ def progress(trial: TrialContext, as_of: int | None = None) -> blinded.Progress:
         past = state_of(trial.log.past.at(trial.existing_seq(as_of)))
         return blinded.progress(past, past.last_event_at)
     with trial.log.current() as state:
-        return blinded.progress(state, trial.log.clock())
+        now = trial.log.clock()
+        found = blinded.progress(state, now)
+        if not (found.halted or state.closed) and first_misdated(state, now):
+            return replace(found, halted=MISDATED)
+        return found
 
 
 def already_sent(trial: TrialContext) -> bool:

@@ -40,6 +40,6 @@ def dataset(roster: Roster, tally: Tally, trials: Integers) -> Dataset:
         strata={name: rows(levels) for name, levels in zip(design.strata, cohort.levels, strict=False)},
         covariates={name: rows(values, float) for name, values in cohort.covariates.items()},
         site=np.zeros((1, width), np.int64) if cohort.sites is None else rows(cohort.sites),
-        day=np.where(np.isfinite(day), day - day[:, :1], 0.0),
+        day=np.where(np.isfinite(day), day - day.min(1, keepdims=True, initial=np.inf), 0.0),
         era=np.searchsorted(roster.arms_added, places.T, side="right"),
     )

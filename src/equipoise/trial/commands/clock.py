@@ -33,6 +33,11 @@ def require_clock(state: TrialState, now: datetime, data: ev.TrialFact) -> None:
         )
 
 
+def first_misdated(state: TrialState, now: datetime) -> int | None:
+    """The first event that is dated in the future, if there is one. The trial then refuses most new events."""
+    return state.timeline.first_after(now + SKEW) if state.timeline.latest > now + SKEW else None
+
+
 def correct_times(
     state: TrialState, now: datetime, at: datetime, reason: str, *, first: int | None = None, last: int | None = None
 ) -> Iterator[ev.TrialFact]:
@@ -46,7 +51,7 @@ def correct_times(
     if at.tzinfo is None:
         raise Refused("The true time needs a time zone.", field="at")
     if first is None:
-        first = timeline.first_after(now + SKEW)
+        first = first_misdated(state, now)
         if first is None:
             raise Conflict("No event is dated in the future. Name the first misdated event.", field="first")
     if not 1 <= first <= state.seq:
@@ -64,7 +69,12 @@ def correct_times(
         raise Refused(f"Event {first} is dated within {SKEW.seconds // 60} minutes of that already.", field="at")
     times = timeline.between(first, last)
     if max(times) - timeline.at(first) > now + SKEW - at:
-        raise Refused("That would leave an event dated in the future. Correct fewer events at once.", field="at")
+        latest = _shown(now - (max(times) - timeline.at(first)))
+        raise Refused(
+            f"That would leave an event dated in the future, because events {first} to {last} keep their intervals. "
+            f"Give a time no later than {latest}, or correct fewer events at once.",
+            field="at",
+        )
     if first > 1 and min(times) - timeline.at(first) < timeline.at(first - 1) - SKEW - at:
         before = _shown(timeline.at(first - 1))
         raise Refused(f"That would date an event before event {first - 1}, which happened at {before}.", field="at")

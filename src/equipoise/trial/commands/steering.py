@@ -169,7 +169,7 @@ def closing_concerns(state: TrialState, now: datetime) -> list[str]:
     concerns = []
     if waiting := outstanding(state, now):
         concerns.append(
-            f"{waiting:,} participant(s) have outcomes outstanding or are still in follow-up. "
+            f"Outcomes are outstanding or still in follow-up for {waiting:,} participant{'s' * (waiting != 1)}. "
             "Outcomes that are overdue will count as missing."
         )
     if state.draws_are_stale:

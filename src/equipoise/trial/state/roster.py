@@ -1,6 +1,6 @@
 """The participants of a trial."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from datetime import UTC, datetime
 
@@ -104,6 +104,12 @@ class Roster:
             code="inexact_id",
             field=field,
         )
+
+
+def first_randomized_at(participants: Sequence[Participant]) -> datetime | None:
+    """When the trial's periods begin: at its first dated assignment, or at an earlier one that was imported later."""
+    dated = [each for each in participants if each.randomized_at]
+    return min((each.since for each in dated if each is dated[0] or each.source == "imported"), default=None)
 
 
 def unknown_participant(given: str, field: str = "participant") -> NotFound:

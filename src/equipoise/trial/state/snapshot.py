@@ -13,7 +13,7 @@ from equipoise.models.dataset import Dataset, LookData, Outlook
 from equipoise.models.seam import Fit, Model
 from equipoise.stats import JointDraws
 from equipoise.trial.state.arms import ArmSet, to_mask
-from equipoise.trial.state.roster import Participant
+from equipoise.trial.state.roster import Participant, first_randomized_at
 from equipoise.trial.state.tallies import DAY, Group, TallySnapshot, cutoff, time_at_risk
 from equipoise.versions import Algorithm
 
@@ -110,7 +110,7 @@ def _dataset(design: Design, target: Target, groups: list[Group], records: Recor
         passed = cutoff(target, records.at)
         value = np.array([target.observe(absent | p.values) if p.since <= passed else None for p in everyone], float)
         counted = ~np.isnan(value)
-    start = next((each.since for each in everyone if each.randomized_at), records.at)
+    start = first_randomized_at(everyone) or records.at
     sites: dict[str, int] = {}
     group_places = {group: place for place, group in enumerate(groups)}
 

@@ -71,9 +71,7 @@ class Upload:
 def upload_outcomes(request: PageRequest) -> Answer:
     def run(step: Step) -> Imported:
         if step.plan is None:
-            return request.trial.import_outcomes(
-                step.content, step.reading, reason="A preview", dry_run=True, preview_offset=step.offset
-            )
+            return request.trial.import_outcomes(step.content, step.reading, dry_run=True, preview_offset=step.offset)
         why = step.values.get("reason")
         return request.trial.import_outcomes(step.content, step.reading, reason=why, plan=step.plan)
 
