@@ -10,6 +10,7 @@ import equipoise
 from equipoise.audit.bundle import audit_bundle, open_bundle
 from equipoise.errors import Refused
 from equipoise.reports.audit import bundle_report
+from equipoise.versions import LaterRelease
 from tests.bundles import chained, eventful_trial, events_of, exported, packed, with_records
 from tests.trials import Clock
 
@@ -62,7 +63,11 @@ def forge_a_value(data, folder, files):
         key = "data" if "data" in keys and data.draw(st.integers(0, 3)) < 3 else data.draw(st.sampled_from(keys))
     holder[key] = data.draw(st.sampled_from(ODD))
     path = packed(folder, with_records(files, chained("thompson", events)))
-    audit, page = bundle_report(path)
+    try:
+        audit, page = bundle_report(path)
+    except LaterRelease:
+        assert key in ("version", "algorithm") and holder[key] > 2
+        return
     assert audit == audit_bundle(path)
     assert ("Audit passed" in page) == audit.ok
 
