@@ -5,6 +5,7 @@ import sys
 import tempfile
 import time
 from contextlib import closing, contextmanager
+from functools import partial
 from itertools import count
 from statistics import median
 
@@ -15,6 +16,7 @@ from sqlalchemy import make_url
 import equipoise
 from benchmarks.trials import large_design, large_trial
 from tests.databases import PostgresServer
+from tests.trials import rebuilt
 
 
 class PeerTrial(Aggregate):
@@ -113,7 +115,9 @@ def reads(participants=15_000):
                 aggregate.randomize(f"old-{number}", "A")
             peer.save(aggregate)
             rebuild, audit, replay = rates(
-                home.log("t").rebuilt, trial.audit, lambda peer=peer, key=aggregate.id: peer.repository.get(key)
+                partial(rebuilt, home.log("t")),
+                trial.audit,
+                lambda peer=peer, key=aggregate.id: peer.repository.get(key),
             )
             assert trial.audit().ok
             report(f"Cold rebuild, events, {database}", rebuild * events, "eventsourcing's replay", replay * events)
