@@ -1,5 +1,6 @@
 """Databases for every test. Each pytest process starts its own PostgreSQL, when a test first needs it."""
 
+import gc
 from importlib.util import find_spec
 
 import pytest
@@ -31,3 +32,9 @@ def database_url(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite:///{tmp_path / 'ledger.db'}"
     return request.getfixturevalue("postgres_url")
+
+
+def pytest_collection_finish():
+    """The libraries are loaded by now. Keeping them out of garbage collection saves a tenth of the suite's time."""
+    gc.freeze()
+    gc.set_threshold(20_000)
