@@ -147,7 +147,7 @@ def test_a_design_like_esett_agrees_with_a_separate_simulation_of_4000_trials(ra
 
 @pytest.mark.campaign
 @pytest.mark.parametrize(
-    ("name", "reps"), [("five-arm", 4000), ("four-arm", 20_000), ("utility", 4000), ("four-arm-time", 1000)]
+    ("name", "reps"), [("five-arm", 4000), ("four-arm", 20_000), ("utility", 4000), ("four-arm-time", 2000)]
 )
 def test_exact_probabilities_give_the_same_operating_characteristics(name, reps):
     """Both runs have the same participants, so they should agree far better than independent ones."""

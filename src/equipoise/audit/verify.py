@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
+from functools import partial
 
 from msgspec import Struct
 from threadpoolctl import threadpool_limits
@@ -62,6 +63,12 @@ class Audit(Struct, frozen=True):
     releases: list[tuple[int, str | None]]
 
 
+def _add_finding(findings: list[Finding], seq: int, kind: str, message: str) -> None:
+    # Batches report late, so leave room for an early finding that comes after many later ones.
+    if len(findings) < 20 * MOST_FINDINGS or seq < findings[0].seq:
+        findings.append(Finding(seq, kind, message))
+
+
 class Auditor:
     """Give it a trial's records with `follow`, starting from the first, and then ask for the `result`."""
 
@@ -71,6 +78,8 @@ class Auditor:
         self._findings: list[Finding] = []
         self._headlines: list[Finding] = []
         self._warnings: list[Finding] = []
+        # Not a method, since the checkers keep it, and that cycle would keep the whole state in memory.
+        self._report = partial(_add_finding, self._findings)
         self._looks = LookChecker(self._report)
         self._draws = DrawChecker(self._report, self._looks)
         self._conduct = ConductChecker(self._report, uploads)
@@ -141,11 +150,6 @@ class Auditor:
             receipts=anchors.receipts,
             releases=state.releases if state else [],
         )
-
-    def _report(self, seq: int, kind: str, message: str) -> None:
-        # Batches report late, so leave room for an early finding that comes after many later ones.
-        if len(self._findings) < 20 * MOST_FINDINGS or seq < self._findings[0].seq:
-            self._findings.append(Finding(seq, kind, message))
 
     def _begin(self, state: TrialState) -> None:
         if not self._anchors.keys:

@@ -48,9 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _tune_process() -> None:
     """Make the settings that suit a process of its own, and that a program which calls `main` may not want."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are small, and threads only slow them
-    # Loading the libraries makes many objects and little garbage. Collecting less often, and not at all at the exit,
-    # saves about a third of a short command's time.
-    gc.set_threshold(20_000)
+    # Collecting the libraries' many objects at the exit would take a quarter of a short command's time.
     atexit.register(gc.freeze)
 
 

@@ -15,8 +15,6 @@ MAX_WORKERS = 1024
 WORTH_SHARING = 2.0
 """Seconds. Less work than this is done here, since starting other processes would take about as long."""
 SUBMITTED_AT_ONCE = 1024
-WORKER_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "LOKY_MAX_MEMORY_LEAK_SIZE": "2e9"}
-"""A regression's cached points can pass 300 MB, at which loky would warn of a leak and restart the worker."""
 
 
 def in_order(
@@ -81,7 +79,7 @@ def _shared(jobs: Iterable[Callable[[], T]], workers: int | None) -> Generator[T
         from loky import ProcessPoolExecutor, cpu_count
 
         if others := min(workers or cpu_count(), len(waiting)) - 1:
-            pool = ProcessPoolExecutor(others, env=WORKER_ENVIRONMENT)
+            pool = ProcessPoolExecutor(others, env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"})
             try:
                 with suppress(BrokenExecutor):
                     for answer in _alongside(deque(waiting), pool, others):

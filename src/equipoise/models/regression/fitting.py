@@ -8,11 +8,10 @@ import numpy as np
 from equipoise.arrays import Floats, Integers, Mask
 from equipoise.models.dataset import Dataset, LookData
 from equipoise.models.regression.participants import Participants
-from equipoise.models.regression.population import Population
+from equipoise.models.regression.population import Populations
 from equipoise.models.regression.terms import Part, Terms, problems
 from equipoise.models.seam import Fit
 from equipoise.stats.glm.integral import Accuracy, Answer, Integral, Quantity
-from equipoise.stats.glm.problem import Reals
 
 
 class Fitted:
@@ -21,27 +20,17 @@ class Fitted:
     def __init__(self, terms: Terms, participants: Participants, part: Part, accuracy: Accuracy) -> None:
         self.terms, self.participants, self.part = terms, participants, part
         self.integral = Integral(part.problem, accuracy)
-        self._populations: dict[int | None, Population] = {}
+        self.populations = Populations(terms, part, participants)
 
     @cached_property
     def digest(self) -> str:
         return self.participants.digest()
 
-    def population(self, subgroup: int | None) -> Population:
-        subgroup = subgroup if self.terms.subgroups else None
-        if subgroup not in self._populations:
-            self._populations[subgroup] = Population(self.terms, self.part, self.participants, subgroup)
-        return self._populations[subgroup]
-
     def means(self, subgroup: int | None, sign: int = 1) -> Quantity:
         """Each arm's rate or mean. Those of all subgroups come from one set of draws."""
         scopes = np.eye(self.terms.subgroups + 1)
         picked = scopes[-1 if subgroup is None or not self.terms.subgroups else subgroup]
-        return Quantity(sign * np.kron(picked, np.eye(len(self.terms.design.arms))), self._all_means)
-
-    def _all_means(self, rows: Integers, linear: Reals, sites: Reals) -> Reals:
-        scopes = (*range(self.terms.subgroups), None)
-        return np.concatenate([self.population(scope).means(rows, linear, sites) for scope in scopes], 1)
+        return Quantity(sign * np.kron(picked, np.eye(len(self.terms.design.arms))), self.populations.means)
 
 
 Solver = Callable[[Fitted, Integers, Integers, int | None], Answer]

@@ -100,3 +100,26 @@ class Population:
             mean += failing / hazard
             surviving -= failing
         return mean
+
+
+class Populations:
+    """The population of each subgroup, and of everyone. Each is made when it is first needed.
+
+    An `Integral` keeps its draws under the `means` that made them. So this must not refer to the integral: the draws,
+    which can take hundreds of megabytes, would then stay in memory until a full garbage collection.
+    """
+
+    def __init__(self, terms: Terms, part: Part, participants: Participants) -> None:
+        self._terms, self._part, self._participants = terms, part, participants
+        self._made: dict[int | None, Population] = {}
+
+    def of(self, subgroup: int | None) -> Population:
+        subgroup = subgroup if self._terms.subgroups else None
+        if subgroup not in self._made:
+            self._made[subgroup] = Population(self._terms, self._part, self._participants, subgroup)
+        return self._made[subgroup]
+
+    def means(self, rows: Integers, linear: Reals, sites: Reals) -> Reals:
+        """[row, scope * arm, draw], where the scopes are the subgroups in order, and then everyone."""
+        scopes = (*range(self._terms.subgroups), None)
+        return np.concatenate([self.of(scope).means(rows, linear, sites) for scope in scopes], 1)

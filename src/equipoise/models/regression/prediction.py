@@ -14,6 +14,8 @@ from scipy import special
 from equipoise.arrays import Floats, Integers
 from equipoise.design.criteria.base import Forecast, Scope
 from equipoise.models.regression.fitting import Fits, Fitted
+from equipoise.models.regression.population import Population
+from equipoise.models.regression.terms import Terms
 from equipoise.stats.glm.families import logistic
 from equipoise.stats.glm.integral import Answer, Quantity, moments
 from equipoise.stats.glm.points import REPLICATES, normal_points
@@ -35,16 +37,17 @@ def predict(
     The forecast's margin must be on the scale of v.
     """
     terms, arms = batch.terms, len(batch.terms.design.arms)
-    tested = fitted.population(scope.subgroup)
-    populations = [fitted.population(level) for level in range(max(terms.subgroups, 1))]
+    tested = fitted.populations.of(scope.subgroup)
+    populations = [fitted.populations.of(level) for level in range(max(terms.subgroups, 1))]
     sign = terms.sign(on_means)
 
     def draws(some: Integers, linear: Reals, sites: Reals) -> Reals:
+        """The integral keeps this function, so it must not refer to `fitted`. See `Populations`."""
         compared = tested.means(some, linear, sites) if on_means else tested.effects(linear)
         baseline = tested.baseline(some, linear)
-        level = _level(baseline, fitted, some)
+        level = _level(baseline, tested, some)
         predictors = [population.predictors(some, linear, sites) + level for population in populations]
-        return np.concatenate([sign * compared, *predictors, baseline - level * _direction(fitted)], 1)
+        return np.concatenate([sign * compared, *predictors, baseline - level * _direction(terms)], 1)
 
     everything = Quantity(np.eye(arms * (1 + len(populations)) + terms.baseline), draws)
     answer = fitted.integral.statistic(own, everything, moments, effort)
@@ -67,21 +70,21 @@ def predict(
     return answer._replace(values=np.where(failed[:, None], np.nan, (final > forecast.bound).mean(-1)))
 
 
-def _direction(fitted: Fitted) -> int:
+def _direction(terms: Terms) -> int:
     """The baseline's sign: cut points are subtracted from the linear predictor, and other baselines are added."""
-    return -1 if fitted.terms.kind == "ordinal" else 1
+    return -1 if terms.kind == "ordinal" else 1
 
 
-def _level(baseline: Reals, fitted: Fitted, rows: Integers) -> Reals:
+def _level(baseline: Reals, population: Population, rows: Integers) -> Reals:
     """[row, 1, draw]: the baseline's level, as a mean that weights each of its coefficients by its data."""
-    problem = fitted.part.problem
-    if fitted.terms.kind == "ordinal":
+    problem = population.part.problem
+    if population.terms.kind == "ordinal":
         below = problem.extra[rows].cumsum(1)
         weights = below[:, :-1] * (below[:, -1:] - below[:, :-1])
     else:
         weights = (problem.total[rows, None] @ problem.x[rows, :, : problem.baseline])[:, 0]
         weights = np.abs(weights) + 0.1
-    weights *= _direction(fitted) / weights.sum(1, keepdims=True)
+    weights *= _direction(population.terms) / weights.sum(1, keepdims=True)
     return np.asarray(weights[:, None].astype(baseline.dtype) @ baseline)
 
 
@@ -102,7 +105,7 @@ def _information(
     if terms.kind == "continuous":
         residual = fitted.part.problem.spread_of("residual", fitted.integral.approximation.spreads[own])
         return np.asarray((pending + new) / residual[:, None] ** 2)
-    above = logistic(eta[..., None] + _direction(fitted) * baseline[:, None])
+    above = logistic(eta[..., None] + _direction(fitted.terms) * baseline[:, None])
     chances = -np.diff(above, prepend=1.0, append=0.0)
     return np.asarray((pending + new) * (1 - (chances**3).sum(-1)) / 3)  # Whitehead's formula
 
@@ -111,7 +114,7 @@ def _events_to_come(batch: Fits, rows: Integers, fitted: Fitted, eta: Floats, ba
     """The events expected among the `new` and those still free of the event, if all are followed to the end."""
     terms, participants = batch.terms, batch.participants.take(rows)
     assert participants.days is not None
-    hazard = fitted.population(None).cumulative_hazard
+    hazard = fitted.populations.of(None).cumulative_hazard
     whole = hazard(baseline[..., None], terms.interval_edges[-1:])[..., 0]
     level = participants.adjusted[terms.model.subgroups.by] if terms.model.subgroups else 0
     cell = np.arange(len(rows))[:, None] * eta.shape[1] + level * len(terms.design.arms) + participants.arm

@@ -25,7 +25,7 @@ def report_of(batch: Fits, rows: Integers, effects_in: Callable[[Scope], Estimat
     days = np.zeros(0)
     if terms.kind == "time_to_event":
         days = np.union1d(np.linspace(0, terms.target.follow_up_days, CURVE_POINTS + 1), terms.interval_edges)
-    population = fitted.population(None)
+    population = fitted.populations.of(None)
 
     def draws(some: Integers, linear: Reals, sites: Reals) -> Reals:
         baseline = population.baseline(some, linear)
