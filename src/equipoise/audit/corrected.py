@@ -141,7 +141,7 @@ def revisions(log: Log, corrections: Corrections) -> list[Revision]:
 def replay_corrected(log: Log, replay: Replay, trial_at: Callable[[int], Projection]) -> CorrectedReplay:
     """`trial_at` gives the trial just after an event, as a copy that may be changed."""
     found = CorrectedReplay(**structs.asdict(replay))
-    revision = _revision_of(log, replay.seq, trial_at(replay.known.seq - 1)) if replay.known else None
+    revision = _revision_of(log, replay.known.seq, replay.seq, trial_at) if replay.known else None
     if replay.link is None:
         note = "No outcome had a part in it here, so no correction can change it."
     elif revision is None:
@@ -161,19 +161,23 @@ def replay_corrected(log: Log, replay: Replay, trial_at: Callable[[int], Project
     return found
 
 
-def _revision_of(log: Log, seq: int, before_look: Projection) -> Revision | None:
-    """The revision of the decision at `seq`. Only participants who came before its look can bear on it."""
-    if before_look.state is None:
-        return None
-    roster, corrections, since_look = before_look.state.roster, Corrections(), []
+def _revision_of(log: Log, look: int, seq: int, trial_at: Callable[[int], Projection]) -> Revision | None:
+    """The revision of the decision at `seq`. Only participants who came before its `look` can bear on it."""
+    since_look, correcting = [], []
     for record in log.records():
-        if before_look.head.seq < record[0] <= seq:
+        if look <= record[0] <= seq:
             since_look.append(record)
         if '"reason"' in record[1]:  # spares decoding most events
-            with suppress(DecodeError, KeyError):  # a damaged event, or a later participant
+            with suppress(DecodeError):  # a damaged event
                 fact = ev.decode(record[1]).data
                 if isinstance(fact, Correction) and fact.reason:
-                    corrections.add(record[0], roster[fact.participant].seq, fact)
+                    correcting.append((record[0], fact))
+    if not correcting or (before_look := trial_at(look - 1)).state is None:
+        return None
+    roster, corrections = before_look.state.roster, Corrections()
+    for corrected_at, correction in correcting:
+        with suppress(KeyError):  # a later participant
+            corrections.add(corrected_at, roster[correction.participant].seq, correction)
     if not corrections.participants:
         return None
     reviser = _Reviser(corrections, roster, only=seq)

@@ -3,6 +3,10 @@
 from sqlalchemy import BigInteger, LargeBinary, Text, bindparam, cast, column, select, table, text
 
 PAGE_ROWS = 1000
+LOWEST_SEQ = -(2**63)
+"""Reading from here takes in any row that was forged below seq 1."""
+COLUMN_SEPARATOR, ROW_SEPARATOR = "\x1f", "\x1e"
+"""JSON never holds these characters unescaped, so the number of rows and their joined text fix every row."""
 
 events = table("events", column("stream", Text), column("seq", BigInteger), column("body", Text), column("hash", Text))
 uploads = table("uploads", column("hash", Text), column("content", LargeBinary))
@@ -11,6 +15,13 @@ write_probe = table("write_probe", column("filler", Text))
 # SQLite lets a forger put any type in any column. The casts give the audit text, which it can then find fault with.
 _records = select(events.c.seq, cast(events.c.body, Text), cast(events.c.hash, Text)).where(
     events.c.stream == bindparam("stream")
+)
+ROW_AS_TEXT = (
+    cast(events.c.seq, Text)
+    + COLUMN_SEPARATOR
+    + cast(events.c.hash, Text)
+    + COLUMN_SEPARATOR
+    + cast(events.c.body, Text)
 )
 LAST = _records.order_by(events.c.seq.desc()).limit(1)
 PAGE = (

@@ -20,7 +20,6 @@ from equipoise.ledger.database import Database, committing, connected, locked, o
 Fetch = Callable[[Executable, Mapping[str, Any]], list[Any]]
 """Runs a query with its parameters, and returns its rows."""
 
-_LOWEST_SEQ = -(2**63)
 _PROBE_BYTES = 16_000
 _engines: WeakSet[Engine] = WeakSet()
 _in_emergency = ContextVar("in_emergency", default=False)
@@ -207,7 +206,7 @@ def read_pages(fetch: Fetch, stream: str, after: int, last: int) -> Iterator[Rec
             in_gap = len(page) < sql.PAGE_ROWS
             first = (end if in_gap else page[-1][0]) + 1
 
-    return chain.from_iterable(pages(after + 1 if after > 0 else _LOWEST_SEQ))
+    return chain.from_iterable(pages(after + 1 if after > 0 else sql.LOWEST_SEQ))
 
 
 def stream_names(fetch: Fetch, prefix: str) -> list[str]:

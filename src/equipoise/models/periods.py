@@ -6,7 +6,7 @@ If they are sorted by arm or by outcome, the time term absorbs the arms' effects
 
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
@@ -14,13 +14,14 @@ from typing import NamedTuple
 from equipoise.design import Design, Target, Value
 from equipoise.errors import Refused
 
-UNDATED = datetime.min.replace(tzinfo=UTC)
 FEWEST_EXPECTED_CHANGES = 12
 """A column that would change value less often than this in a random order is too short to be called sorted."""
 
 
 class ImportedParticipant(NamedTuple):
-    randomized_at: datetime | None
+    """`since` is the time of randomization. Everyone without one has the same early time."""
+
+    since: datetime
     arm: str
     values: Mapping[str, Value | None]
 
@@ -65,18 +66,14 @@ def _period_sizes(design: Design) -> dict[str, int]:
     return {name: trend.participants for name, trend in trends.items() if trend and trend.participants}
 
 
-def _time_of(participant: ImportedParticipant) -> datetime:
-    return participant.randomized_at or UNDATED
-
-
 def _sorted_column(target: Target, history: Sequence[ImportedParticipant], period: int) -> str | None:
     """The name of the column that the history is sorted by, if it is the arm or one of the target's values.
 
     The order of the files matters only if more participants than a `period` holds have the same time, or none.
     """
-    if max(Counter(map(_time_of, history)).values(), default=0) <= period:
+    if max(Counter(each.since for each in history).values(), default=0) <= period:
         return None
-    history = sorted(history, key=_time_of)
+    history = sorted(history, key=lambda each: each.since)
     if _is_sorted([each.arm for each in history]):
         return "arm"
     for name, outcome in target.components.items():

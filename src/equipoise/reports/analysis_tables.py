@@ -39,7 +39,7 @@ def interval(ends: tuple[float, float | None] | None) -> str:
 
 
 def label(contrast: Contrast) -> str:
-    return f"{contrast.arm} vs {contrast.versus}"
+    return f"{contrast.arm} against {contrast.versus}"
 
 
 def scopes(analysis: Analysis) -> list[tuple[str | None, SubgroupAnalysis]]:

@@ -7,6 +7,7 @@ import pytest
 
 from equipoise.errors import Refused
 from equipoise.models.periods import ImportedParticipant, require_known_periods
+from equipoise.trial.state.roster import LONG_AGO
 from tests.models.regression.cases import design_of
 
 BY_PARTICIPANTS, BY_DAYS = {"participants": 20, "sd": 0.2}, {"days": 30, "sd": 0.2}
@@ -15,7 +16,7 @@ START = datetime(2020, 1, 1, tzinfo=UTC)
 
 def history(value=lambda chance: chance.randrange(2)):
     chance = random.Random(1)
-    return [ImportedParticipant(None, f"arm{chance.randrange(2)}", {"y": value(chance)}) for _ in range(120)]
+    return [ImportedParticipant(LONG_AGO, f"arm{chance.randrange(2)}", {"y": value(chance)}) for _ in range(120)]
 
 
 def by_arm(rows):
@@ -23,7 +24,7 @@ def by_arm(rows):
 
 
 def dated(rows, days_apart=1):
-    return [row._replace(randomized_at=START + timedelta(days=days_apart * n)) for n, row in enumerate(rows)]
+    return [row._replace(since=START + timedelta(days=days_apart * n)) for n, row in enumerate(rows)]
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from equipoise.design import Design, Value
 from equipoise.models.periods import ImportedParticipant, require_known_periods, require_unsorted_outcomes
 from equipoise.trial import events as ev
 from equipoise.trial.commands.running import Command, Step
+from equipoise.trial.state.roster import LONG_AGO
 from equipoise.trial.state.trial_state import TrialState
 
 
@@ -23,16 +24,18 @@ def check_imported_order(state: TrialState, planned: Sequence[ev.TrialFact]) -> 
         if isinstance(each, ev.OutcomesRecorded):
             values[each.participant] |= each.values
     new = [
-        ImportedParticipant(each.randomized_at, each.arm, values[each.participant])
+        ImportedParticipant(each.randomized_at or LONG_AGO, each.arm, values.pop(each.participant, {}))
         for each in planned
         if isinstance(each, ev.ParticipantRandomized)
     ]
-    stored, completed = _imported(state, {}), _imported(state, values)
-    if completed != stored:
-        require_unsorted_outcomes(state.design, stored, completed)
+    completes_history = any(state.roster[participant].source == "imported" for participant in values)
+    earlier = _imported(state, values) if new or completes_history else []
+    if completes_history:
+        require_unsorted_outcomes(state.design, _imported(state, {}), earlier)
     if new:
         require_known_periods(state.design, new)  # by itself too, since sound earlier files would hide its order
-        require_known_periods(state.design, [*completed, *new])
+    if new and earlier:
+        require_known_periods(state.design, [*earlier, *new])
 
 
 def checking_periods(design: Design | None, amend: Command) -> Command:
@@ -50,7 +53,7 @@ def checking_periods(design: Design | None, amend: Command) -> Command:
 def _imported(state: TrialState, values: Mapping[str, Mapping[str, Value | None]]) -> list[ImportedParticipant]:
     """The imported participants in the order of the log, with any new `values` that are given by their ids."""
     return [
-        ImportedParticipant(each.randomized_at, state.design.arms[each.arm], {**each.values, **values.get(each.id, {})})
+        ImportedParticipant(each.since, state.design.arms[each.arm], {**each.values, **values.get(each.id, {})})
         for each in state.roster
         if each.source == "imported"
     ]

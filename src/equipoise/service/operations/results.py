@@ -17,7 +17,7 @@ from equipoise.service.permissions import Action
 from equipoise.service.store.assignment_search import assignment_of
 from equipoise.service.store.trial_log import state_of
 from equipoise.trial import events as ev
-from equipoise.trial.commands.clock import first_misdated
+from equipoise.trial.commands.clock import halted_by_misdated
 from equipoise.trial.state.projection import Projection
 from equipoise.trial.state.trial_state import TrialState
 from equipoise.trial.views import rules
@@ -47,8 +47,11 @@ def verdicts(trial: TrialContext) -> list[VerdictReport]:
 def rule_history(trial: TrialContext, as_of: int | None = None) -> list[RuleHistory]:
     """Each stopping rule's probability against its bound, at every look up to now or to the event `as_of`."""
     trial.require(Action.READ_UNBLINDED)
-    with _projection(trial, as_of) as (projection, _):
-        found = rules.rule_history(state_of(projection))
+    if as_of is None:
+        with trial.log.current() as state:
+            found = rules.rule_history(state)
+    else:
+        found = rules.rule_history(state_of(trial.log.past.at(trial.existing_seq(as_of))))
     trial.log_read("history of the stopping rules")
     return found
 
@@ -137,7 +140,7 @@ def _status(projection: Projection, now: datetime, what_if: Design | None, *, cu
 
 def _misdated(state: TrialState, now: datetime) -> str | None:
     """Why the trial refuses new events, if it is because some are dated in the future."""
-    if state.closed or not (first := first_misdated(state, now)):
+    if not (first := halted_by_misdated(state, now)):
         return None
     return (
         f"Event {first} is dated {state.timeline.at(first):%Y-%m-%d %H:%M} UTC, and this server's clock reads "

@@ -1,16 +1,13 @@
 """Finding events in a stream by their stored text, without loading the stream."""
 
 import msgspec
-from sqlalchemy import ColumnElement, Integer, Text, cast, func, select
+from sqlalchemy import ColumnElement, Integer, func, select
 
 from equipoise.ledger.chain import Record
-from equipoise.ledger.statements import events
+from equipoise.ledger.statements import COLUMN_SEPARATOR, ROW_AS_TEXT, ROW_SEPARATOR, events
 from equipoise.ledger.store import Ledger
 
 Condition = ColumnElement[bool]
-
-_SEPARATOR = "\x1e"
-"""JSON never holds this character unescaped."""
 
 
 def as_stored(**members: str) -> str:
@@ -41,9 +38,8 @@ def records_where(ledger: Ledger, stream: str, condition: Condition) -> list[Rec
     The database joins them into one row. SQLite's driver releases the GIL at every row, so while another thread works
     on a large import, each row would cost a wait.
     """
-    text = cast(events.c.seq, Text) + " " + cast(events.c.hash, Text) + " " + cast(events.c.body, Text)
-    query = select(func.aggregate_strings(text, _SEPARATOR)).where(events.c.stream == stream, condition)
+    query = select(func.aggregate_strings(ROW_AS_TEXT, ROW_SEPARATOR)).where(events.c.stream == stream, condition)
     with ledger.connected() as connection:
         joined = connection.scalar(query) or ""
-    rows = (row.split(" ", 2) for row in joined.split(_SEPARATOR))
+    rows = (row.split(COLUMN_SEPARATOR, 2) for row in joined.split(ROW_SEPARATOR))
     return sorted((int(row[0]), row[2], row[1]) for row in rows if len(row) == 3 and row[0].isdecimal())

@@ -5,19 +5,14 @@ The database joins each page of events into one text. Hashing that is much faste
 
 from hashlib import sha256
 
-from sqlalchemy import Text, bindparam, cast, func, select
+from sqlalchemy import bindparam, func, select
 
-from equipoise.ledger.statements import events
+from equipoise.ledger.statements import LOWEST_SEQ, ROW_AS_TEXT, ROW_SEPARATOR, events
 from equipoise.ledger.store import Ledger
 
-_LOWEST_SEQ = -(2**63)
-_SEPARATOR = "\x1e"
-"""JSON never holds this character unescaped, so the number of rows and their joined text fix every row."""
-
-_row = cast(events.c.seq, Text) + _SEPARATOR + cast(events.c.hash, Text) + _SEPARATOR + cast(events.c.body, Text)
 _in_page = events.c.stream == bindparam("stream"), events.c.seq.between(bindparam("first"), bindparam("last"))
-_rows = select(func.coalesce(_row, "").label("text")).where(*_in_page).order_by(events.c.seq).subquery()
-_PAGE = select(func.count(), func.aggregate_strings(_rows.c.text, _SEPARATOR))
+_rows = select(func.coalesce(ROW_AS_TEXT, "").label("text")).where(*_in_page).order_by(events.c.seq).subquery()
+_PAGE = select(func.count(), func.aggregate_strings(_rows.c.text, ROW_SEPARATOR))
 
 
 def fingerprint(ledger: Ledger, stream: str, upto: int, page: int, earlier: tuple[int, bytes] = (0, b"")) -> bytes:
@@ -28,7 +23,7 @@ def fingerprint(ledger: Ledger, stream: str, upto: int, page: int, earlier: tupl
     """
     start, digest = earlier
     for after in range(start, upto, page):
-        bounds = {"stream": stream, "first": after or _LOWEST_SEQ, "last": after + page}
+        bounds = {"stream": stream, "first": after or LOWEST_SEQ, "last": after + page}
         with ledger.connected() as connection:
             count, text = connection.execute(_PAGE, bounds).one()
         hasher = sha256(digest + f"{count} ".encode())

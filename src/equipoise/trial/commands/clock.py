@@ -38,6 +38,11 @@ def first_misdated(state: TrialState, now: datetime) -> int | None:
     return state.timeline.first_after(now + SKEW) if state.timeline.latest > now + SKEW else None
 
 
+def halted_by_misdated(state: TrialState, now: datetime) -> int | None:
+    """The first misdated event, if readers should see the trial as halted by it. A closed trial has nothing to halt."""
+    return None if state.closed else first_misdated(state, now)
+
+
 def correct_times(
     state: TrialState, now: datetime, at: datetime, reason: str, *, first: int | None = None, last: int | None = None
 ) -> Iterator[ev.TrialFact]:
