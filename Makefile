@@ -1,5 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The tests spend much of their time waiting for durable commits, so their files are kept in memory if 2 GB is free.
+TMPDIR ?= $(or $(shell df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 && $$4 > 2e6 {print $$6}'),/tmp)
+# They run on every core, so BLAS threads would only compete with them. `make oldest` leaves the threads on.
+PYTEST := TMPDIR="$(TMPDIR)" OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal
 
 .PHONY: demo test lint campaigns oldest bench
 
@@ -8,7 +12,7 @@ demo: .venv/has-product
 
 test: .venv/has-test
 	$(BIN)/python -m compileall -q src
-	$(BIN)/pytest -n auto --dist worksteal
+	$(PYTEST)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .
@@ -17,7 +21,7 @@ lint: .venv/has-lint
 	$(BIN)/lint-imports
 
 campaigns: .venv/has-test
-	$(BIN)/pytest -n auto --dist worksteal -m campaign
+	$(PYTEST) -m campaign
 
 # The golden ledgers, the regression's known answers and the daemon, with every dependency at the oldest version allowed.
 oldest: .venv/has-lint
