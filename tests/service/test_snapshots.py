@@ -1,6 +1,8 @@
+import gc
 import gzip
 import pickle
 import shutil
+import weakref
 
 import pytest
 
@@ -54,6 +56,16 @@ def test_a_new_process_goes_on_from_a_snapshot_and_the_audit_agrees(home, kind):
             assert_sound(later, later.trial(kind))
         assert later.trial(kind).audit().findings == []
         assert later.nightly().details == []
+
+
+@pytest.mark.parametrize("collecting", [True, False])
+def test_loading_a_snapshot_leaves_the_collector_as_it_was_and_no_state_behind(home, trial, collecting):
+    (gc.enable if collecting else gc.disable)()
+    try:
+        loaded = weakref.ref(home.log(trial.id).past.nearest(10).state)
+        assert (loaded(), gc.isenabled()) == (None, collecting)
+    finally:
+        gc.enable()
 
 
 def test_a_longer_log_keeps_no_more_snapshots(home, trial, monkeypatch):

@@ -5,10 +5,12 @@ so a state that other code built is never used.
 """
 
 import copyreg
+import gc
 import gzip
 import hmac
 import pickle
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from hashlib import sha256
 from io import BytesIO
@@ -70,10 +72,8 @@ class SnapshotFiles:
                 return None
         except (OSError, Refused):
             return None
-        with gzip.open(BytesIO(content)) as file:
-            unpickler = _Unpickler(file)
-            unpickler.ledger = self._ledger
-            snapshot: StoredState = unpickler.load()
+        with gzip.open(BytesIO(content)) as file, _collection_paused():
+            snapshot: StoredState = _Unpickler(file, self._ledger).load()
         return snapshot
 
     def keep_only(self, seqs: list[int]) -> None:
@@ -96,11 +96,26 @@ class SnapshotFiles:
 class _Unpickler(pickle.Unpickler):
     """A state reads its uploads through a ledger. That is not stored: this process's own takes its place."""
 
-    ledger: Ledger
+    def __init__(self, file: gzip.GzipFile, ledger: Ledger) -> None:
+        super().__init__(file)
+        self._ledger = ledger
 
     def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(module, name)
-        return (lambda: self.ledger) if found is Ledger else found
+        found, ledger = super().find_class(module, name), self._ledger
+        # A function that referred to `self` would keep all that was loaded in a reference cycle.
+        return (lambda: ledger) if found is Ledger else found
+
+
+@contextmanager
+def _collection_paused() -> Iterator[None]:
+    """Loading makes no garbage, but the collector would spend three quarters of the time searching for some."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @cache
