@@ -83,7 +83,7 @@ class BetaArms:
         x = np.clip(threshold, 0, 1)
         return _cdf(beta, alpha, 1 - x, x) if upper else _cdf(alpha, beta, x, 1 - x)
 
-    def quantile(self, probability: float) -> Floats:
+    def quantile(self, probability: Floats) -> Floats:
         from scipy.special import betaincinv
 
         quantile: Floats = betaincinv(*self.parameters, probability)

@@ -110,7 +110,7 @@ class DirichletArms:
         gap = self.scores[:, None] - np.clip(threshold, low, high)[..., None]
         return prob_positive(self.alpha, gap if upper else -gap)
 
-    def quantile(self, probability: float) -> Floats:
+    def quantile(self, probability: Floats) -> Floats:
         """Starts from the bounds of Cantelli's inequality, and narrows them eightfold in each round."""
         mean, sd = self._mean_and_sd(self.scores)
         odds = np.sqrt(probability / (1 - probability))

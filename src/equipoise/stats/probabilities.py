@@ -207,12 +207,12 @@ def interval(post: Posterior, level: float = 0.95) -> tuple[Floats, Floats]:
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, not {level}")
     post, origin, unit = _simplified(post)
-    tails = (1 - level) / 2, (1 + level) / 2
+    tails = np.array([1 - level, 1 + level]) / 2
     if isinstance(post, JointDraws):
         low, high = np.quantile(post.values, tails, axis=-2)
     else:
         arms = _arms(post, _shape(post))
-        low, high = (origin + unit * arms.quantile(tail).T.reshape(_shape(post)) for tail in tails)
+        low, high = (origin + unit * end.T.reshape(_shape(post)) for end in arms.quantile(tails[:, None, None]))
     return low, high
 
 

@@ -53,7 +53,7 @@ class StudentArms:
         df, loc, scale = self.parameters
         return self._standard_cdf(df, (loc - threshold if upper else threshold - loc) / scale)
 
-    def quantile(self, probability: float) -> Floats:
+    def quantile(self, probability: Floats) -> Floats:
         from scipy.special import ndtri, stdtrit
 
         df, loc, scale = self.parameters
