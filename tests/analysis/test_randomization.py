@@ -44,6 +44,16 @@ def test_four_permuted_pairs_give_the_p_value_of_a_sign_test(home):
     assert found.monte_carlo_error == pytest.approx((0.125 * 0.875 / 4000) ** 0.5, rel=0.1)
 
 
+def test_reruns_choose_evenly_among_the_block_sizes(home):
+    # The first two of a block of 2, 4 or 6 are on different arms with a chance of 1, 2/3 or 3/5.
+    rule = BLOCKS | {"ratio": [1, 1], "block_sizes": [2, 4, 6]}
+    for attempt in range(60):
+        trial = home.start_trial(design(id=f"t{attempt}", max_participants=2, allocation=rule))
+        if len(set(run(trial, 2, only_b))) == 2:
+            break
+    assert_p(rerun(trial, 20_000), (1 + 2 / 3 + 3 / 5) / 3)
+
+
 @pytest.mark.parametrize("reported_in_time", [True, False])
 def test_reruns_know_at_each_look_only_what_the_trial_knew(home, reported_in_time):
     # After a success, Thompson sampling gives the same arm 2/3 of the time, and in ignorance 1/2.

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from equipoise.allocation.schedule import Method
 from equipoise.arrays import Floats, Integers, Mask
@@ -28,7 +29,7 @@ NEVER = 2**62
 MICROSECOND = timedelta(microseconds=1)
 
 
-class Drawn(NamedTuple):
+class Drawn(Struct, frozen=True, gc=False):
     """`available` has the arms that the draw was among, and `ratio` is that of the design then in force."""
 
     weights: list[int]
@@ -86,7 +87,7 @@ class Covariates(NamedTuple):
     values: Mapping[str, float]
 
 
-class OutcomeRecord(NamedTuple):
+class OutcomeRecord(Struct, frozen=True, gc=False):
     """The participant at `place` had these values on record after event `since`, until event `until`."""
 
     place: int
@@ -186,7 +187,7 @@ class History:
 
     @cached_property
     def _report_spans(self) -> Integers:
-        return np.array([report[:3] for report in self._reports], np.int64).reshape(-1, 3).T
+        return np.array([(each.place, each.since, each.until) for each in self._reports], np.int64).reshape(-1, 3).T
 
     def _observe(self, state: TrialState, event: ev.Event) -> None:
         seq, assigned = state.seq + 1, len(self.draws)

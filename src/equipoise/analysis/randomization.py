@@ -142,7 +142,8 @@ def _as_logged(history: History, data: FinalData, design: Design) -> Assignments
 
 
 def _comparisons(history: History, data: FinalData, design: Design) -> Comparisons:
-    offered = to_mask(design, [each.eligible or every_arm(design) for each in history.participants])
+    every = every_arm(design)
+    offered = to_mask(design, [each.eligible or every for each in history.participants])
     for amendment, following in pairwise(history.amendments):
         offered[: following.assigned, len(amendment.design.arms) :] = False
     pairs = [pair for pair in compared_pairs(history.state) if max(pair) < len(design.arms)]

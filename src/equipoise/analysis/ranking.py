@@ -5,6 +5,7 @@ extreme if its statistic is, or if its recruitment ended sooner than the real tr
 the stagewise ordering, which never needs participants whom the trial did not enrol.
 """
 
+import math
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
@@ -125,7 +126,7 @@ def count_as_extreme(
 def _count(script: Script, comparisons: Comparisons, observed: Statistics, batch: Batch) -> Extremes:
     rng = batch.rng()
     tickets = _random_tickets(rng, script.size, batch.trials)
-    trials = rerun(script, tickets, _random_tickets(rng, _size_tickets_needed(script), batch.trials))
+    trials = rerun(script, tickets, _size_tickets(rng, script, batch.trials))
     found = statistics(trials, comparisons)
     sooner = found.ends < observed.ends
 
@@ -150,11 +151,16 @@ def _random_tickets(rng: np.random.Generator, participants: int, trials: int) ->
     return bits.view(np.int32).reshape(participants, trials)
 
 
-def _size_tickets_needed(script: Script) -> int:
-    """One for each participant who may open a block whose size is random."""
-    designs = [change.design for change in script.design_changes.values()]
-    rules = [design.allocation for design in designs if len(design.block_sizes) > 1]
-    return max((script.size if rule.rule == "blocks" else rule.burn_in or 1 for rule in rules), default=1)
+def _size_tickets(rng: np.random.Generator, script: Script, trials: int) -> Numbers:
+    """One for each participant who may open a block whose size is random.
+
+    Only a ticket's remainder by the number of sizes matters, so small numbers serve, and take less time and memory.
+    """
+    designs = [change.design for change in script.design_changes.values() if len(change.design.block_sizes) > 1]
+    rules = [design.allocation for design in designs]
+    needed = max((script.size if rule.rule == "blocks" else rule.burn_in or 1 for rule in rules), default=1)
+    limit = math.lcm(*(len(design.block_sizes) for design in designs))
+    return rng.integers(limit, size=(needed, trials), dtype=np.min_scalar_type(limit))
 
 
 def _lead(first: Floats, second: Floats) -> Floats:

@@ -33,8 +33,8 @@ def arm_names(design: Design, arms: ArmSet) -> list[str]:
 def to_mask(design: Design, sets: Sequence[ArmSet]) -> Mask:
     """Returns mask[set, arm], which says whether each set has each arm."""
     places = range(len(design.arms))
-    rows = {arms: [place in arms for place in places] for arms in set(sets)}
-    return np.array([rows[arms] for arms in sets], bool).reshape(len(sets), len(places))
+    rows = {arms: bytes(place in arms for place in places) for arms in set(sets)}
+    return np.frombuffer(bytearray().join(map(rows.__getitem__, sets)), bool).reshape(len(sets), len(places))
 
 
 def from_mask(row: Mask) -> ArmSet:
