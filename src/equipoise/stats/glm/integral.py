@@ -102,13 +102,19 @@ class Integral:
 
     def sample(self, rows: Integers, effort: int, function: Function | None = None) -> tuple[Sample, Integers]:
         """A sample that has these rows, and their places in it. The first draws are made for the whole batch."""
-        places = np.arange(len(rows))
-        if effort == self.accuracy.first_effort and not function:
+        places, is_first = np.arange(len(rows)), effort == self.accuracy.first_effort
+        if is_first and not function:
             rows, places = np.arange(len(self.problem)), rows
         key = effort, function, rows.tobytes()
         if key not in self._samples:
             summary = (lambda some, linear, sites: function(rows[some], linear, sites)) if function else None
-            self._samples[key] = sample(self.problem.take(rows), self.approximation.take(rows), effort, summary)
+            # One fit's first draws serve every function, since their likelihood is what takes the time.
+            shared = is_first and len(self.problem) == 1 and not self.problem.family.exact
+            if shared and summary:
+                self._samples[key] = self.sample(rows, effort)[0].summarized(summary, self.problem.x.shape[1])
+            else:
+                problem, approximation = self.problem.take(rows), self.approximation.take(rows)
+                self._samples[key] = sample(problem, approximation, effort, summary, keep=shared)
         return self._samples[key], places
 
     def _refine(

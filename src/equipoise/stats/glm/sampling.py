@@ -1,7 +1,8 @@
 """Draws from the approximation, weighted by the true posterior. Arrays of draws are [B, ..., node, draw]."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +49,20 @@ class Sample:
     effect_root: Floats
     reflections: Reals
     """[B, coefficient]: 1 or -1. Each row's points were multiplied by these."""
+    linear: Reals | None
+    sites: Reals | None
+    """[B, :, node, draw]: the linear coefficients and the site effects, if they were kept."""
+
+    def summarized(self, summary: Summary, cells: int) -> "Sample":
+        """The same draws, with the values that a summary over so many `cells` makes of those that were kept."""
+        assert self.linear is not None and self.sites is not None
+        values, (rows, nodes, draws) = None, self.weights.shape
+        # A summary takes its cells a few at a time, and is quicker with more draws than a piece usually has.
+        for some, at in pieces(rows, nodes, cells * draws // 16 + 1):
+            linear, sites = (_by_draw(each[some, :, at]) for each in (self.linear, self.sites))
+            values = _filled(values, summary(some, linear, sites), self.weights.shape, some, at)
+        assert values is not None
+        return replace(self, values=values)
 
 
 class _Piece(NamedTuple):
@@ -87,8 +102,13 @@ def transform(matrices: Reals, points: Reals) -> Reals:
     return result
 
 
-def sample(problem: Problem, approximation: Approximation, effort: int, summary: Summary | None = None) -> Sample:
-    """`effort` weighted draws for each row. More effort also brings heavier tails, and more careful proposals."""
+def sample(
+    problem: Problem, approximation: Approximation, effort: int, summary: Summary | None = None, *, keep: bool = False
+) -> Sample:
+    """`effort` weighted draws for each row. More effort also brings heavier tails, and more careful proposals.
+
+    With `keep`, the draws of every coefficient are kept, so that the sample can be `summarized` later.
+    """
     rows, cells, coefficients = problem.x.shape
     family, effects = problem.family, slice(coefficients - problem.effects, None)
     hold = effort >= HOLD_FROM and not family.exact and not summary
@@ -101,7 +121,7 @@ def sample(problem: Problem, approximation: Approximation, effort: int, summary:
     skew = family.skew(problem, approximation.quadratic.centre) if isinstance(family, ProportionalOdds) else None
     # In single precision, a log likelihood's rounding error is about 1e-7 for each participant.
     dtype = np.float32 if not family.exact and problem.total.sum(1).max() < 50_000 else np.float64
-    values = None
+    values = kept_linear = kept_sites = None
     log_weights, log_evidence = np.empty((rows, nodes, 2 * draws if hold else draws)), np.empty((rows, nodes, 1))
     mean, root = np.empty((rows, nodes, problem.effects)), np.empty((rows, nodes, problem.effects, problem.effects))
     per_node = (cells + coefficients) * draws + coefficients * (coefficients + problem.sites)
@@ -122,17 +142,17 @@ def sample(problem: Problem, approximation: Approximation, effort: int, summary:
             part, piece = part.repeated(shape[1]), piece.as_rows()
             quadratic = recentre(part, quadratic.take(copies), given[:, 0])
         normal = Conditional(part, quadratic, given)
-        linear, sites, found = _draw(part, normal, piece, dtype, bool(summary))
+        linear, sites, found = _draw(part, normal, piece, dtype, keep or bool(summary))
         if refit:
             linear, sites = (each.swapaxes(0, 1).reshape(1, -1, found.size) for each in (linear, sites))
         log_weights[some, at] = found.reshape(*shape, -1)
         log_evidence[some, at] = normal.log_evidence.reshape(*shape, 1)
         mean[some, at] = (quadratic.centre[:, None] + normal.step)[..., effects].reshape(*shape, -1)
         root[some, at] = normal.root[..., effects, effects].reshape(*shape, problem.effects, -1)
-        kept = summary(some, linear, sites) if summary else linear[:, effects]
-        if values is None:
-            values = np.empty((rows, kept.shape[1], nodes, draws), kept.dtype)
-        values[some, :, at] = kept.reshape(*kept.shape[:2], shape[1], -1)[..., :draws]
+        fill = partial(_filled, shape=(rows, nodes, draws), some=some, at=at)
+        values = fill(values, summary(some, linear, sites) if summary else linear[:, effects])
+        if keep:
+            kept_linear, kept_sites = fill(kept_linear, linear), fill(kept_sites, sites)
     assert values is not None
     log_prior = (log_node_prior + problem.log_prior_constant(spreads))[..., None]
     weights, held = (_normalized(each + log_prior) for each in (log_weights[..., :draws], log_weights[..., -draws:]))
@@ -148,7 +168,27 @@ def sample(problem: Problem, approximation: Approximation, effort: int, summary:
         effect_mean=mean,
         effect_root=root,
         reflections=reflections,
+        linear=kept_linear,
+        sites=kept_sites,
     )
+
+
+def _filled(values: Reals | None, piece: Reals, shape: tuple[int, ...], some: slice, at: slice) -> Reals:
+    """Puts a piece[row, value, node * draw] in values[B, value, node, draw], which the first piece makes.
+
+    Any copies that `_with_effects_held` appended to a node's draws are left out.
+    """
+    rows, nodes, draws = shape
+    if values is None:
+        values = np.empty((rows, piece.shape[1], nodes, draws), piece.dtype)
+    count = len(range(nodes)[at])
+    values[some, :, at] = piece.reshape(*piece.shape[:2], count, piece.shape[2] // count)[..., :draws]
+    return values
+
+
+def _by_draw(values: Reals) -> Reals:
+    rows, size, nodes, draws = values.shape
+    return values.reshape(rows, size, nodes * draws)
 
 
 def _reflections(problem: Problem) -> Reals:
