@@ -37,6 +37,8 @@ LIVE = Accuracy(0.008, 0.0001, 4.5, 2**14, 2**21)
 SIMULATION = Accuracy(0.04, 0.001, 3.0, 2**8, 2**17)
 LEAST_EFFORT_FOR_SPREAD = 2**9
 """A variance or a quantile needs more draws than a simulation starts with. A mean does not."""
+MOST_KEPT = 256
+"""A fit keeps its first draws only if it has at most so many coefficients and sites. They then take 16 MB."""
 
 Event = Callable[[Integers, Reals], Mask]
 """(places among the rows asked about, values[row, value, draw]) -> whether events hold[row, event, draw]"""
@@ -75,6 +77,8 @@ class Integral:
         limit = min(2**26 // (coefficients + problem.sites), 2**33 // cells, accuracy.max_effort)
         self.max_effort = max(1 << (limit.bit_length() - 1), accuracy.first_effort)
         """The limit that keeps a fit within about a gigabyte and a minute."""
+        self._keeps_draws = len(problem) == 1 and not problem.family.exact and coefficients + problem.sites <= MOST_KEPT
+        """Whether the first draws are kept for every `Function`, which saves working out their likelihood again."""
 
     @cached_property
     def approximation(self) -> Approximation:
@@ -108,13 +112,12 @@ class Integral:
         key = effort, function, rows.tobytes()
         if key not in self._samples:
             summary = (lambda some, linear, sites: function(rows[some], linear, sites)) if function else None
-            # One fit's first draws serve every function, since their likelihood is what takes the time.
-            shared = is_first and len(self.problem) == 1 and not self.problem.family.exact
-            if shared and summary:
+            keep = is_first and self._keeps_draws
+            if keep and summary:
                 self._samples[key] = self.sample(rows, effort)[0].summarized(summary, self.problem.x.shape[1])
             else:
                 problem, approximation = self.problem.take(rows), self.approximation.take(rows)
-                self._samples[key] = sample(problem, approximation, effort, summary, keep=shared)
+                self._samples[key] = sample(problem, approximation, effort, summary, keep=keep)
         return self._samples[key], places
 
     def _refine(
