@@ -96,7 +96,7 @@ def _shares(
 
 @lru_cache(8)
 def _points(count: int, dimensions: int) -> Floats:
-    return np.concatenate([uniforms("prediction", count, dimensions, each) for each in range(REPLICATES)])
+    return np.concatenate([*uniforms("prediction", count, dimensions)])
 
 
 def _categorical(target: Target, tally: Floats, to_come: Integers, chances: Floats) -> Floats:

@@ -6,7 +6,7 @@ Draws come in equal runs, one for each node. A node is one value of the model's 
 """
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -29,26 +29,27 @@ class Points(NamedTuple):
     log_density: Floats
 
 
-def uniforms(purpose: str, count: int, dimensions: int, replicate: int, skip: int = 0) -> Floats:
-    """One replicate's [count, dimension], strictly between 0 and 1, without the first `skip` Sobol coordinates.
+def uniforms(purpose: str, count: int, dimensions: int, skip: int = 0) -> Iterator[Floats]:
+    """Each replicate's [count, dimension], strictly between 0 and 1, without the first `skip` Sobol coordinates.
 
     Variables that are drawn together must have different coordinates, or they would depend on each other.
     """
     from scipy.stats import qmc  # takes half a second to import, which only a regression should pay
 
     sobol = qmc.Sobol(skip + dimensions, scramble=False, bits=_BITS).random(count)[:, skip:]
-    shift = _hashes(f"{purpose} {replicate}", dimensions) >> (32 - _BITS)
-    shifted: Floats = (((sobol * 2**_BITS).astype(np.uint32) ^ shift) + 0.5) / 2**_BITS
-    return shifted
+    digits = (sobol * 2**_BITS).astype(np.uint32)
+    for replicate in range(REPLICATES):
+        shift = _hashes(f"{purpose} {replicate}", dimensions) >> (32 - _BITS)
+        yield ((digits ^ shift) + 0.5) / 2**_BITS
 
 
 @lru_cache(32)
 def node_uniforms(nodes: int, dimensions: int) -> Floats:
     """[dimension, node], shuffled so that a node's value has nothing to do with its run of draws."""
     count, replicates = nodes // REPLICATES, []
-    for replicate in range(REPLICATES):
+    for replicate, drawn in enumerate(uniforms("nodes", count, dimensions)):
         order = np.argsort(_hashes(f"order {replicate}", count), kind="stable")
-        replicates.append(uniforms("nodes", count, dimensions, replicate)[order])
+        replicates.append(drawn[order])
     return np.concatenate(replicates).T
 
 
@@ -70,8 +71,8 @@ def _make(purpose: str, nodes: int, draws: int, dimensions: int, skip: int, tail
     values = np.empty((REPLICATES, nodes // REPLICATES, dimensions, draws // nodes), np.float32)
     log_density = np.empty((REPLICATES, draws // REPLICATES))
     stretch = (tails / dimensions) ** 0.25
-    for replicate in range(REPLICATES):
-        z = special.ndtri(uniforms(purpose, draws // REPLICATES, dimensions, replicate, skip))[:, ::-1]
+    for replicate, drawn in enumerate(uniforms(purpose, draws // REPLICATES, dimensions, skip)):
+        z = special.ndtri(drawn)[:, ::-1]
         log_density[replicate] = -0.5 * np.einsum("ij,ij->i", z, z)
         if stretch:
             log_density[replicate] -= np.log(np.cosh(stretch * z)).sum(-1)
