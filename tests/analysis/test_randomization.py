@@ -44,14 +44,27 @@ def test_four_permuted_pairs_give_the_p_value_of_a_sign_test(home):
     assert found.monte_carlo_error == pytest.approx((0.125 * 0.875 / 4000) ** 0.5, rel=0.1)
 
 
-def test_reruns_choose_evenly_among_the_block_sizes(home):
-    # The first two of a block of 2, 4 or 6 are on different arms with a chance of 1, 2/3 or 3/5.
-    rule = BLOCKS | {"ratio": [1, 1], "block_sizes": [2, 4, 6]}
+@pytest.mark.parametrize(
+    ("arms", "first_sizes", "sizes", "apart"),
+    [
+        ("AB", [2, 4, 6], [2, 4, 6], (1 + 2 / 3 + 3 / 5) / 3),
+        ("AB", [2, 4, 6], [2, 4], (1 + 2 / 3) / 2),
+        ("ABCD", [4], [4] * 16 + [8] * 4, (16 + 4 * 6 / 7) / 20),
+    ],
+)
+def test_reruns_choose_evenly_among_the_block_sizes(home, arms, first_sizes, sizes, apart):
+    # In a block of n places, m for each arm, the first two are on different arms with a chance of (n - m) / (n - 1).
+    def blocks(name, block_sizes):
+        rule = BLOCKS | {"ratio": [1] * len(arms), "block_sizes": block_sizes}
+        return design(id=name, arms=list(arms), max_participants=2, allocation=rule)
+
     for attempt in range(60):
-        trial = home.start_trial(design(id=f"t{attempt}", max_participants=2, allocation=rule))
-        if len(set(run(trial, 2, only_b))) == 2:
+        trial = home.start_trial(blocks(f"t{attempt}", first_sizes))
+        if sizes != first_sizes:
+            trial.amend(blocks(trial.id, sizes), reason="Other sizes")
+        if len(set(run(trial, 2, lambda number, _: {"response": number % 2}))) == 2:
             break
-    assert_p(rerun(trial, 20_000), (1 + 2 / 3 + 3 / 5) / 3)
+    assert_p(rerun(trial, 20_000), apart)
 
 
 @pytest.mark.parametrize("reported_in_time", [True, False])

@@ -154,7 +154,8 @@ def _random_tickets(rng: np.random.Generator, participants: int, trials: int) ->
 def _size_tickets(rng: np.random.Generator, script: Script, trials: int) -> Numbers:
     """One for each participant who may open a block whose size is random.
 
-    Only a ticket's remainder by the number of sizes matters, so small numbers serve, and take less time and memory.
+    Only a ticket's remainder by the number of sizes matters. So the tickets are small, which saves time and memory.
+    Their range is a multiple of each design's number of sizes, so that every remainder is as likely.
     """
     designs = [change.design for change in script.design_changes.values() if len(change.design.block_sizes) > 1]
     rules = [design.allocation for design in designs]

@@ -6,7 +6,7 @@ PAGE_ROWS = 1000
 LOWEST_SEQ = -(2**63)
 """Reading from here takes in any row that was forged below seq 1."""
 COLUMN_SEPARATOR, ROW_SEPARATOR = "\x1f", "\x1e"
-"""JSON never holds these characters unescaped, so the number of rows and their joined text fix every row."""
+"""For joining rows into one text. JSON never holds these characters unescaped."""
 
 events = table("events", column("stream", Text), column("seq", BigInteger), column("body", Text), column("hash", Text))
 uploads = table("uploads", column("hash", Text), column("content", LargeBinary))

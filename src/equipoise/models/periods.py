@@ -19,9 +19,9 @@ FEWEST_EXPECTED_CHANGES = 12
 
 
 class ImportedParticipant(NamedTuple):
-    """`since` is the time of randomization. Everyone without one has the same early time."""
+    """Those whose time is unknown all have the same `randomized_at`, which is earlier than any other."""
 
-    since: datetime
+    randomized_at: datetime
     arm: str
     values: Mapping[str, Value | None]
 
@@ -71,9 +71,9 @@ def _sorted_column(target: Target, history: Sequence[ImportedParticipant], perio
 
     The order of the files matters only if more participants than a `period` holds have the same time, or none.
     """
-    if max(Counter(each.since for each in history).values(), default=0) <= period:
+    if max(Counter(each.randomized_at for each in history).values(), default=0) <= period:
         return None
-    history = sorted(history, key=lambda each: each.since)
+    history = sorted(history, key=lambda each: each.randomized_at)
     if _is_sorted([each.arm for each in history]):
         return "arm"
     for name, outcome in target.components.items():

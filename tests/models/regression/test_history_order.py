@@ -24,7 +24,7 @@ def by_arm(rows):
 
 
 def dated(rows, days_apart=1):
-    return [row._replace(since=START + timedelta(days=days_apart * n)) for n, row in enumerate(rows)]
+    return [row._replace(randomized_at=START + timedelta(days=days_apart * n)) for n, row in enumerate(rows)]
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from equipoise.design.regression import TimeTrend
 from equipoise.models.dataset import Outlook
 from equipoise.models.regression.participants import periods
 from equipoise.models.seam import Forecast, Margin, Scope
+from equipoise.stats.glm import integral
 from tests.models.regression.cases import (
     EVERY_TERM,
     OUTCOMES,
@@ -53,6 +54,14 @@ def test_a_batch_equals_its_rows_run_singly(kind):
         np.testing.assert_allclose(answers(alone, among[row : row + 1])[0], together[row], rtol=1e-5, atol=1e-6)
     np.testing.assert_allclose(answers(batch.rows(np.array([3, 0])), among[[3, 0]]), together[[3, 0]], atol=1e-9)
     assert (together[:, :3][~among] == 0).all()
+
+
+@pytest.mark.parametrize("kind", ["binary", "ordinal", "time_to_event"])
+def test_kept_draws_give_the_rates_that_new_draws_do(kind, monkeypatch):
+    design, dataset = design_of(kind, 3, **LONGER_PERIODS), simulated(kind, 60, seed=1, arms=3)
+    from_kept = posterior_of(design, dataset).estimates(Scope(1))
+    monkeypatch.setattr(integral, "MOST_KEPT", 0)
+    np.testing.assert_allclose(from_kept, posterior_of(design, dataset).estimates(Scope(1)), rtol=1e-4)
 
 
 def test_an_array_that_all_rows_share_may_be_given_once():

@@ -15,7 +15,7 @@ from equipoise.service.store.pending_write import earlier_seq
 from equipoise.service.store.search import holding, records_where
 from equipoise.service.store.trial_log import state_of
 from equipoise.trial import events as ev
-from equipoise.trial.commands.clock import halted_by_misdated
+from equipoise.trial.commands.clock import first_misdated_unless_closed
 from equipoise.trial.names import search_key
 from equipoise.trial.state.roster import Participant
 from equipoise.trial.state.trial_state import TrialState
@@ -43,7 +43,7 @@ def progress(trial: TrialContext, as_of: int | None = None) -> blinded.Progress:
     with trial.log.current() as state:
         now = trial.log.clock()
         found = blinded.progress(state, now)
-        if not found.halted and halted_by_misdated(state, now):
+        if not found.halted and first_misdated_unless_closed(state, now):
             return replace(found, halted=MISDATED)
         return found
 

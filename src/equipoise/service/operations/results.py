@@ -17,7 +17,7 @@ from equipoise.service.permissions import Action
 from equipoise.service.store.assignment_search import assignment_of
 from equipoise.service.store.trial_log import state_of
 from equipoise.trial import events as ev
-from equipoise.trial.commands.clock import halted_by_misdated
+from equipoise.trial.commands.clock import first_misdated_unless_closed
 from equipoise.trial.state.projection import Projection
 from equipoise.trial.state.trial_state import TrialState
 from equipoise.trial.views import rules
@@ -140,7 +140,7 @@ def _status(projection: Projection, now: datetime, what_if: Design | None, *, cu
 
 def _misdated(state: TrialState, now: datetime) -> str | None:
     """Why the trial refuses new events, if it is because some are dated in the future."""
-    if not (first := halted_by_misdated(state, now)):
+    if not (first := first_misdated_unless_closed(state, now)):
         return None
     return (
         f"Event {first} is dated {state.timeline.at(first):%Y-%m-%d %H:%M} UTC, and this server's clock reads "

@@ -109,8 +109,8 @@ class _Unpickler(pickle.Unpickler):
 @contextmanager
 def _collection_paused() -> Iterator[None]:
     """Loading makes no garbage, but the collector would spend three quarters of the time searching for some."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if was_enabled := gc.isenabled():  # if another thread has paused it, that thread alone starts it again
+        gc.disable()
     try:
         yield
     finally:

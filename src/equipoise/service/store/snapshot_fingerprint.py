@@ -1,6 +1,7 @@
 """A quick way to tell that the stored events under a snapshot are still those that it was made from.
 
 The database joins each page of events into one text. Hashing that is much faster than following the hash chain.
+No sound row holds a separator, so the number of rows and their joined text fix every row.
 """
 
 from hashlib import sha256

@@ -135,7 +135,8 @@ class TabulatedBlocks:
     def draw(self, arrivals: Arrivals) -> Numbers:
         (size_count, set_count, state_count), arm_count = self._shape, self._next_state.shape[1]
         size = self._cohort.size_tickets_of(arrivals.places) % size_count if size_count > 1 else 0
-        first_rows = arrivals.each((size * np.int32(set_count) + arrivals.available * arrivals.joining) * state_count)
+        first_set = size * np.int32(set_count)  # the size tickets may be single bytes, which would overflow
+        first_rows = arrivals.each((first_set + arrivals.available * arrivals.joining) * state_count)
         columns = self._strata.columns(arrivals.places, arrivals.restriction)
         tickets, arms = self._cohort.tickets[arrivals.places], np.empty(columns.shape, np.int8)
         for index, own in enumerate(columns):

@@ -38,7 +38,7 @@ SIMULATION = Accuracy(0.04, 0.001, 3.0, 2**8, 2**17)
 LEAST_EFFORT_FOR_SPREAD = 2**9
 """A variance or a quantile needs more draws than a simulation starts with. A mean does not."""
 MOST_KEPT = 256
-"""A fit keeps its first draws only if it has at most so many coefficients and sites. They then take 16 MB."""
+"""A fit keeps its first draws only if it has at most this many coefficients and sites, to limit their memory."""
 
 Event = Callable[[Integers, Reals], Mask]
 """(places among the rows asked about, values[row, value, draw]) -> whether events hold[row, event, draw]"""

@@ -17,6 +17,8 @@ from equipoise.stats.glm.problem import Problem, Reals
 
 CHUNK = 2**18
 """Work goes in pieces of about this many numbers, which stay in the processor's cache."""
+SUMMARY_CHUNKS = 16
+"""A summary of kept draws gets pieces this many times as large, because it divides them again by cell."""
 REFLECT_BELOW = 2**14
 """Under this effort, which only a simulation uses, each row reflects the points in its own way."""
 HOLD_FROM = 2**11
@@ -54,11 +56,10 @@ class Sample:
     """[B, :, node, draw]: the linear coefficients and the site effects, if they were kept."""
 
     def summarized(self, summary: Summary, cells: int) -> "Sample":
-        """The same draws, with the values that a summary over so many `cells` makes of those that were kept."""
+        """The same draws, with the values that a summary makes of them. They must have been kept."""
         assert self.linear is not None and self.sites is not None
         values, (rows, nodes, draws) = None, self.weights.shape
-        # A summary takes its cells a few at a time, and is quicker with more draws than a piece usually has.
-        for some, at in pieces(rows, nodes, cells * draws // 16 + 1):
+        for some, at in pieces(rows, nodes, cells * draws // SUMMARY_CHUNKS + 1):
             linear, sites = (_by_draw(each[some, :, at]) for each in (self.linear, self.sites))
             values = _filled(values, summary(some, linear, sites), self.weights.shape, some, at)
         assert values is not None

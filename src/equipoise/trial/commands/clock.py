@@ -38,8 +38,8 @@ def first_misdated(state: TrialState, now: datetime) -> int | None:
     return state.timeline.first_after(now + SKEW) if state.timeline.latest > now + SKEW else None
 
 
-def halted_by_misdated(state: TrialState, now: datetime) -> int | None:
-    """The first misdated event, if readers should see the trial as halted by it. A closed trial has nothing to halt."""
+def first_misdated_unless_closed(state: TrialState, now: datetime) -> int | None:
+    """The misdated event for which readers are shown a halt, if any. A closed trial has nothing to halt."""
     return None if state.closed else first_misdated(state, now)
 
 
