@@ -75,7 +75,7 @@ def against_peers() -> bool:
         return stats.prob_best(stats.DirichletMean(CELLS, SCORES))
 
     contests = [
-        ("4 Beta arms", rates, "scipy.integrate.quad", by_quad, FOUR_ARMS, 30),
+        ("4 Beta arms", rates, "scipy.integrate.quad", by_quad, FOUR_ARMS, 40),
         ("3-arm utility", utility, "20,000 draws", partial(by_monte_carlo, np.array(CELLS)), UTILITY, 1),
     ]
     if find_spec("bayesian_testing"):
