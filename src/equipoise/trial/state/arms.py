@@ -33,7 +33,7 @@ def arm_names(design: Design, arms: ArmSet) -> list[str]:
 def to_mask(design: Design, sets: Sequence[ArmSet]) -> Mask:
     """Returns mask[set, arm], which says whether each set has each arm."""
     places = range(len(design.arms))
-    rows = {arms: bytes(place in arms for place in places) for arms in set(sets)}
+    rows = {arms: bytes(place in arms for place in places) for arms in set(sets)}  # quicker to join than lists
     return np.frombuffer(bytearray().join(map(rows.__getitem__, sets)), bool).reshape(len(sets), len(places))
 
 
